@@ -28,6 +28,8 @@ class Event:
     """What drove the peak, strongest first."""
     detectors: tuple[DetectorName, ...]
     closed: bool = False
+    found_late: bool = False
+    """It was found in descriptors that an edge kept through an outage."""
 
     @property
     def views(self) -> tuple[str, ...]:

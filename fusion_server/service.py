@@ -74,6 +74,8 @@ class FusionService:
         self.registry = CollectorRegistry()
         self.on_event: Callable[[Scene, Event], None] = Scene.tell
         """Gets each event when it is raised and when it closes, and sees to `Scene.tell`."""
+        self.on_backlog: Callable[[Scene, Sequence[Step]], None] = lambda _scene, _steps: None
+        """Gets the scored frames that edges kept through an outage, in time order."""
         self.on_evidence: Callable[[CameraId, EvidencePiece], None] = lambda _camera, _piece: None
         self._link = link
         self._routes: dict[CameraId, bytes] = {}

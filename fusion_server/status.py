@@ -12,9 +12,17 @@ SceneState = Literal["blind", "learning", "degraded", "watching"]
 CameraState = Condition | Literal["no_edge", "behind"]
 """The edge's word, but for `no_edge` (it is silent) and `behind` (its descriptors are too old)."""
 
+LossCause = (
+    CameraState | Literal["learning", "overloaded", "scorer_failed", "model_lost", "server_down"]
+)
+"""Why a view is not scored, or not scored in full. It is never `ok`."""
+
+FULL_COVERAGE = 0.8
+"""A view whose coverage is below this makes its scene `degraded`."""
+
 DropReason = Literal["malformed", "oversized", "flood", "future", "stale", "late", "recipe"]
 
-ADVICE: Mapping[CameraState, str] = {
+ADVICE: Mapping[LossCause, str] = {
     "ok": "Usable pictures are arriving.",
     "starting": "The edge is opening its source.",
     "no_edge": "Its edge is not running, or cannot reach this server.",
@@ -25,6 +33,11 @@ ADVICE: Mapping[CameraState, str] = {
     "frozen": "The camera repeats one picture. Restart it.",
     "dark": "The picture is dark, or the lens is covered.",
     "turned_away": "The camera no longer shows its scene. Turn it back, or confirm its new aim.",
+    "learning": "No model knows this view yet.",
+    "overloaded": "Its edge skips pictures to keep up. Give it more CPU, or a smaller stream.",
+    "scorer_failed": "A detector failed on this scene. The server's log has the error.",
+    "model_lost": "The scene's model cannot be read. Restore a backup, or wait for a new model.",
+    "server_down": "The fusion server was not running.",
 }
 
 
@@ -45,6 +58,15 @@ class CameraStatus:
     damaged_frames: int
     skipped_frames: int
     unsent: int
+    coverage: float = 0.0
+    """The share of the last minute, or of its pictures if that is less, that a detector scored."""
+    cause: LossCause | None = None
+    """Why the view is not scored now, or else why its coverage is low. None if all is well."""
+    scored: bool = False
+    """A detector is scoring this view now."""
+    scored_since_s: float = 0.0
+    scored_until_s: float = 0.0
+    """The capture times that bound the latest unbroken run of scored frames; 0 before the first."""
 
     @property
     def up(self) -> bool:
@@ -89,6 +111,8 @@ class SceneStatus:
     """Raised since the server started."""
     recent_events: tuple[EventStatus, ...]
     """The newest first."""
+    fault: str = ""
+    """A lost model or a failing detector, as a sentence."""
 
     @property
     def score(self) -> float | None:
