@@ -6,7 +6,6 @@ import math
 import time
 from dataclasses import dataclass
 
-import av
 import cv2
 from av.video import VideoFrame
 from av.video.reformatter import VideoReformatter
@@ -20,6 +19,7 @@ from edge_node.frames import Frame
 from edge_node.health.sight import Sight
 from edge_node.sources.connection import Access, receive
 from edge_node.sources.faults import Fault, StreamError
+from edge_node.sources.libav import open_input
 from edge_node.sources.parcels import Decoder, Parcel
 from edge_node.sources.recordings import open_recording
 from edge_node.sources.video import luma_of
@@ -88,7 +88,7 @@ def probe_recording(cut: Cut, seconds: float, fps: float | None) -> Findings:
         height, width = next(recording.frames()).luma.shape
         codec, picture = "pictures", shot[1].reformat(width, height)
     else:
-        with av.open(f"file:{cut.path.absolute()}", metadata_errors="ignore") as container:
+        with open_input(f"file:{cut.path.absolute()}") as container:
             codec, picture = container.streams.video[0].codec_context.name, shot[1]
     return Findings(
         codec,

@@ -13,6 +13,7 @@ from av.video import VideoStream
 from common.errors import InputError
 from common.sources import is_local_camera, with_password
 from edge_node.sources.faults import Fault, StreamError
+from edge_node.sources.libav import open_input
 from edge_node.sources.network import reach, tls_relay, uses_tls
 from edge_node.sources.parcels import Coding, Parcel
 
@@ -113,7 +114,7 @@ def _open(access: Access, patience_s: float, stack: contextlib.ExitStack) -> Inp
 def _connect(address: str, options: dict[str, str], patience_s: float) -> InputContainer:
     # After a read times out, FFmpeg waits as long again.
     timeout = (patience_s, 0.6 * patience_s)
-    return av.open(address, container_options=options, timeout=timeout, metadata_errors="ignore")
+    return open_input(address, container_options=options, timeout=timeout)
 
 
 def _is_sound(address: str, options: dict[str, str]) -> bool:

@@ -1,0 +1,17 @@
+"""Opening an input in the same way on every supported version of PyAV."""
+
+from typing import Any
+
+import av
+from av.container import InputContainer
+
+# Before 19, PyAV raises on a tag that is not UTF-8 unless told otherwise. 19 has no such option.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"}
+if int(av.__version__.partition(".")[0]) >= 19:
+    _ANY_TAGS = {}
+
+
+def open_input(address: str, **arguments: Any) -> InputContainer:
+    """`av.open` for reading, whatever the encoding of the input's tags."""
+    container: InputContainer = av.open(address, "r", **arguments, **_ANY_TAGS)
+    return container
