@@ -74,7 +74,7 @@ class Sight:
         earlier = self._recent[0][1]
 
         self._judge_darkness(step_s, earlier, detail)
-        upset = self._upset.add(now_s, earlier, detail)
+        upset = self._upset.add(now_s, thumbnail, earlier, detail)
         self._freeze.add(Frame(now_s, frame.luma, frame.index, key=frame.key), thumbnail, detail)
         if not self.is_blank:
             self._aim.add(now_s, small)
