@@ -11,3 +11,11 @@ class InputError(ViewfuseError):
     """A file, option or setting is wrong. The text names the cause and the remedy."""
 
     exit_status = 2
+
+
+class StorageError(ViewfuseError):
+    """The disk is full, read-only, slow or damaged."""
+
+
+class DamagedDatabaseError(StorageError):
+    """A database file holds something other than what was written to it."""

@@ -1,7 +1,6 @@
 """Serving a web application from a thread beside the scoring thread."""
 
 import socket
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,6 +8,9 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from common.link import cannot_listen
+from common.runtime.worker import Worker
+
+_TIMEOUT_S = 60.0
 
 
 def listen(purpose: str, host: str, port: int) -> socket.socket:
@@ -25,6 +27,9 @@ def listen(purpose: str, host: str, port: int) -> socket.socket:
 
 @contextmanager
 def serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
+    async def beat() -> None:
+        worker.beat()
+
     # No access log: an address may hold a one-time login.
     config = uvicorn.Config(
         app,
@@ -35,12 +40,16 @@ def serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
         lifespan="off",
         limit_concurrency=1024,
         timeout_graceful_shutdown=2,
+        callback_notify=beat,
+        timeout_notify=1,
     )
     server = uvicorn.Server(config)
-    thread = threading.Thread(target=server.run, args=([listener],), daemon=True, name="web")
-    thread.start()
+    # uvicorn closes the socket that it is given, and a restart needs the port again.
+    name = f"port {listener.getsockname()[1]}"
+    worker = Worker(name, lambda: server.run([listener.dup()]), timeout_s=_TIMEOUT_S)
+    worker.start()
     try:
         yield
     finally:
         server.should_exit = True
-        thread.join(3)
+        worker.finish(3)

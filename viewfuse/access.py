@@ -7,14 +7,13 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from common.errors import InputError
+from common.errors import InputError, StorageError
 from common.site import Site
 from fusion_server.console.access import first_login
 from fusion_server.console.access.logins import Logins, new_token
 from fusion_server.console.access.passwords import hash_password
 from fusion_server.console.access.people import Role, checked_name, name_key
 from fusion_server.store import audit
-from fusion_server.store.records import StorageError
 
 
 class SiteAccess:

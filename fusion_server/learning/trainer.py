@@ -4,6 +4,7 @@ The job is one line of JSON on the child's standard input, and the outcome is it
 """
 
 import contextlib
+import logging
 import os
 import signal
 import subprocess
@@ -14,11 +15,15 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from common.runtime.worker import Worker
 from fusion_server.learning.job import Job, Outcome, run_job
+
+log = logging.getLogger(__name__)
 
 TIME_LIMIT_S = 3600.0
 
 _JOB, _OUTCOME = TypeAdapter(Job), TypeAdapter(Outcome)
+_CRASHED = "Training crashed. The server's log has the details."
 _NICENESS = 10
 _ONE_CORE = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
 
@@ -38,12 +43,12 @@ class Trainer:
             process_group=0,
         )
         self._yield_to_the_server()
-        self._thread = threading.Thread(target=self._follow, args=(job,), daemon=True)
-        self._thread.start()
+        self._worker = Worker("training", lambda: self._follow(job), on_failure=self._fail)
+        self._worker.start()
 
     def stop(self) -> None:
         self._process.kill()
-        self._thread.join()
+        self._worker.finish(None)
 
     def _yield_to_the_server(self) -> None:
         """Set from outside, so that the child's imports are at low priority too."""
@@ -74,7 +79,14 @@ class Trainer:
         elif status == -signal.SIGKILL:
             self.outcome = Outcome(error="Training was killed, perhaps for lack of memory.")
         else:
-            self.outcome = Outcome(error="Training crashed. The server's log has the details.")
+            self.outcome = Outcome(error=_CRASHED)
+        self._on_end()
+
+    def _fail(self, error: BaseException) -> None:
+        log.error("could not follow the training process", exc_info=error)
+        self._process.kill()
+        self._process.wait()
+        self.outcome = Outcome(error=_CRASHED)
         self._on_end()
 
 

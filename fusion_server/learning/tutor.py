@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
-from common.errors import ViewfuseError
+from common.errors import StorageError, ViewfuseError
+from common.runtime.worker import Worker
 from fusion_server.learning import overview
 from fusion_server.learning.episodes import DAY_S, Spans
 from fusion_server.learning.intake import Intake, Tap
@@ -20,7 +21,6 @@ from fusion_server.scene import Scene
 from fusion_server.service import FusionService
 from fusion_server.shelf import LiveModel
 from fusion_server.status import LearningStatus
-from fusion_server.store.records import StorageError
 from fusion_server.watch import Step
 
 log = logging.getLogger(__name__)
@@ -29,10 +29,6 @@ _ROUND_S = 0.5
 _ROUND_S_A_SCENE = 0.005
 _TROUBLE_PAUSE_S = 30.0
 _STUCK_S = 600.0
-_STUCK = LearningStatus(
-    waiting_for="Learning has stopped. Check the disk and the log, and restart the server.",
-    overdue=True,
-)
 _STOP_S = 8.0
 
 
@@ -49,24 +45,22 @@ class Tutor:
         self._newly_marked: set[str] = set()
         self._training: tuple[Tap, Trainer] | None = None
         self._wake, self._stop = threading.Event(), threading.Event()
-        self._round_s = time.monotonic()
         self.intake.follow(service.scenes, time.time())
-        self._thread = threading.Thread(target=self._run, name="learning", daemon=True)
-        self._thread.start()
+        self._worker = Worker("learning", self._run, timeout_s=_STUCK_S)
+        self._worker.start()
 
     def observe(self, scene: Scene, steps: Sequence[Step]) -> None:
         self.intake.record(scene, steps)
 
     def tick(self, now_s: float) -> None:
         self.intake.follow(self._service.scenes, now_s)
-        stuck = time.monotonic() - self._round_s > _STUCK_S
         for tap in self.intake.taps.values():
-            tap.scene.learning = _STUCK if stuck else tap.status
+            tap.scene.learning = tap.status
 
     def close(self) -> None:
         self._stop.set()
         self._wake.set()
-        self._thread.join(_STOP_S)
+        self._worker.finish(_STOP_S)
 
     def wake(self) -> None:
         self._wake.set()
@@ -109,8 +103,8 @@ class Tutor:
     def _run(self) -> None:
         while not self._stop.is_set():
             self._wake.clear()
-            self._round()
-            self._round_s = time.monotonic()
+            with self._worker.task():
+                self._round()
             self._wake.wait(max(_ROUND_S, _ROUND_S_A_SCENE * len(self.intake.taps)))
         with self.lock:
             if self._training:

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from contextlib import closing
 
 from common.errors import InputError
+from common.runtime.backoff import Backoff
+from common.runtime.worker import Worker
 from fusion_server.notify.notices import Notice
 from fusion_server.notify.outbox import Outbox
 from fusion_server.notify.transport import DeliveryError, Transport
@@ -35,8 +37,8 @@ class Courier:
         self._tending = _Pace()
         self._news = threading.Event()
         self._stopping = self._dismissed = False
-        self._thread = threading.Thread(target=self._run, daemon=True, name=name)
-        self._thread.start()
+        self._worker = Worker(f"notifying {name}", self._run)
+        self._worker.start()
 
     @property
     def error(self) -> str:
@@ -53,14 +55,16 @@ class Courier:
         self._news.set()
 
     def join(self, timeout_s: float | None = None) -> None:
-        self._thread.join(timeout_s)
+        self._worker.finish(timeout_s)
 
     def _run(self) -> None:
         if self._after:
+            self._worker.beat()
             self._after.join()
             self._after = None
         with closing(self._transport):
             while not self._dismissed:
+                self._worker.beat()
                 self._news.clear()
                 before = self.error
                 sent = self._send()
@@ -78,10 +82,11 @@ class Courier:
             return False
         try:
             self._transport.send(notice)
-        except (DeliveryError, InputError) as error:
-            if isinstance(error, DeliveryError) and error.refused:
+        except Exception as error:  # noqa: BLE001 - one notice must not stop the later ones
+            failure = self._as_failure(error)
+            if failure.refused:
                 self.outbox.refuse(notice)
-            self._sending.fail(error)
+            self._sending.fail(failure)
             return False
         self.outbox.confirm(notice)
         self.last_delivery_s = time.time()
@@ -94,12 +99,20 @@ class Courier:
             return
         try:
             reached = self._transport.tend()
-        except (DeliveryError, InputError) as error:
-            self._tending.fail(error)
+        except Exception as error:  # noqa: BLE001 - sending may work all the same
+            self._tending.fail(self._as_failure(error))
             return
         if reached and self._tending.error:
             self._sending.hurry()
         self._tending = _Pace()
+
+    def _as_failure(self, error: Exception) -> DeliveryError:
+        if isinstance(error, DeliveryError):
+            return error
+        if isinstance(error, InputError):
+            return DeliveryError(str(error))
+        self._worker.report(error)
+        return DeliveryError("An unexpected error occurred. The server's log has it.", refused=True)
 
 
 class _Pace:
@@ -107,18 +120,16 @@ class _Pace:
 
     def __init__(self) -> None:
         self.error = ""
-        self._pause_s = 0.0
+        self._backoff = Backoff(FIRST_PAUSE_S, LONGEST_PAUSE_S)
         self._due_s = self._earliest_s = -math.inf
 
     def due(self) -> bool:
         return time.monotonic() >= self._due_s
 
-    def fail(self, error: DeliveryError | InputError) -> None:
-        asked_s = error.retry_after_s if isinstance(error, DeliveryError) else 0.0
+    def fail(self, error: DeliveryError) -> None:
         self.error = str(error)
-        self._pause_s = min(max(2 * self._pause_s, FIRST_PAUSE_S), LONGEST_PAUSE_S)
-        self._earliest_s = time.monotonic() + min(asked_s, MAX_RETRY_AFTER_S)
-        self._due_s = max(time.monotonic() + self._pause_s, self._earliest_s)
+        self._earliest_s = time.monotonic() + min(error.retry_after_s, MAX_RETRY_AFTER_S)
+        self._due_s = max(time.monotonic() + self._backoff.fail(), self._earliest_s)
 
     def hurry(self) -> None:
         self._due_s = self._earliest_s

@@ -3,8 +3,8 @@
 import contextlib
 from dataclasses import dataclass
 
+from common.errors import StorageError
 from fusion_server.store.database import Database
-from fusion_server.store.records import StorageError
 
 MAX_GAP_S = 3 * 86_400.0
 """A stop of up to a long weekend counts too. A longer one looks the same as a clock set forward."""

@@ -1,133 +1,237 @@
-"""Connections to a server's events database, for any thread or process."""
+"""Connections to a server's events database, for any thread or process, and its repair."""
 
 import contextlib
+import logging
+import math
+import os
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from common.errors import InputError
-from fusion_server.store.records import StorageError
+from common.errors import DamagedDatabaseError, StorageError
+from common.runtime.sqlite import SIDE_FILES, WAIT_S, SqliteFile, transaction
+from fusion_server.store import event_table
+from fusion_server.store.evidence_files import EvidenceFiles
 from fusion_server.store.schema import STEPS
+from fusion_server.store.traces import Points
+
+log = logging.getLogger(__name__)
 
 FILE_NAME = "events.sqlite"
 
-_WAIT_S = 5.0
 _IDLE_CONNECTIONS = 4
-_MISTAKES = (sqlite3.IntegrityError, sqlite3.ProgrammingError, sqlite3.DataError)
-
-
-class DamagedDatabaseError(StorageError):
-    pass
+_LOSS_SHOWN_S = 24 * 3600.0
+_LONGEST_SKIP = 1 << 24
 
 
 class Database:
-    """Opens the file when it is first used, and tries again at each use until that works.
+    """The events database. It opens the file at first use, and tries again at each use.
 
-    Whatever is wrong with the disk is raised as StorageError.
+    Whatever is wrong with the disk is raised as StorageError. Once the file is damaged, deleted
+    or replaced, nothing is written until `repair` has run.
     """
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE_NAME
         self.revision = 0
         """Rises with each transaction that changes something."""
+        remedy = "A running server rebuilds it by itself, if the disk has room for a copy."
+        self._file = SqliteFile(self.path, STEPS, write_ahead=True, remedy=remedy)
         self._idle: list[sqlite3.Connection] = []
+        self._anchor: sqlite3.Connection | None = None
+        """Held open, because through it a deleted file can still be read."""
+        self._inode: int | None = None
+        self._damaged = False
+        self._loss, self._loss_s = "", -math.inf
+        self._opening = threading.Lock()
         self._turn = threading.Lock()
 
-    @contextlib.contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
+    @property
+    def fault(self) -> str:
+        """What happened to the file within the last day, as a sentence."""
+        return self._loss if time.monotonic() - self._loss_s < _LOSS_SHOWN_S else ""
+
+    def reading(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
         """Readers and the writer do not wait for each other."""
-        connection = None
-        try:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                connection = self._connect()
-            yield connection
-        except _MISTAKES:
-            raise
-        except (sqlite3.DatabaseError, OSError) as error:
-            raise self._explain(error) from None
-        finally:
-            # Kept after a failure too: on a full disk an open one still reads, a new one cannot.
-            if connection and (connection.in_transaction or len(self._idle) >= _IDLE_CONNECTIONS):
-                connection.close()
-            elif connection:
-                self._idle.append(connection)
+        return self._using(to_write=False)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """One transaction, which is on the disk when the block ends."""
-        if not self._turn.acquire(timeout=_WAIT_S):
+        with self._taking_turn(), self._using(to_write=True) as connection:
+            before = connection.total_changes
+            with transaction(connection):
+                yield connection
+            self.revision += connection.total_changes != before
+
+    def verify(self) -> None:
+        """Read the whole file, so that damage is found before someone needs what it hit."""
+        with self.reading() as connection:
+            self._file.verify(connection)
+
+    def check_against(self, files: EvidenceFiles) -> None:
+        """At a server's start: evidence beside a database that no server has used is a loss."""
+        with self.reading() as connection:
+            used = "SELECT EXISTS (SELECT 1 FROM runs) OR EXISTS (SELECT 1 FROM events)"
+            if connection.execute(used).fetchone()[0]:
+                return
+        if not self.fault and (count := len(files.events_before("99999999"))):
+            self._note_loss(
+                f"{self.path} was missing, though {files.folder} holds pictures and clips of "
+                f"{count} earlier events. A new one was started. Restore a backup to get them back."
+            )
+
+    def repair(self) -> None:
+        """Rebuild a damaged, deleted or replaced file from the rows that can still be read."""
+        with self._file.explaining():
+            if not (mishap := self._mishap()):
+                return
+            with self._taking_turn(), self._opening, self._file.draft() as draft:
+                if self._anchor:
+                    count = _salvage(self._anchor, draft)
+                else:
+                    with contextlib.closing(self._file.connect_read_only()) as source:
+                        count = _salvage(source, draft)
+                # Renamed first, so that closing the connections leaves the old file as it is.
+                aside = self._set_aside(mishap)
+                self.close()
+                draft.replace(self.path)
+                self._inode, self._damaged = self.path.stat().st_ino, False
+        self.revision += 1
+        text = f"{self.path} was {mishap}. It was rebuilt with the {count} events still readable."
+        if aside.exists():
+            text += f" The file that was found is now {aside.name}."
+        if mishap == "damaged":
+            text += " Others may be lost: restore a backup to get them back."
+        else:
+            text += " Stop the server before changing that file."
+        self._note_loss(text)
+
+    def close(self) -> None:
+        connections = [*self._idle, self._anchor]
+        self._idle, self._anchor = [], None
+        for connection in filter(None, connections):
+            connection.close()
+
+    @contextlib.contextmanager
+    def _taking_turn(self) -> Iterator[None]:
+        if not self._turn.acquire(timeout=WAIT_S):
             raise StorageError(f"The disk under {self.path} does not keep up. Try again.")
         try:
-            with self.reading() as connection:
-                before = connection.total_changes
-                with connection:
-                    connection.execute("BEGIN IMMEDIATE")
-                    yield connection
-                self.revision += connection.total_changes != before
+            yield
         finally:
             self._turn.release()
 
-    def set_aside(self) -> Path:
-        """Rename a damaged database, so that a new one can start."""
-        self.close()
-        aside = self.path.with_name(f"{FILE_NAME}.damaged-{int(time.time())}")
-        for suffix in ("-wal", "-shm", ""):
-            with contextlib.suppress(FileNotFoundError):
-                Path(f"{self.path}{suffix}").rename(f"{aside}{suffix}")
-        return aside
-
-    def close(self) -> None:
-        idle, self._idle = self._idle, []
-        for connection in idle:
-            connection.close()
+    @contextlib.contextmanager
+    def _using(self, *, to_write: bool) -> Iterator[sqlite3.Connection]:
+        pool, connection, reusable = self._idle, None, True
+        try:
+            with self._file.explaining():
+                if to_write:
+                    self._require_intact()
+                with contextlib.suppress(IndexError):
+                    connection = pool.pop()
+                try:
+                    connection = connection or self._connect()
+                except (sqlite3.OperationalError, OSError):
+                    if to_write:
+                        raise
+                    connection, reusable = self._file.connect_read_only(), False
+                connection.row_factory = sqlite3.Row
+                yield connection
+        except DamagedDatabaseError:
+            # A connection from before a repair says nothing about the new file.
+            self._damaged |= pool is self._idle
+            raise self._file.damaged() from None
+        finally:
+            # Kept after a failure too: on a full disk an open one still reads, a new one may not.
+            wanted = reusable and pool is self._idle and len(pool) < _IDLE_CONNECTIONS
+            if connection and wanted and not connection.in_transaction:
+                pool.append(connection)
+            elif connection:
+                connection.close()
 
     def _connect(self) -> sqlite3.Connection:
-        # Only a new file is opened here: closing any handle would drop SQLite's locks on it.
-        with contextlib.suppress(FileExistsError):
-            self.path.touch(mode=0o600, exist_ok=False)
-        connection = sqlite3.connect(
-            self.path, timeout=_WAIT_S, isolation_level=None, check_same_thread=False
-        )
+        with self._opening:
+            self._require_intact()
+            if self._inode is None:
+                self._file.create()
+                self._inode = self.path.stat().st_ino
+            # SQLite would open it for reading, and stay so after the disk was fixed.
+            if not (os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)):
+                raise OSError(0, "it is read-only")
+            self._anchor = self._anchor or self._file.connect()
+            return self._file.connect()
+
+    def _require_intact(self) -> None:
+        if mishap := self._mishap():
+            raise StorageError(f"{self.path} was {mishap}. {self._file.remedy}")
+
+    def _mishap(self) -> str:
+        if self._inode is None:
+            return ""
         try:
-            connection.row_factory = sqlite3.Row
-            connection.execute("PRAGMA synchronous = FULL")
-            connection.execute("PRAGMA foreign_keys = ON")
-            connection.execute("PRAGMA journal_size_limit = 8000000")
-            if self._version(connection) < len(STEPS):
-                self._upgrade(connection)
-            connection.execute("PRAGMA journal_mode = WAL")
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+            status = self.path.stat()
+        except FileNotFoundError:
+            status = None
+        if status and status.st_ino == self._inode:
+            return "damaged" if self._damaged or (self._anchor and not status.st_size) else ""
+        if self._anchor:
+            return "replaced" if status else "deleted"
+        # The earlier file was never open, so there is nothing to rescue from it.
+        self._inode, self._damaged = None, False
+        return ""
 
-    def _version(self, connection: sqlite3.Connection) -> int:
-        version: int = connection.execute("PRAGMA user_version").fetchone()[0]
-        if version > len(STEPS):
-            raise InputError(f"{self.path} was written by a newer viewfuse. Upgrade viewfuse.")
-        return version
+    def _set_aside(self, mishap: str) -> Path:
+        aside = self.path.with_name(f"{FILE_NAME}.{mishap}-{time.time_ns() // 1000}")
+        for suffix in (*SIDE_FILES, ""):
+            with contextlib.suppress(FileNotFoundError):
+                if mishap == "deleted":
+                    Path(f"{self.path}{suffix}").unlink()
+                else:
+                    Path(f"{self.path}{suffix}").rename(f"{aside}{suffix}")
+        return aside
 
-    def _upgrade(self, connection: sqlite3.Connection) -> None:
-        connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        with connection:
-            connection.execute("BEGIN IMMEDIATE")
-            for step in STEPS[self._version(connection) :]:
-                for statement in step:
-                    connection.execute(statement)
-            connection.execute(f"PRAGMA user_version = {len(STEPS)}")
+    def _note_loss(self, text: str) -> None:
+        self._loss, self._loss_s = text, time.monotonic()
+        log.error("%s", text)
 
-    def _explain(self, error: sqlite3.DatabaseError | OSError) -> StorageError:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            return DamagedDatabaseError(
-                f"{self.path} is damaged. Stop the server, and restore a backup or move the file "
-                "away."
-            )
-        if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
-            return StorageError(f"Another program holds a lock on {self.path}. Close it.")
-        cause = error.strerror if isinstance(error, OSError) else error
-        return StorageError(f"Cannot use {self.path}: {cause}. Free some space, or check the disk.")
+
+def _salvage(source: sqlite3.Connection, draft: Path) -> int:
+    """Copy every readable row into an empty database. Returns how many events it then has."""
+    with contextlib.closing(sqlite3.connect(draft)) as copy, copy:
+        source.row_factory = copy.row_factory = sqlite3.Row
+        copy.execute("PRAGMA foreign_keys = ON")
+        tables = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
+        for (table,) in copy.execute(tables).fetchall():
+            known = [column["name"] for column in copy.execute(f"PRAGMA table_info({table})")]
+            for row in _readable_rows(source, table):
+                names = [name for name in known if name in row]
+                statement = f"INSERT INTO {table} ({','.join(names)}) VALUES (:{',:'.join(names)})"
+                with contextlib.suppress(sqlite3.IntegrityError):
+                    copy.execute(statement, row)
+        for (id,) in copy.execute("SELECT id FROM events").fetchall():
+            try:
+                event_table.select(copy, "WHERE id = ?", id)
+                Points.read(copy, id)
+            except DamagedDatabaseError:
+                copy.execute("DELETE FROM events WHERE id = ?", (id,))
+        return int(copy.execute("SELECT count(*) FROM events").fetchone()[0])
+
+
+def _readable_rows(source: sqlite3.Connection, table: str) -> Iterator[dict[str, object]]:
+    """One row at a time. After an error it skips ahead, twice as far each time."""
+    query = f"SELECT rowid AS _place, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 1"
+    place, skip = 0, 1
+    while skip < _LONGEST_SKIP:
+        try:
+            row = source.execute(query, (place,)).fetchone()
+        except (sqlite3.DatabaseError, UnicodeDecodeError):
+            place, skip = place + skip, skip * 2
+            continue
+        if row is None or row["_place"] <= place:
+            return
+        place, skip = row["_place"], 1
+        yield dict(row)

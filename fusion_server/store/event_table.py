@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from common.errors import InputError
+from common.errors import DamagedDatabaseError, InputError
 from fusion_server.detector import Cause
 from fusion_server.store.records import (
     EventFilter,
@@ -80,7 +80,11 @@ def acknowledge(connection: sqlite3.Connection, events: Collection[str], stamp: 
 
 
 def select(connection: sqlite3.Connection, clause: str, *values: object) -> list[StoredEvent]:
-    return [_event(row) for row in connection.execute(f"SELECT * FROM events {clause}", values)]
+    rows = connection.execute(f"SELECT * FROM events {clause}", values).fetchall()
+    try:
+        return [_event(row) for row in rows]
+    except (ValueError, TypeError):
+        raise DamagedDatabaseError("A stored event cannot be read.") from None
 
 
 def one(connection: sqlite3.Connection, event: str) -> StoredEvent | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import get_args
 
 from common.config.site import SceneConfig
-from common.errors import InputError
+from common.errors import InputError, StorageError
 from common.site import CameraId
 from fusion_server.store import audit, event_table
 from fusion_server.store.download import zipped
@@ -31,7 +31,6 @@ from fusion_server.store.records import (
     NotFoundError,
     QuietState,
     Stamp,
-    StorageError,
     StorageState,
     StoredEvent,
     TargetState,

@@ -18,10 +18,6 @@ class NotFoundError(InputError):
     """There is no such event, scene, camera, file or target."""
 
 
-class StorageError(ViewfuseError):
-    """The disk is full, slow or damaged."""
-
-
 class NoPictureError(ViewfuseError):
     """A camera gives no live picture; the text says why."""
 

@@ -1,5 +1,6 @@
 """Keeping the store within its ages and its size. Kept events are never touched."""
 
+import math
 import shutil
 import sqlite3
 import time
@@ -21,6 +22,8 @@ MAX_AUDIT_ENTRIES = 200_000
 _DAY_S = 86_400
 _BATCH = 50
 _OLDEST = f"settled AND kept_s IS NULL ORDER BY raised_s LIMIT {_BATCH}"
+_FALSE, _UNMARKED, _REAL = "verdict = 'false'", "verdict IS NULL", "verdict = 'real'"
+_NOT_REAL = "verdict IS NOT 'real'"
 
 
 def kept_bytes(connection: sqlite3.Connection) -> int:
@@ -33,6 +36,8 @@ class Retention:
 
     def __init__(self, database: Database, files: EvidenceFiles) -> None:
         self.used_bytes = 0
+        self._surplus_bytes = 0
+        """Freed beyond need on a nearly full disk, since an event's files are deleted together."""
         self._database = database
         self._files = files
 
@@ -46,9 +51,9 @@ class Retention:
         if (
             self._delete_events(events_from_s)
             or self._delete_audit(events_from_s)
-            or self._delete_files(files_from_s, "It was deleted for its age.")
-            or (excess > 0 and self._free(excess))
-            or (excess > 0 and self._database_is_to_blame(config) and self._delete_events(now_s))
+            or self._delete_files(_NOT_REAL, files_from_s, "It was deleted for its age.")
+            or (excess > 0 and self._free(config, excess))
+            or (excess > 0 and self._shrink_database(config, now_s))
         ):
             return True
         self._delete_strays(min(files_from_s, now_s - _DAY_S))
@@ -56,12 +61,22 @@ class Retention:
 
     def make_room(self, config: StorageConfig, size: int) -> None:
         """Before a file of this size is written."""
-        needed = self.used_bytes + size - config.max_bytes
-        if shutil.disk_usage(self._database.path.parent).free < RESERVE_BYTES:
-            needed = max(needed, size)
-        while needed > 0 and (freed := self._free(needed)):
-            needed -= freed
+        free = shutil.disk_usage(self._database.path.parent).free
         self.used_bytes += size
+        self._surplus_bytes = self._surplus_bytes - size if free < RESERVE_BYTES else 0
+        needed = max(self.used_bytes - config.max_bytes, -self._surplus_bytes, size - free)
+        try:
+            while needed > 0 and (freed := self._free(config, needed)):
+                needed -= freed
+                self._surplus_bytes += freed
+        finally:
+            # What could not be freed is not owed, or later clips would pay for it.
+            self._surplus_bytes = max(self._surplus_bytes, 0)
+
+    def give_back(self, size: int) -> None:
+        """The file that room was made for could not be written."""
+        self.used_bytes -= size
+        self._surplus_bytes += size
 
     def _measure(self) -> None:
         with self._database.reading() as connection:
@@ -69,22 +84,34 @@ class Retention:
             files = int(connection.execute(query).fetchone()[0])
             self.used_bytes = files + _database_bytes(connection)
 
-    def _database_is_to_blame(self, config: StorageConfig) -> bool:
-        """Events are not given up for kept clips, nor for those that are still being fetched."""
+    def _shrink_database(self, config: StorageConfig, now_s: float) -> bool:
+        """Events are deleted only if the database itself is too large, and real ones last."""
         with self._database.reading() as connection:
-            room = max(
-                config.max_bytes - kept_bytes(connection), config.max_bytes * (1 - KEPT_SHARE)
-            )
-            return _database_bytes(connection) > room
+            room = config.max_bytes - _protected_bytes(connection)
+            if _database_bytes(connection) <= max(room, config.max_bytes * (1 - KEPT_SHARE)):
+                return False
+        return self._delete_events(now_s, _NOT_REAL) or self._delete_events(now_s)
 
-    def _free(self, size: int) -> int:
-        return self._delete_files(float("inf"), "It was deleted to make room.", enough=size)
+    def _free(self, config: StorageConfig, size: int) -> int:
+        """The files of false events go first, then those of unmarked ones.
 
-    def _delete_files(self, before_s: float, note: str, enough: float = float("inf")) -> int:
+        Those of real events go only while they and the kept ones leave too little for new events.
+        """
+        note = "It was deleted to make room."
+        for which in (_FALSE, _UNMARKED):
+            if freed := self._delete_files(which, math.inf, note, enough=size):
+                return freed
+        with self._database.reading() as connection:
+            excess = _protected_bytes(connection) - KEPT_SHARE * config.max_bytes
+        return self._delete_files(_REAL, math.inf, note, enough=min(size, excess))
+
+    def _delete_files(
+        self, which: str, before_s: float, note: str, enough: float = math.inf
+    ) -> int:
         freed = 0
         # Inside the transaction, so that nobody can keep an event while its files are going.
         with self._database.writing() as connection:
-            clause = f"WHERE evidence_bytes > 0 AND raised_s < ? AND {_OLDEST}"
+            clause = f"WHERE evidence_bytes > 0 AND raised_s < ? AND {which} AND {_OLDEST}"
             for event in event_table.select(connection, clause, before_s):
                 if freed < enough:
                     freed += self._expire(connection, event, note)
@@ -100,9 +127,9 @@ class Retention:
         event_table.set_evidence(connection, event.id, evidence)
         return sum(file.size for file in event.evidence)
 
-    def _delete_events(self, before_s: float) -> bool:
+    def _delete_events(self, before_s: float, which: str = "1") -> bool:
         with self._database.writing() as connection:
-            query = f"SELECT id FROM events WHERE raised_s < ? AND {_OLDEST}"
+            query = f"SELECT id FROM events WHERE raised_s < ? AND {which} AND {_OLDEST}"
             events = [id for (id,) in connection.execute(query, (before_s,))]
             for event in events:
                 self._files.remove(event)
@@ -137,6 +164,12 @@ class Retention:
                 ours = oldest is not None and event >= oldest
                 if ours and not connection.execute(query, (event,)).fetchone():
                     self._files.remove(event)
+
+
+def _protected_bytes(connection: sqlite3.Connection) -> int:
+    protected = f"evidence_bytes > 0 AND (kept_s IS NOT NULL OR {_REAL})"
+    query = f"SELECT total(evidence_bytes) FROM events WHERE {protected}"
+    return int(connection.execute(query).fetchone()[0])
 
 
 def _database_bytes(connection: sqlite3.Connection) -> int:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from common.errors import DamagedDatabaseError
 from fusion_server.align import SILENCE_S
 from fusion_server.detector import Judgement
 from fusion_server.store.records import Trace
@@ -67,9 +68,13 @@ class Points:
         stored = connection.execute("SELECT * FROM traces WHERE event = ?", (event,)).fetchone()
         if stored is None:
             return None
-        views = tuple(json.loads(stored["views"]))
-        rows = np.frombuffer(stored["points"], _STORED).astype(float).reshape(-1, 2 + len(views))
-        rows[:, 0] += stored["origin_s"]
+        try:
+            views = tuple(json.loads(stored["views"]))
+            values = np.frombuffer(stored["points"], _STORED).astype(float)
+            rows = values.reshape(-1, 2 + len(views))
+            rows[:, 0] += stored["origin_s"]
+        except (ValueError, TypeError):
+            raise DamagedDatabaseError("A stored trace cannot be read.") from None
         return cls(views, rows)
 
 

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from common.errors import ViewfuseError
+from common.errors import DamagedDatabaseError, StorageError, ViewfuseError
+from common.runtime.worker import Worker
 from common.site import CameraId
 from fusion_server.events import Event
 from fusion_server.notify import notices
@@ -17,7 +18,7 @@ from fusion_server.scene import Scene
 from fusion_server.service import FusionService, NotAnsweringError
 from fusion_server.status import SceneStatus
 from fusion_server.store import audit
-from fusion_server.store.database import DamagedDatabaseError, Database
+from fusion_server.store.database import Database
 from fusion_server.store.evidence_files import EvidenceFiles
 from fusion_server.store.flags import Flag, Flags
 from fusion_server.store.gathering import NO_EDGE, Gathering
@@ -27,7 +28,7 @@ from fusion_server.store.live import LivePictures
 from fusion_server.store.lookout import Lookout
 from fusion_server.store.quiet import quiet_state
 from fusion_server.store.recorder import Recorder
-from fusion_server.store.records import StorageError, StoredEvent
+from fusion_server.store.records import StoredEvent
 from fusion_server.store.recovery import Leftovers, read_leftovers
 from fusion_server.store.retention import Retention
 from fusion_server.store.transfers import Done, Failed, Transfers
@@ -38,7 +39,6 @@ log = logging.getLogger(__name__)
 
 _TOLD_BY_S = 4.0
 """An event is in the metrics by this long after the capture of the frame that raised it."""
-_DAMAGE_SHOWN_S = 24 * 3600.0
 
 
 class Works:
@@ -46,7 +46,6 @@ class Works:
 
     def __init__(self, service: FusionService) -> None:
         folder = service.site.server_state(service.name)
-        folder.mkdir(parents=True, exist_ok=True)
         self.service = service
         self.database = Database(folder)
         self.files = EvidenceFiles(folder)
@@ -54,7 +53,6 @@ class Works:
         self.unscraped: dict[str, float] = {}
         """When a scene's earlier event became due an alert: after a restart, or a snooze."""
         self._started_s = time.time()
-        self._damage = ""
         self._latest_raised_s = 0.0
         self._closed = threading.Event()
         # Before any thread starts, because it refuses a database from a newer release.
@@ -66,7 +64,11 @@ class Works:
         self.live = LivePictures(lambda *ask: service.call_soon(partial(self._ask_live, *ask)))
         self._herald = Herald(self.writer)
         self._keeper = Keeper(
-            self.files, self.retention, lambda: service.roster.config.storage, self._soon
+            self.database,
+            self.files,
+            self.retention,
+            lambda: service.roster.config.storage,
+            self._soon,
         )
         self.recorder = Recorder(
             self.writer, lambda e: Gathering(e, self.transfers, self._keeper.save)
@@ -79,14 +81,20 @@ class Works:
         if leftovers:
             self._resume(leftovers)
         else:
-            threading.Thread(target=self._resume_when_readable, daemon=True).start()
+            Worker("recovering events", self._resume_when_readable).start()
 
     @property
     def fault(self) -> str:
-        damage = self._damage if time.time() - self._started_s < _DAMAGE_SHOWN_S else ""
-        return self.writer.fault or self._keeper.fault or damage
+        return self.writer.fault or self._keeper.fault or self.database.fault
 
     def on_event(self, scene: Scene, event: Event) -> None:
+        try:
+            self._record(scene, event)
+        except Exception as error:  # noqa: BLE001 - the event still reaches the metrics
+            self._herald.report(error)
+            self._announce([], None, partial(self._soon, partial(scene.tell, event)))
+
+    def _record(self, scene: Scene, event: Event) -> None:
         now_s = time.time()
         if event.closed:
             stored, change = self.recorder.close(scene, event, now_s)
@@ -174,16 +182,11 @@ class Works:
         scenes = self.service.roster.config.scenes_on(self.service.name)
         read = partial(read_leftovers, self.database, self.flags, scenes, self._started_s)
         try:
-            try:
+            with contextlib.suppress(DamagedDatabaseError):
+                self.database.check_against(self.files)
                 return read()
-            except DamagedDatabaseError:
-                self._damage = (
-                    f"The events database was damaged. It now lies at {self.database.set_aside()}, "
-                    "and a new one was started. Restore a backup to get the earlier events back. "
-                    f"Their pictures and clips stay in {self.files.folder} until you delete them."
-                )
-                log.error("%s", self._damage)
-                return read()
+            self.database.repair()
+            return read()
         except (StorageError, OSError):
             return None
 
@@ -202,10 +205,13 @@ class Works:
         for event, points in leftovers.unsettled:
             if self.recorder.follows(event):
                 continue
-            resumed, change = self.recorder.resume(event, points)
-            if not event.closed:
-                log.warning("%s: closed event %s, which a stop cut short", event.scene, event.id)
-                self._announce([change], self._notice_of(resumed))
+            try:
+                resumed, change = self.recorder.resume(event, points)
+                if not event.closed:
+                    log.warning("%s: a stop cut event %s short", event.scene, event.id)
+                    self._announce([change], self._notice_of(resumed))
+            except Exception as error:  # noqa: BLE001 - it would otherwise end every start
+                self._herald.report(error)
         for event in leftovers.latest:
             scene = self.service.scenes.get(event.scene)
             if scene and not scene.status(now_s).recent_events:

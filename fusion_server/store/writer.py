@@ -9,11 +9,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from common.errors import ViewfuseError
+from common.runtime.sqlite import is_storage_failure
+from common.runtime.worker import Worker
 from fusion_server.store.database import Database
 
 log = logging.getLogger(__name__)
 
 MAX_UNWRITTEN = 20_000
+DISK_TIMEOUT_S = 600.0
+"""Long, because a restart loses the changes that wait. A slow disk is a fault much sooner."""
 _RETRY_S = 1.0
 _SLOW_S = 3.0
 _CLOSING_S = 8.0
@@ -43,8 +47,8 @@ class Writer:
         self._failure = ""
         self._closing = False
         self._news = threading.Condition()
-        self._thread = threading.Thread(target=self._run, daemon=True, name="writer")
-        self._thread.start()
+        self._worker = Worker("the events database", self._run, timeout_s=DISK_TIMEOUT_S)
+        self._worker.start()
 
     def submit(self, changes: Iterable[Change]) -> threading.Event:
         """They are written together. The result is set once that has been tried."""
@@ -80,7 +84,7 @@ class Writer:
         with self._news:
             self._closing = True
             self._news.notify()
-        self._thread.join(_CLOSING_S)
+        self._worker.finish(_CLOSING_S)
         if self._waiting:
             log.error("%d changes were never written. %s", len(self._waiting), self.fault)
 
@@ -96,30 +100,42 @@ class Writer:
                 self._news.wait_for(lambda: self._waiting or self._closing)
                 closing, batch, taken_s = self._closing, dict(self._waiting), time.monotonic()
                 attempt, self._next_attempt = self._next_attempt, threading.Event()
-            if batch and self._write(batch.values()):
-                with self._news:
-                    for name, change in batch.items():
-                        if self._waiting[name] is change:
-                            del self._waiting[name]
-                    self._waiting_since_s = taken_s
+            with self._worker.task():
+                if batch and self._write(batch.values()):
+                    with self._news:
+                        for name, change in batch.items():
+                            if self._waiting[name] is change:
+                                del self._waiting[name]
+                        self._waiting_since_s = taken_s
             attempt.set()
 
     def _write(self, changes: Iterable[Change]) -> bool:
         try:
             with self._database.writing() as connection:
                 for change in changes:
-                    try:
-                        change.write(connection)
-                    except (sqlite3.IntegrityError, sqlite3.ProgrammingError, ValueError):
-                        # It would never succeed, and must not hold up the others for ever.
-                        self.lost += 1
-                        log.exception("could not store one %s", change.kind)
+                    self._apply(change, connection)
         except ViewfuseError as error:
             if str(error) != self._failure:
                 log.error("%s Meanwhile events wait in memory, and people are still told.", error)
             self._failure = str(error)
             return False
+        except Exception:
+            self._failure = f"Writing to {self._database.path} failed. The log has the details."
+            raise
         if self._failure:
             log.info("the disk works again, and what waited is written")
         self._failure = ""
         return True
+
+    def _apply(self, change: Change, connection: sqlite3.Connection) -> None:
+        """A change that can never succeed is dropped, so that it does not hold up the others."""
+        connection.execute("SAVEPOINT change")
+        try:
+            change.write(connection)
+        except Exception as error:
+            if is_storage_failure(error):
+                raise
+            connection.execute("ROLLBACK TO change")
+            self.lost += 1
+            self._worker.report(error)
+        connection.execute("RELEASE change")

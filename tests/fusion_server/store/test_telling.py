@@ -10,9 +10,9 @@ import pytest
 
 from common.config.file import editing, entry
 from common.config.schedule import DAYS
+from common.errors import StorageError
 from fusion_server.store import herald, lookout
 from fusion_server.store.database import Database
-from fusion_server.store.records import StorageError
 from fusion_server.store.writer import Change, Writer
 from tests.support.processes import eventually
 from tests.support.receivers import Receiver, add_webhook
@@ -85,12 +85,13 @@ def test_what_waits_for_the_disk_is_bounded_and_a_bad_change_blocks_no_other(tmp
     def unwritable(connection):
         connection.execute("INSERT INTO flags (kind) VALUES (NULL)")
 
+    (tmp_path / "later").touch()
     with closing(Database(tmp_path / "later")) as database, closing(Writer(database)) as writer:
         changes = [Change("a", n % 4, lambda _, n=n: written.append(n)) for n in range(5)]
         writer.submit([Change("bad", 0, unwritable), *changes]).wait()
         assert (writer.unwritten, writer.lost) == (3, 2)
-        assert "No such file" in writer.fault
-        (tmp_path / "later").mkdir()
+        assert "Cannot use" in writer.fault
+        (tmp_path / "later").unlink()
         eventually(lambda: not writer.unwritten, "all is written")
         assert (written, writer.lost, writer.fault) == ([4, 1], 3, "")
 

@@ -1,0 +1,1 @@
+"""What long-running processes share: worker threads, retry delays and SQLite files."""

@@ -1,0 +1,162 @@
+"""Supervised threads. None fails or hangs unnoticed."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from common.errors import ViewfuseError
+from common.runtime.backoff import Backoff
+
+log = logging.getLogger(__name__)
+
+TIMEOUT_S = 120.0
+FAULT_SHOWN_S = 600.0
+"""How long an error stays a fault: long enough for an alert to fire and reach someone."""
+_LOG_REPEAT_S = 60.0
+_CHECK_S = 1.0
+_HUNG_CHECKS = 5
+
+
+class Worker(threading.Thread):
+    """A daemon thread that runs `work` until it returns. Call `start`.
+
+    An uncaught error is logged and becomes the worker's `fault`, and `work` starts again after a
+    delay. With `on_failure`, that is called instead and the thread ends.
+
+    A worker is hung if a `task`, or the time since its last `beat`, exceeds `timeout_s`. `name`
+    completes "The worker for ...".
+    """
+
+    def __init__(
+        self,
+        name: str,
+        work: Callable[[], object],
+        *,
+        timeout_s: float = TIMEOUT_S,
+        on_failure: Callable[[BaseException], object] | None = None,
+    ) -> None:
+        super().__init__(name=name, daemon=True)
+        self._work = work
+        self._timeout_s = timeout_s
+        self._on_failure = on_failure
+        self._deadline_s = math.inf
+        self._error = ""
+        self._failed_s = self._logged_s = -math.inf
+        self._finishing = threading.Event()
+
+    @property
+    def hung(self) -> bool:
+        return time.monotonic() > self._deadline_s
+
+    @property
+    def fault(self) -> str:
+        """A sentence for operators, or nothing. It omits the error's text, which may be secret."""
+        if self.hung:
+            return f"The worker for {self.name} has hung for over {self._timeout_s:.0f} s."
+        if time.monotonic() - self._failed_s < FAULT_SHOWN_S:
+            return (
+                f"The worker for {self.name} hit an unexpected {self._error} and carried on. "
+                "Some of its work may be lost. The log has the details."
+            )
+        return ""
+
+    def beat(self) -> None:
+        """Note progress. The next beat is due within the timeout."""
+        self._deadline_s = time.monotonic() + self._timeout_s
+
+    @contextmanager
+    def task(self) -> Iterator[None]:
+        """One timed piece of work. An error in it is reported, and the code after it goes on."""
+        self.beat()
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 - logged, and shown as a fault
+            self.report(error)
+        finally:
+            self._deadline_s = math.inf
+
+    def report(self, error: BaseException) -> None:
+        """Log an unexpected error, and show it as this worker's fault."""
+        kind, now_s = type(error).__name__, time.monotonic()
+        if kind != self._error or now_s - self._logged_s > _LOG_REPEAT_S:
+            self._logged_s = now_s
+            log.error("the worker for %s failed", self.name, exc_info=error)
+        self._error, self._failed_s = kind, now_s
+
+    def finish(self, timeout_s: float | None) -> None:
+        """Wait for `work`, which was asked to return. It is no longer restarted."""
+        self._finishing.set()
+        self.join(timeout_s)
+
+    def run(self) -> None:
+        backoff = Backoff(0.25, 10.0)
+        while True:
+            started_s = time.monotonic()
+            try:
+                self._work()
+            except BaseException as error:  # noqa: BLE001 - libraries also call sys.exit
+                if self._on_failure:
+                    self._on_failure(error)
+                    return
+                self.report(error)
+            else:
+                return
+            self._deadline_s = math.inf
+            if time.monotonic() - started_s > _LOG_REPEAT_S:
+                backoff.reset()
+            if self._finishing.wait(backoff.fail()):
+                return
+
+
+def workers() -> list[Worker]:
+    """The workers that run in this process."""
+    return [thread for thread in threading.enumerate() if isinstance(thread, Worker)]
+
+
+def worker_faults(*, hung_only: bool = False) -> str:
+    return " ".join(w.fault for w in workers() if w.fault and (w.hung or not hung_only))
+
+
+@contextmanager
+def repeating(name: str, period_s: float, step: Callable[[], object]) -> Iterator[None]:
+    """Call `step` on a worker once a period, for as long as the block lasts."""
+    done = threading.Event()
+
+    def work() -> None:
+        while not done.wait(period_s):
+            with worker.task():
+                step()
+
+    worker = Worker(name, work)
+    worker.start()
+    try:
+        yield
+    finally:
+        done.set()
+        worker.finish(1.0)
+
+
+@contextmanager
+def stopping_on_hang(stop: threading.Event) -> Iterator[None]:
+    """Set `stop` if a worker hangs, and then raise ViewfuseError when the block ends.
+
+    A thread cannot be interrupted, so only a new process cures a hang.
+    """
+    checks, cause = 0, ""
+
+    def check() -> None:
+        nonlocal checks, cause
+        hung = worker_faults(hung_only=True)
+        # Counted in checks, so that a pause of the whole process is not taken for a hang.
+        checks = checks + 1 if hung else 0
+        if checks == _HUNG_CHECKS:
+            cause = hung
+            stop.set()
+
+    with repeating("the watchdog", _CHECK_S, check):
+        yield
+    if cause:
+        raise ViewfuseError(f"{cause} The process ends in order to be started again.")
