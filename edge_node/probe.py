@@ -20,13 +20,11 @@ from edge_node.health.sight import Sight
 from edge_node.sources.connection import Access, receive
 from edge_node.sources.faults import Fault, StreamError
 from edge_node.sources.libav import open_input
-from edge_node.sources.parcels import Decoder, Parcel
+from edge_node.sources.parcels import LONGEST_KEYFRAME_S, Decoder, Parcel
 from edge_node.sources.recordings import open_recording
 from edge_node.sources.video import luma_of
 from edge_node.warm_up import warm_up
 
-_PATIENCE_S = 8.0
-_FIRST_KEYFRAME_S = 15.0
 _MOST_BYTES = 256_000_000
 _GRID_WIDTH_PX = 1280
 
@@ -47,20 +45,26 @@ class Findings:
 
 
 def probe_stream(access: Access, seconds: float) -> Findings:
-    trial = _Trial()
     started_s = time.process_time()
     parcels = _collect(access, seconds)
-    decoder, fps = Decoder(parcels[0].coding), _real_rate(parcels)
-    picture = None
+    receiving_s = time.process_time() - started_s
+    trial = _Trial()
+    started_s = time.process_time() - receiving_s
+    decoder, packet_rate = Decoder(parcels[0].coding), _real_rate(parcels)
+    picture, decoded, keys = None, [], []
     for place, parcel in enumerate(parcels):
-        if trial.describer.wants(place / fps) or not parcel.coding.independent:
+        if trial.describer.wants(place / packet_rate) or not parcel.coding.independent:
             for origin, picture in decoder.decode(parcel):
-                trial.add(Frame(place / fps, luma_of(picture), place, key=origin.key))
+                trial.add(Frame(place / packet_rate, luma_of(picture), place, key=origin.key))
+                decoded.append(place)
+                keys += [place] if origin.key else []
     if picture is None:
-        raise StreamError(Fault.NO_FIRST_FRAME)
-    span_s = len(parcels) / fps
-    keys = [place for place, parcel in enumerate(parcels) if parcel.key]
-    keyframe_s = keys[-1] / (len(keys) - 1) / fps if len(keys) > 1 else math.inf
+        raise StreamError(Fault.UNDECODABLE)
+    fps, span_s = packet_rate, len(parcels) / packet_rate
+    if picture.interlaced_frame and not parcels[0].coding.independent and len(decoded) > 1:
+        # Each field of a frame may come in a packet of its own.
+        fps /= round((decoded[-1] - decoded[0]) / (len(decoded) - 1)) or 1
+    keyframe_s = (keys[-1] - keys[0]) / (len(keys) - 1) / packet_rate if len(keys) > 1 else math.inf
     return Findings(
         parcels[0].coding.codec,
         picture,
@@ -69,7 +73,7 @@ def probe_stream(access: Access, seconds: float) -> Findings:
         min(fps, trial.describer.recipe.max_rate_hz),
         trial.sight.is_blank,
         8 * sum(len(parcel.data) for parcel in parcels) / span_s,
-        None if len(keys) == len(parcels) else keyframe_s,
+        None if len(keys) == len(decoded) > 1 else keyframe_s,
         decoder.failures,
     )
 
@@ -155,15 +159,16 @@ def _real_rate(parcels: list[Parcel]) -> float:
 def _collect(access: Access, seconds: float) -> list[Parcel]:
     """From the first keyframe on."""
     parcels: list[Parcel] = []
-    size, started_s = 0, time.monotonic()
-    with contextlib.closing(receive(access, _PATIENCE_S)) as arriving:
+    size, started_s = 0, math.inf
+    with contextlib.closing(receive(access)) as arriving:
         for parcel in arriving:
+            started_s = min(started_s, parcel.received_s)
             if parcels or parcel.key:
                 parcels.append(parcel)
                 size += len(parcel.data)
                 enough = parcel.received_s - parcels[0].received_s >= seconds or size > _MOST_BYTES
                 if enough and len(parcels) > 2:
                     break
-            elif parcel.received_s - started_s > _FIRST_KEYFRAME_S:
+            elif parcel.received_s - started_s > LONGEST_KEYFRAME_S:
                 raise StreamError(Fault.NO_FIRST_FRAME)
     return parcels

@@ -1,11 +1,13 @@
 """Single pictures as JPEG, and the flow drawn on them."""
 
+from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import cv2
 import numpy as np
 from av.video import VideoFrame
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import ColorRange, VideoReformatter
 from numpy.typing import NDArray
 
 from edge_node.frames import Picture
@@ -17,12 +19,23 @@ _ARROWS_ACROSS = 32
 _ARROW_S = 0.4
 _SLOWEST = 0.012  # picture widths a second
 _ARROW_COLOUR = (60, 230, 255)
+# Colour matrices, as ITU-T H.273 numbers them. FFmpeg's scaler refuses all but the first set.
+_CONVERTIBLE = frozenset({0, 1, 2, 4, 5, 6, 7, 9})
+_YCGCO = 8
 
 
 def fitted_size(frame: VideoFrame) -> tuple[int, int]:
-    """The upright width and height, both even, with the longer at most `WIDTH_PX`."""
-    scale = min(1.0, WIDTH_PX / max(frame.width, frame.height))
-    width, height = (max(2, 2 * round(side * scale / 2)) for side in (frame.width, frame.height))
+    """The upright width and height, both even, with the longer at most `WIDTH_PX`.
+
+    The result has square pixels. PyAV's frames do not carry their sample aspect ratio, so whoever
+    decodes one leaves that in its `opaque`.
+    """
+    aspect = float(frame.opaque) if isinstance(frame.opaque, Fraction) and frame.opaque else 1.0
+    sides = (
+        (frame.width * aspect, frame.height) if aspect > 1 else (frame.width, frame.height / aspect)
+    )
+    scale = min(1.0, WIDTH_PX / max(sides))
+    width, height = (max(2, 2 * round(side * scale / 2)) for side in sides)
     return (height, width) if _turns(frame) % 2 else (width, height)
 
 
@@ -30,9 +43,17 @@ def upright(frame: VideoFrame, size: tuple[int, int], scaler: VideoReformatter) 
     """Blue, green and red, shape (height, width, 3)."""
     turns = _turns(frame)
     width, height = size[::-1] if turns % 2 else size
-    scaled = scaler.reformat(frame, width, height, "bgr24", interpolation="AREA", threads=1)
+    scale = partial(scaler.reformat, frame, width, height, interpolation="AREA", threads=1)
+    if frame.colorspace in _CONVERTIBLE:
+        picture = scale("bgr24").to_ndarray()
+    elif frame.colorspace == _YCGCO:
+        planes = scale("yuv444p", src_colorspace="ITU709", dst_colorspace="ITU709").to_ndarray()
+        picture = _from_ycgco(planes, full_range=frame.color_range == ColorRange.JPEG)
+    else:
+        # The rare others are close enough to the usual matrix for evidence.
+        picture = scale("bgr24", src_colorspace="ITU709").to_ndarray()
     # A copy, since a frame that needed no scaling is still the camera's.
-    return np.rot90(scaled.to_ndarray(), turns).astype(np.uint8, order="C")
+    return np.rot90(picture, turns).astype(np.uint8, order="C")
 
 
 def jpeg(frame: VideoFrame, velocity: NDArray[Any] | None = None) -> bytes:
@@ -41,6 +62,13 @@ def jpeg(frame: VideoFrame, velocity: NDArray[Any] | None = None) -> bytes:
     if velocity is not None:
         _draw(picture, velocity)
     return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, _QUALITY])[1].tobytes()
+
+
+def _from_ycgco(planes: NDArray[Any], *, full_range: bool) -> NDArray[Any]:
+    luma, green, orange = planes.astype(np.float32)
+    green, orange = green - 128, orange - 128
+    colours = np.dstack([luma - green - orange, luma + green, luma - green + orange])
+    return np.clip(colours if full_range else (colours - 16) * (255 / 219), 0, 255).round()
 
 
 def _turns(frame: VideoFrame) -> int:

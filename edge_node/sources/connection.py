@@ -1,173 +1,174 @@
-"""One connection to a camera, from its address to compressed frames."""
+"""One connection to a camera, from its address to compressed frames.
+
+`probe`, `camera password` and an edge all open a camera through `receive`, with the same patience.
+"""
 
 import contextlib
 import time
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
-from urllib.parse import quote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 import av
 from av.container import InputContainer
 from av.video import VideoStream
 
-from common.errors import InputError
-from common.sources import is_local_camera, with_password
+from common.sources import PASSWORD_MARK, is_local_camera, with_password
 from edge_node.sources.faults import Fault, StreamError
+from edge_node.sources.http_stream import HttpBody, jpeg_pictures
 from edge_node.sources.libav import open_input
-from edge_node.sources.network import reach, tls_relay, uses_tls
+from edge_node.sources.network import Progress, Redirection, Target, without_login
 from edge_node.sources.parcels import Coding, Parcel
+from edge_node.sources.rtsp import RtspRelay
 
-PATIENCE_S = 4.0
-"""How long an edge waits for an answer or a frame before it connects anew."""
+PATIENCE_S = 40.0
+"""The longest wait for each answer of a handshake, and then for the first frame."""
 
-# FFmpeg cuts an RTSP login off here, which would then be refused as if it were mistyped.
-_LONGEST_RTSP_LOGIN = 127
-_ANSWERS: dict[type[av.FFmpegError], Fault] = {
-    av.HTTPUnauthorizedError: Fault.LOGIN,
-    av.HTTPForbiddenError: Fault.FORBIDDEN,
-    av.HTTPNotFoundError: Fault.WRONG_PATH,
-    av.HTTPBadRequestError: Fault.WRONG_PATH,
-    av.HTTPOtherClientError: Fault.REJECTED,
-    av.HTTPServerError: Fault.REJECTED,
+_STALL_S = 4.8
+_MOST_REDIRECTIONS = 5
+_RTSP_OPTIONS = {
+    "protocol_whitelist": "tcp,udp,rtp",
+    "allowed_media_types": "video",
+    "probesize": "32",
+    "fpsprobesize": "0",
+    # Over UDP: room for a large keyframe, and a short wait for a packet that is missing.
+    "buffer_size": "4194304",
+    "max_delay": "100000",
+}
+_HTTP_OPTIONS = {
+    # Not playlists, which would send FFmpeg on to other addresses.
+    "format_whitelist": "mjpeg,flv,live_flv,mpegts,mp4,matroska,h264,hevc",
+    "analyzeduration": "500000",
+    "fpsprobesize": "0",
 }
 
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """How to get at a camera."""
+    """A camera's address, with what it takes to be let in."""
 
     address: str
-    """Without its password, and so safe to show."""
+    """Without its secrets, and so safe to show."""
     password: str | None = field(default=None, repr=False)
     transport: str = "tcp"
     certificate: str | None = field(default=None, repr=False)
     """The text of a PEM file."""
-
-    def __post_init__(self) -> None:
-        user = urlsplit(self.address).username
-        login = f"{user}:{quote(self.password or '', safe='')}"
-        if self.is_rtsp and user and len(login) > _LONGEST_RTSP_LOGIN:
-            raise InputError(
-                f"An RTSP user name and password can have {_LONGEST_RTSP_LOGIN - 1} characters "
-                "together, and each special one counts as three. Give the camera a shorter one."
-            )
+    with_tokens: str | None = field(default=None, repr=False)
+    """The address as it was written, if that holds tokens which `address` leaves out."""
 
     @property
-    def is_rtsp(self) -> bool:
-        return self.address.startswith("rtsp")
+    def holds_password(self) -> bool:
+        """Whether a secret is part of the address, so that every request counts as a login."""
+        return PASSWORD_MARK in self.address
+
+    def may_be_refusal(self, fault: Fault) -> bool:
+        """A camera that takes its password in the address has no standard way to refuse it."""
+        unexplained = fault in (Fault.HUNG_UP, Fault.NO_VIDEO, Fault.FORBIDDEN)
+        return unexplained and self.holds_password
+
+    def target(self) -> Target:
+        written, password = self.with_tokens or self.address, self.password or ""
+        user = unquote(urlsplit(written).username or "") or None
+        address = with_password(without_login(written), password)
+        return Target(address, user, password, self.certificate, self.holds_password)
 
 
-def receive(access: Access, patience_s: float = PATIENCE_S) -> Generator[Parcel, None, None]:
+def receive(
+    access: Access, patience_s: float = PATIENCE_S, progress: Progress = lambda _: None
+) -> Generator[Parcel, None, None]:
     """A camera's frames as they come. It ends only with a StreamError."""
-    fault = Fault.NO_FIRST_FRAME
-    with contextlib.ExitStack() as stack:
-        container = _open(access, patience_s, stack)
-        if isinstance(container, Fault):
-            raise StreamError(container)
-        if not container.streams.video or container.streams.video[0].codec_context is None:
-            raise StreamError(Fault.NO_VIDEO)
-        try:
-            for parcel in _parcels(container, access, patience_s):
-                fault, last_s = Fault.STALLED, parcel.received_s
-                yield parcel
-        except av.FFmpegError:
-            # Its text holds the address with the password, so it must not travel any further.
-            pass
-        if fault is Fault.STALLED and time.monotonic() - last_s < patience_s / 2:
-            fault = Fault.ENDED
-    raise StreamError(fault)
-
-
-def _open(access: Access, patience_s: float, stack: contextlib.ExitStack) -> InputContainer | Fault:
     if is_local_camera(access.address):
-        return _open_device(access.address, patience_s, stack)
-    address, options = access.address, _options(access)
-    if uses_tls(address):
-        port = stack.enter_context(tls_relay(address, access.certificate, patience_s))
-        parts = urlsplit(address)
-        user, at, host = parts.netloc.rpartition("@")
-        path = address.partition(parts.netloc)[2]
-        address = f"{parts.scheme.removesuffix('s')}://{user}{at}127.0.0.1:{port}{path}"
-        # A redirection would lead past the relay, and so out of TLS.
-        options |= {"rtsp_transport": "tcp", "headers": f"Host: {host}\r\n", "max_redirects": "0"}
-    if access.password is not None:
-        address = with_password(address, access.password)
-    started_s = time.monotonic()
-    try:
-        return stack.enter_context(_connect(address, options, patience_s))
-    except av.FFmpegError as error:
-        if fault := _ANSWERS.get(type(error)):
-            # Asked to play a stream of sound without its sound, a server just says no.
-            unexplained = fault is Fault.REJECTED and access.is_rtsp
-            return Fault.NO_VIDEO if unexplained and _is_sound(address, options) else fault
-        if isinstance(error, ConnectionRefusedError):
-            return Fault.REFUSED
-        unreadable = isinstance(error, av.InvalidDataError | av.error.ArgumentError)
-    # FFmpeg's other errors do not say how far it got.
-    timed_out = time.monotonic() - started_s >= patience_s
-    reach(access.address, patience_s / 4).close()
-    if timed_out:
-        return Fault.NO_ANSWER
-    return Fault.NO_VIDEO if unreadable and not access.is_rtsp else Fault.HUNG_UP
+        yield from _from_device(access.address)
+    target = access.target()
+    for _ in range(_MOST_REDIRECTIONS + 1):
+        try:
+            if target.address.startswith("rtsp"):
+                udp = access.transport == "udp" and not target.address.startswith("rtsps")
+                yield from _from_rtsp(target, udp, patience_s, progress)
+            else:
+                yield from _from_http(target, patience_s, progress)
+        except Redirection as redirection:
+            location = redirection.location
+        target = target.redirected(location)
+    raise StreamError(Fault.BAD_REDIRECTION)
 
 
-def _connect(address: str, options: dict[str, str], patience_s: float) -> InputContainer:
-    # After a read times out, FFmpeg waits as long again.
-    timeout = (patience_s, 0.6 * patience_s)
-    return open_input(address, container_options=options, timeout=timeout)
+def _from_rtsp(
+    target: Target, udp: bool, patience_s: float, progress: Progress
+) -> Iterator[Parcel]:
+    options = _RTSP_OPTIONS | {"rtsp_transport": "udp" if udp else "tcp"}
+    # The relay ends a handshake that takes too long. After a read times out, FFmpeg waits as long
+    # again.
+    timeout = (10 * patience_s, _STALL_S / 2)
+    last_s = None
+    with (
+        contextlib.closing(RtspRelay(target, udp, patience_s, progress)) as relay,
+        contextlib.suppress(av.FFmpegError),
+        open_input(relay.address, container_options=options, timeout=timeout) as container,
+    ):
+        for parcel in _parcels(container, patience_s):
+            relay.delivering()
+            last_s = parcel.received_s
+            yield parcel
+    if last_s is None or isinstance(relay.failure, Redirection):
+        raise relay.failure
+    raise StreamError(Fault.ENDED if time.monotonic() - last_s < _STALL_S / 2 else Fault.STALLED)
 
 
-def _is_sound(address: str, options: dict[str, str]) -> bool:
-    try:
-        with _connect(address, options | {"allowed_media_types": "video+audio"}, 2.0) as container:
-            return not container.streams.video
-    except av.FFmpegError:
-        return False
+def _from_http(target: Target, patience_s: float, progress: Progress) -> Iterator[Parcel]:
+    delivered = False
+    with contextlib.closing(HttpBody(target, patience_s, progress)) as body:
+        with contextlib.suppress(av.FFmpegError):
+            for parcel in _pictures(body) if body.is_mjpeg() else _demuxed(body, patience_s):
+                delivered = True
+                yield parcel
+                body.until_s = time.monotonic() + _STALL_S
+        if body.timed_out:
+            raise StreamError(Fault.STALLED if delivered else Fault.NO_FIRST_FRAME)
+    raise StreamError(Fault.ENDED if delivered else Fault.NO_VIDEO)
 
 
-def _options(access: Access) -> dict[str, str]:
-    if access.is_rtsp:
-        return {
-            "protocol_whitelist": "tcp,udp,rtp",
-            "rtsp_transport": access.transport,
-            "allowed_media_types": "video",
-            "probesize": "32",
-            "fpsprobesize": "0",
-            # Over UDP: room for a large keyframe, and a short wait for a packet that is missing.
-            "buffer_size": "4194304",
-            "max_delay": "100000",
-        }
-    return {
-        "protocol_whitelist": "http,tcp",
-        # Not playlists, which would send FFmpeg on to other addresses.
-        "format_whitelist": "mpjpeg,mjpeg,flv,live_flv,mpegts,mp4,matroska,h264,hevc",
-        # A proxy named in the environment would be handed the password.
-        "http_proxy": "",
-        "seekable": "0",
-        "analyzeduration": "500000",
-        "fpsprobesize": "0",
-    }
+def _pictures(body: HttpBody) -> Iterator[Parcel]:
+    coding, pictures = Coding("mjpeg", independent=True), jpeg_pictures(body.read)
+    # One picture alone is a snapshot, and no stream.
+    next(pictures, None)
+    for picture in pictures:
+        now_s = time.monotonic()
+        yield Parcel(picture, coding, True, None, now_s, now_s)
 
 
-def _open_device(
-    path: str, patience_s: float, stack: contextlib.ExitStack
-) -> InputContainer | Fault:
+def _demuxed(body: HttpBody, patience_s: float) -> Iterator[Parcel]:
+    with open_input(body, container_options=_HTTP_OPTIONS) as container:
+        yield from _parcels(container, patience_s)
+
+
+def _from_device(path: str) -> Iterator[Parcel]:
     # Compressed frames reach the full rate over USB, and take less room in the ring of evidence.
     for options in ({"input_format": "mjpeg"}, {}):
-        with contextlib.suppress(av.FFmpegError, ValueError):
-            device = av.open(path, format="v4l2", container_options=options, timeout=patience_s)
-            return stack.enter_context(device)
-    return Fault.NO_DEVICE
+        try:
+            device = av.open(path, format="v4l2", container_options=options, timeout=_STALL_S)
+        except (av.FFmpegError, ValueError):
+            continue
+        fault = Fault.NO_FIRST_FRAME
+        with device, contextlib.suppress(av.FFmpegError):
+            for parcel in _parcels(device, _STALL_S):
+                fault = Fault.STALLED
+                yield parcel
+        raise StreamError(fault)
+    raise StreamError(Fault.NO_DEVICE)
 
 
-def _parcels(container: InputContainer, access: Access, patience_s: float) -> Iterator[Parcel]:
-    stream = container.streams.video[0]
+def _parcels(container: InputContainer, patience_s: float) -> Iterator[Parcel]:
+    if not container.streams.video:
+        raise StreamError(Fault.NO_VIDEO)
+    if (stream := container.streams.video[0]).codec_context is None:
+        raise StreamError(Fault.UNKNOWN_CODEC)
     coding = coding_of(stream)
     # Bare pictures have no timestamps. FFmpeg makes some up, at 25 a second.
-    stamped = container.format.name not in ("mpjpeg", "mjpeg", "h264", "hevc")
+    stamped = container.format.name not in ("mjpeg", "h264", "hevc")
     tick_s = float(stream.time_base or 0) if stamped else 0.0
     # From RTSP, FFmpeg hands such a frame on only when the next one begins to arrive.
-    held_back = access.is_rtsp and coding.codec in ("h264", "hevc")
+    held_back = container.format.name == "rtsp" and coding.codec in ("h264", "hevc")
     last_s = time.monotonic()
     for packet in container.demux():
         now_s = time.monotonic()
@@ -182,7 +183,7 @@ def _parcels(container: InputContainer, access: Access, patience_s: float) -> It
         stamp_s = packet.pts * tick_s if tick_s and packet.pts is not None else None
         key = packet.is_keyframe or coding.independent
         yield Parcel(bytes(packet), coding, key, stamp_s, last_s if held_back else now_s, now_s)
-        last_s = now_s
+        last_s, patience_s = now_s, _STALL_S
 
 
 def coding_of(stream: VideoStream) -> Coding:

@@ -7,6 +7,8 @@ from common.messages import Condition
 
 
 class Fault(enum.Enum):
+    """A reason why a stream gives no pictures, in the words that users see."""
+
     NO_SUCH_HOST = "no such host. Check the spelling of its name, or use its IP address"
     REFUSED = (
         "the connection was refused. Check the port, and that this kind of stream is switched on "
@@ -37,25 +39,61 @@ class Fault(enum.Enum):
         "wrong password or user name: the login was refused. Check both before you try again, "
         "since recorders lock an address out after a few failures"
     )
-    FORBIDDEN = (
-        "the login was refused: this user may not view this stream, or the recorder has locked "
-        "this address out. Check the password and the user's rights"
+    MAYBE_LOGIN = (
+        "the camera no longer gives video for the password in its address. It is restarting, or "
+        "the password was changed: then store the new one with `viewfuse camera password`"
     )
+    NO_USER = "the camera asks for a login. Put a user name in the address, as in USER@HOST"
+    LOGIN_METHOD = (
+        "the camera asks for a kind of login other than Basic or Digest. Choose Digest in its "
+        "settings"
+    )
+    LOGIN_ELSEWHERE = (
+        "the camera redirects to another host that asks for a login, and a password is sent only "
+        "to the host that it was given for. Use that host's own address"
+    )
+    FORBIDDEN = (
+        "the camera answered 403 Forbidden: it has reached its limit of viewers, this user may not "
+        "view this stream, or it has locked this address out. Close other viewers, and check the "
+        "user's rights"
+    )
+    BUSY = (
+        "the camera is busy: it has reached its limit of viewers or of bandwidth, or is starting "
+        "up. Close other viewers, or use the sub-stream"
+    )
+    OTHER_PROTOCOL = (
+        "this port speaks another protocol. Check the port, and whether the address should start "
+        "with rtsp://, rtsps://, http:// or https://"
+    )
+    OTHER_TRANSPORT = "the camera does not offer this `transport`. Try the other one, TCP or UDP"
+    LEAVES_TLS = (
+        "the camera redirects to an address without TLS, which is not followed. Use an address "
+        "that it serves inside TLS, or give the unencrypted one yourself"
+    )
+    BAD_REDIRECTION = (
+        "the camera redirects in a circle, or to an address of another kind. Use the address of "
+        "the stream itself"
+    )
+    UNKNOWN_CODEC = "the video's codec cannot be decoded. Set the camera to H.264, H.265 or MJPEG"
     WRONG_PATH = (
         "wrong path: the camera has no stream at this address, or that stream is off. Check the "
         "path and the channel number"
     )
     REJECTED = (
-        "the camera turned the request down. Check the path, try the other `transport`, and check "
-        "that it has not reached its limit of viewers"
+        "the camera turned the request down. Check the path, and that it has not reached its limit "
+        "of viewers"
     )
     NO_VIDEO = (
-        "no video: this address gives only sound, a web page or a single picture. Use the address "
-        "of the video stream itself"
+        "no video: this address gives only sound, a web page, a playlist or a single picture. Use "
+        "the address of the video stream itself"
     )
     NO_FIRST_FRAME = (
         "no first frame: the stream opened, but no picture came. Over UDP a firewall may drop it, "
         "so try TCP; and set the camera's keyframe interval to 2 s or less"
+    )
+    UNDECODABLE = (
+        "pictures come, but none can be decoded. Switch off the stream's encryption and any smart "
+        "codec in the camera's settings"
     )
     STALLED = "pictures stopped coming"
     ENDED = "the camera closed the stream"
@@ -66,13 +104,31 @@ class Fault(enum.Enum):
 
     @property
     def condition(self) -> Condition:
-        if self in (Fault.LOGIN, Fault.FORBIDDEN):
+        if self in (Fault.LOGIN, Fault.NO_USER, Fault.LOGIN_METHOD, Fault.LOGIN_ELSEWHERE):
             return "login_refused"
-        return "stalled" if self in (Fault.NO_FIRST_FRAME, Fault.STALLED) else "unreachable"
+        return (
+            "stalled"
+            if self in (Fault.NO_FIRST_FRAME, Fault.UNDECODABLE, Fault.STALLED)
+            else "unreachable"
+        )
+
+    @classmethod
+    def of_status(cls, status: int) -> "Fault":
+        """What a failure's code means, in RTSP or HTTP."""
+        return _STATUSES.get(status, cls.REJECTED)
+
+
+_STATUSES = {
+    401: Fault.LOGIN,
+    403: Fault.FORBIDDEN,
+    461: Fault.OTHER_TRANSPORT,
+    **dict.fromkeys((400, 404, 410), Fault.WRONG_PATH),
+    **dict.fromkeys((429, 453, 503), Fault.BUSY),
+}
 
 
 class StreamError(InputError):
-    """Its text is fixed, so that it cannot hold a password."""
+    """A stream's failure. Its text is fixed, so that it cannot hold a password."""
 
     def __init__(self, fault: Fault) -> None:
         super().__init__(f"{fault.value}.")

@@ -11,7 +11,7 @@ if int(av.__version__.partition(".")[0]) >= 19:
     _ANY_TAGS = {}
 
 
-def open_input(address: str, **arguments: Any) -> InputContainer:
-    """`av.open` for reading, whatever the encoding of the input's tags."""
-    container: InputContainer = av.open(address, "r", **arguments, **_ANY_TAGS)
+def open_input(source: str | Any, **arguments: Any) -> InputContainer:
+    """`av.open` of an address or a file object, whatever the encoding of the input's tags."""
+    container: InputContainer = av.open(source, "r", **arguments, **_ANY_TAGS)
     return container

@@ -25,7 +25,10 @@ log = logging.getLogger(__name__)
 RETRY_S = 30 * 60.0
 # One refusal may be about one channel's rights. Two are about the password.
 _REFUSALS_FOR_ALL = 2
-_TURN_S = 4.0
+# The waits after each doubtful refusal in a row: five attempts take over twelve minutes.
+_DOUBTS_S = (0.0, 5.0, 30.0, 120.0, 600.0, RETRY_S)
+# As long as a slow handshake may take.
+_TURN_S = 35.0
 # Even a proven login may have been changed on the recorder, which then drops all its cameras.
 _PROVEN_TURN_S = 0.5
 
@@ -39,9 +42,15 @@ class _Record(BaseModel):
     refused_s: dict[str, float] = {}
     """When each camera was last refused."""
     in_a_row: int = 0
+    doubted_s: dict[str, float] = {}
+    """When each camera first failed in a way that may have been a refusal, since one was let in."""
+    doubts: int = 0
+    last_doubt_s: float = 0.0
 
 
 class LoginGuard:
+    """One camera's view of the shared record of a login, which says when it may be tried."""
+
     def __init__(
         self,
         folder: Path,
@@ -61,17 +70,21 @@ class LoginGuard:
     def proven(self) -> bool:
         return self._read().proven
 
+    @property
+    def is_refused(self) -> bool:
+        """Whether a clear refusal, and no mere doubt, holds this camera back."""
+        return self._refusal_wait_s(self._read()) > 0
+
     def wait_s(self) -> float:
         """How long this camera must still keep from trying."""
-        record, now_s = self._read(), self._wall()
-        refusals_s = [record.refused_s.get(self._camera, -RETRY_S)]
-        if record.in_a_row >= _REFUSALS_FOR_ALL:
-            refusals_s += record.refused_s.values()
-        # A refusal that lies far ahead is from before the clock was set back.
-        return max(
-            (at_s + RETRY_S - now_s for at_s in refusals_s if abs(now_s - at_s) < RETRY_S),
-            default=0.0,
-        )
+        record = self._read()
+        # A channel that is off fails again and again, and must not hold back those that work.
+        if self._camera in record.doubted_s:
+            at_s, count = record.last_doubt_s, record.doubts
+        else:
+            at_s, count = max(record.doubted_s.values(), default=0.0), len(record.doubted_s)
+        doubt_wait_s = self._left_s(at_s, _DOUBTS_S[min(count, len(_DOUBTS_S) - 1)])
+        return max(self._refusal_wait_s(record), doubt_wait_s)
 
     @contextlib.contextmanager
     def turn(self, closed: threading.Event) -> Iterator[None]:
@@ -102,9 +115,26 @@ class LoginGuard:
             )
         )
 
+    def doubted(self) -> None:
+        """Note a failure that is an outage or a changed password. Attempts then slow down."""
+        record, now_s = self._read(), self._wall()
+        doubted_s = {self._camera: now_s} | record.doubted_s
+        change = {"doubted_s": doubted_s, "doubts": record.doubts + 1, "last_doubt_s": now_s}
+        self._write(record.model_copy(update=change))
+
+    def _refusal_wait_s(self, record: _Record) -> float:
+        refusals_s = [record.refused_s.get(self._camera, -RETRY_S)]
+        if record.in_a_row >= _REFUSALS_FOR_ALL:
+            refusals_s += record.refused_s.values()
+        return max(self._left_s(at_s, RETRY_S) for at_s in refusals_s)
+
+    def _left_s(self, at_s: float, hold_s: float) -> float:
+        since_s = self._wall() - at_s
+        # A failure that lies far ahead is from before the clock was set back.
+        return hold_s - since_s if abs(since_s) < hold_s else 0.0
+
     def _queue(self, lock: int, closed: threading.Event) -> None:
         seen, since_s = self._read(), time.monotonic()
-        # An attempt that lasts longer than a refusal takes is not waited for.
         while time.monotonic() - since_s < (_PROVEN_TURN_S if seen.proven else _TURN_S):
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,27 +1,186 @@
-"""Reaching a camera's port, and the TLS that FFmpeg is not trusted with.
+"""Reaching a camera: its port, its TLS certificate, its first answer and its redirections.
 
-FFmpeg checks no certificate unless asked, older versions ignore being asked for RTSP, and none can
-pin a certificate whose name or dates are wrong, as a camera's own usually are. So TLS ends here,
-and FFmpeg reads the stream from a port on loopback.
+TLS ends here and not in FFmpeg, which cannot pin a certificate whose name or dates are wrong, as a
+camera's own usually are.
 """
 
 import contextlib
+import io
+import queue
 import re
-import select
 import socket
 import ssl
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from common.errors import InputError
+from common.sources import SCHEMES
+from edge_node.sources.challenges import Authenticator
 from edge_node.sources.faults import Fault, StreamError
 
 _PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 _PEM = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
-# A login over HTTP takes a second connection, and a redirection a third.
-_MOST_CONNECTIONS = 8
+_SECOND_TRY_S = 3.0
+_USEFUL_ANSWER = re.compile(rb"\S+ ([23]\d\d|401)")
+
+Progress = Callable[[Fault], None]
+"""Is told what the fault would be if the wait ended now. NO_FIRST_FRAME means that the camera has
+accepted the request, and so its login."""
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """Where one request goes, and with which secrets. It is never shown."""
+
+    address: str = field(repr=False)
+    """With any password that belongs in its path or query, but with no login before the host."""
+    user: str | None
+    password: str = field(repr=False)
+    certificate: str | None = field(repr=False)
+    holds_password: bool
+    """Whether every request to `address` counts as a login."""
+    without_user: Fault = Fault.NO_USER
+
+    @property
+    def path(self) -> str:
+        """With the query, as a request's first line has it."""
+        rest = self.address.partition("://")[2].removeprefix(urlsplit(self.address).netloc)
+        rest = quote(rest.partition("#")[0], safe=bytes(range(33, 127)))
+        return rest if rest.startswith("/") else f"/{rest}"
+
+    @property
+    def host(self) -> str:
+        """With the port, if one is written."""
+        return urlsplit(self.address).netloc.encode("ascii", "ignore").decode()
+
+    def authenticator(self) -> Authenticator:
+        fault = Fault.LOGIN if self.holds_password else self.without_user
+        return Authenticator(self.user, self.password, fault)
+
+    def redirected(self, location: str) -> "Target":
+        """It stays inside TLS, and its login goes to no other host."""
+        scheme = urlsplit(self.address).scheme
+        try:
+            if "://" not in location.partition("?")[0]:
+                joined = urljoin(f"http://{self.host}{self.path}", location)
+                location = scheme + joined.removeprefix("http")
+            new = urlsplit(location)
+            usable = new.scheme in SCHEMES and new.scheme[:4] == scheme[:4] and new.port != 0
+        except ValueError:
+            usable = False
+        if not usable or not new.hostname:
+            raise StreamError(Fault.BAD_REDIRECTION)
+        if uses_tls(self.address) and not uses_tls(location):
+            raise StreamError(Fault.LEAVES_TLS)
+        target = replace(self, address=without_login(location))
+        if new.username:
+            return replace(target, user=unquote(new.username), password=unquote(new.password or ""))
+        if new.hostname == urlsplit(self.address).hostname:
+            return target
+        return replace(target, user=None, password="", without_user=Fault.LOGIN_ELSEWHERE)
+
+
+class Redirection(Exception):
+    """A camera's answer that the stream is at another address."""
+
+    def __init__(self, location: str) -> None:
+        super().__init__()
+        self.location = location
+
+
+@dataclass(frozen=True, slots=True)
+class Channel:
+    """An open connection, with the start of the camera's answer waiting in `reader`."""
+
+    connection: socket.socket
+    reader: io.BufferedReader
+
+    def close(self) -> None:
+        self.reader.close()
+        self.connection.close()
+
+
+def ask(target: Target, request: bytes, patience_s: float, progress: Progress | None) -> Channel:
+    """Connect, send a request, and wait for the answer to begin.
+
+    A slow link and a dead connection look the same. So the first connection gets all the patience,
+    while short tries beside it find a camera that has come back. A request that holds a login comes
+    with no `progress`, and is sent only once.
+    """
+    if progress is None or target.holds_password:
+        return _ask_once(target, request, patience_s)
+    outcomes: queue.SimpleQueue[Channel | Fault] = queue.SimpleQueue()
+    deciding, decided = threading.Lock(), threading.Event()
+
+    def settle(outcome: Channel | Fault) -> None:
+        with deciding:
+            if not decided.is_set():
+                decided.set()
+                outcomes.put(outcome)
+            elif isinstance(outcome, Channel):
+                outcome.close()
+
+    def try_patiently() -> None:
+        try:
+            settle(_ask_once(target, request, patience_s))
+        except StreamError as error:
+            settle(error.fault)
+
+    def try_briefly() -> None:
+        pause_s = _SECOND_TRY_S
+        while not decided.wait(pause_s):
+            next_s = time.monotonic() + _SECOND_TRY_S
+            try:
+                channel = _ask_once(target, request, _SECOND_TRY_S)
+            except StreamError as error:
+                if error.fault is Fault.UNREACHABLE and not decided.is_set():
+                    progress(error.fault)
+            else:
+                # A camera may turn this one down only because the first has taken its last place.
+                if _USEFUL_ANSWER.match(channel.reader.peek()):
+                    settle(channel)
+                else:
+                    channel.close()
+            pause_s = next_s - time.monotonic()
+
+    for work in (try_patiently, try_briefly):
+        threading.Thread(target=work, daemon=True).start()
+    if isinstance(outcome := outcomes.get(), Fault):
+        raise StreamError(outcome)
+    outcome.connection.settimeout(patience_s)
+    return outcome
+
+
+def _ask_once(target: Target, request: bytes, timeout_s: float) -> Channel:
+    if uses_tls(target.address):
+        connection: socket.socket = connect_securely(target.address, target.certificate, timeout_s)
+    else:
+        connection = reach(target.address, timeout_s)
+    channel, fault = Channel(connection, connection.makefile("rb")), Fault.HUNG_UP
+    with contextlib.suppress(OSError):
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        try:
+            connection.sendall(request)
+            if channel.reader.peek():
+                return channel
+        except TimeoutError:
+            fault = Fault.NO_ANSWER
+    channel.close()
+    raise StreamError(fault)
+
+
+def without_login(address: str) -> str:
+    netloc = urlsplit(address).netloc
+    return address.replace(netloc, netloc.rpartition("@")[2], 1)
+
+
+def port_of(address: str) -> int:
+    parts = urlsplit(address)
+    return parts.port or _PORTS[parts.scheme]
 
 
 def uses_tls(address: str) -> bool:
@@ -29,9 +188,8 @@ def uses_tls(address: str) -> bool:
 
 
 def reach(address: str, timeout_s: float) -> socket.socket:
-    parts = urlsplit(address)
     try:
-        place = (parts.hostname or "", parts.port or _PORTS[parts.scheme])
+        place = (urlsplit(address).hostname or "", port_of(address))
         return socket.create_connection(place, timeout_s)
     except (socket.gaierror, UnicodeError):
         raise StreamError(Fault.NO_SUCH_HOST) from None
@@ -77,30 +235,6 @@ def connect_securely(address: str, pinned: str | None, timeout_s: float) -> ssl.
     return connection
 
 
-@contextlib.contextmanager
-def tls_relay(address: str, pinned: str | None, timeout_s: float) -> Iterator[int]:
-    """A port on loopback that leads to the camera. Each connection is checked before use."""
-    first = connect_securely(address, pinned, timeout_s)
-
-    def serve() -> None:
-        with contextlib.suppress(OSError, StreamError):
-            for count in range(_MOST_CONNECTIONS):
-                with contextlib.ExitStack() as unused:
-                    near = unused.enter_context(listener.accept()[0])
-                    far = connect_securely(address, pinned, timeout_s) if count else first
-                    unused.pop_all()
-                threading.Thread(target=_carry, args=(near, far), daemon=True).start()
-
-    with first, socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=serve, daemon=True).start()
-        try:
-            yield listener.getsockname()[1]
-        finally:
-            # Closing alone would leave the thread waiting in accept.
-            with contextlib.suppress(OSError):
-                listener.shutdown(socket.SHUT_RDWR)
-
-
 def _handshake(address: str, timeout_s: float, *, verify: bool) -> ssl.SSLSocket:
     context = ssl.create_default_context() if verify else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if not verify:
@@ -116,23 +250,3 @@ def _handshake(address: str, timeout_s: float, *, verify: bool) -> ssl.SSLSocket
             raise StreamError(Fault.NO_ANSWER) from None
         except OSError:
             raise StreamError(Fault.NO_TLS) from None
-
-
-def _carry(near: socket.socket, far: ssl.SSLSocket) -> None:
-    with contextlib.suppress(OSError, ValueError), near, far:
-        near.settimeout(far.gettimeout())
-        near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        while True:
-            ready = [far] if far.pending() else select.select([near, far], [], [])[0]
-            for source in ready:
-                # Not all that arrives under TLS is data, so a read must not wait for some.
-                far.setblocking(False)
-                try:
-                    data = source.recv(65536)
-                except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
-                    continue
-                finally:
-                    far.settimeout(near.gettimeout())
-                if not data:
-                    return
-                (far if source is near else near).sendall(data)

@@ -1,12 +1,15 @@
 """Compressed frames, apart from the connection that brought them, and their decoding."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 
 import av
 from av.video import VideoFrame
 from av.video.codeccontext import VideoCodecContext
 
 MAX_PIXELS = 36_000_000
+LONGEST_KEYFRAME_S = 30.0
+"""Longer than the keyframe interval of any camera."""
 # More than any decoder holds back to put frames in order.
 _PENDING = 64
 
@@ -78,6 +81,9 @@ class Decoder:
         except av.FFmpegError:
             self.failures += 1
             return []
+        if (aspect := self._context.sample_aspect_ratio) and aspect != 1:
+            for frame in frames:
+                frame.opaque = Fraction(aspect.numerator, aspect.denominator)
         return [
             (origin, frame)
             for frame in frames

@@ -9,7 +9,6 @@ import threading
 import time
 from collections.abc import Callable
 
-from common.sources import PASSWORD_MARK
 from edge_node.sources.connection import Access, receive
 from edge_node.sources.faults import Fault, StreamError
 from edge_node.sources.logins import LoginGuard
@@ -23,10 +22,13 @@ _FIRST_PAUSE_S = 0.25
 _LONGEST_PAUSE_S = 3.0
 _LASTING_S = 10.0
 _REPEAT_S = 60.0
+# A 403 usually means that the camera is full, but a few cameras refuse a password with it. So the
+# pauses grow, and faster while the password has never worked.
+_FORBIDDEN_PAUSES_S = {True: (2.0, 4.0, 8.0, 15.0, 30.0), False: (5.0, 15.0, 45.0, 135.0, 300.0)}
 
 
 class Receiver:
-    """`run` hands each compressed frame to `deliver`, until `close`."""
+    """A reader that reconnects. `run` hands each compressed frame to `deliver`, until `close`."""
 
     def __init__(
         self, access: Access, guard: LoginGuard, deliver: Callable[[Parcel], None]
@@ -39,6 +41,8 @@ class Receiver:
         self._closed = threading.Event()
         self._redial = threading.Event()
         self._told_s: dict[Fault, float] = {}
+        self._reported: Fault | None = None
+        self._forbidden = 0
         self._owes_good_news = True
 
     def run(self) -> None:
@@ -53,8 +57,13 @@ class Receiver:
             pause_s = (
                 _FIRST_PAUSE_S if lasted_s > _LASTING_S else min(2 * pause_s, _LONGEST_PAUSE_S)
             )
+            rest_s = max(pause_s - 0.5 - lasted_s, 0.0)
+            if self.fault is Fault.FORBIDDEN and not self._access.holds_password:
+                pauses_s = _FORBIDDEN_PAUSES_S[self._guard.proven or not self._access.password]
+                rest_s = pauses_s[min(self._forbidden, len(pauses_s) - 1)]
+                self._forbidden += 1
             # The cameras of one recorder fail together, and should not all return together.
-            self._closed.wait(max(pause_s - 0.5 - lasted_s, 0.0) + random.uniform(0.05, 0.5))
+            self._closed.wait(rest_s + random.uniform(0.05, 0.5))
 
     def redial(self) -> None:
         """Give up a connection whose frames are of no use."""
@@ -65,23 +74,32 @@ class Receiver:
 
     def _attempt(self) -> None:
         self._redial.clear()
-        with contextlib.closing(receive(self._access)) as parcels:
-            with self._guard.turn(self._closed):
+        turn = contextlib.ExitStack()
+
+        def progress(fault: Fault) -> None:
+            if fault is not Fault.NO_FIRST_FRAME:
+                self._report(fault)
+                return
+            self._guard.accepted()
+            turn.close()
+            self.fault = self.fault and fault
+
+        with contextlib.closing(receive(self._access, progress=progress)) as parcels:
+            with turn:
+                if self._access.password or self._access.holds_password:
+                    turn.enter_context(self._guard.turn(self._closed))
                 if self._closed.is_set():
                     return
                 if self._guard.wait_s():
-                    if self.fault is not Fault.FORBIDDEN:
-                        self._report(Fault.LOGIN)
+                    if self._guard.is_refused or self.fault is None:
+                        self._report(Fault.LOGIN if self._guard.is_refused else Fault.MAYBE_LOGIN)
                     return
                 try:
                     first = next(parcels)
                 except StreamError as error:
-                    if not (refusal := self._refusal(error.fault)):
-                        raise
-                    self._guard.refused()
-                    raise StreamError(refusal) from None
+                    raise StreamError(self._recorded(error.fault)) from None
                 self._guard.accepted()
-            self.fault = None
+            self.fault, self._reported, self._forbidden = None, None, 0
             if self._owes_good_news:
                 self._owes_good_news = False
                 log.info("receiving %s from %s", first.coding.codec, self._access.address)
@@ -89,26 +107,35 @@ class Receiver:
                 if self._closed.is_set():
                     return
                 if self._redial.is_set():
-                    raise StreamError(Fault.NO_FIRST_FRAME)
+                    raise StreamError(Fault.UNDECODABLE)
                 self._deliver(parcel)
 
-    def _refusal(self, fault: Fault) -> Fault | None:
-        if fault.condition == "login_refused":
-            return fault
-        # A camera that takes its password in the address has no standard way to refuse it.
-        unexplained = fault in (Fault.HUNG_UP, Fault.NO_VIDEO) and not self._guard.proven
-        return Fault.LOGIN if unexplained and PASSWORD_MARK in self._access.address else None
+    def _recorded(self, fault: Fault) -> Fault:
+        """Tell the guard what a failed attempt says of the login. Returns the fault to show."""
+        if self._access.may_be_refusal(fault):
+            if self._guard.proven or fault is Fault.FORBIDDEN:
+                self._guard.doubted()
+                return fault if fault is Fault.FORBIDDEN else Fault.MAYBE_LOGIN
+            fault = Fault.LOGIN
+        if fault is Fault.LOGIN:
+            self._guard.refused()
+        return fault
 
     def _report(self, fault: Fault) -> None:
         """A fault is logged when it begins, and one that comes and goes once a minute."""
-        earlier, self.fault, now_s = self.fault, fault, time.monotonic()
+        earlier, now_s = self._reported, time.monotonic()
+        self.fault = self._reported = fault
         if fault is earlier or now_s - self._told_s.get(fault, -math.inf) < _REPEAT_S:
             return
         self._told_s[fault], self._owes_good_news = now_s, True
         outlook = "Trying on."
-        if fault.condition == "login_refused":
+        if fault is Fault.LOGIN:
             outlook = (
                 f"The next try is in {math.ceil(self._guard.wait_s() / 60)} minutes, or as soon as "
                 "the password is stored anew with `viewfuse camera password`."
+            )
+        elif fault in (Fault.MAYBE_LOGIN, Fault.FORBIDDEN):
+            outlook = (
+                "Trying on with growing pauses, so that the camera does not lock this address out."
             )
         log.warning("%s: %s. %s", self._access.address, fault.value, outlook)

@@ -13,7 +13,7 @@ from edge_node.frames import Frame
 from edge_node.sources.backlog import Backlog
 from edge_node.sources.connection import Access
 from edge_node.sources.logins import LoginGuard
-from edge_node.sources.parcels import Decoder, Parcel
+from edge_node.sources.parcels import LONGEST_KEYFRAME_S, Decoder, Parcel
 from edge_node.sources.receiver import Receiver
 from edge_node.sources.timeline import Slewed, Timeline
 from edge_node.sources.video import luma_of
@@ -22,8 +22,6 @@ _STALLED_S = 3.0
 _START_S = 15.0
 # A frame that has waited this long, with a newer one behind it, is not analysed.
 _STALE_S = 0.25
-# Longer than the keyframe interval of any camera.
-_UNDECODABLE_S = 30.0
 _CLOCK_STEP_S = 0.05
 
 
@@ -113,7 +111,7 @@ class Stream:
             self._useful_s, self._cut = parcel.received_s, True
         elif parcel.after_gap:
             self._decoder, self._cut = Decoder(parcel.coding), True
-        if parcel.received_s - self._useful_s > _UNDECODABLE_S:
+        if parcel.received_s - self._useful_s > LONGEST_KEYFRAME_S:
             self._useful_s = parcel.received_s
             self._receiver.redial()
         return self._decoder if self._decoder.can_take(parcel) else None

@@ -1,5 +1,6 @@
 """Steady capture times, from arrivals that jitter and timestamps that cannot be relied on."""
 
+import itertools
 import math
 from collections import deque
 
@@ -14,6 +15,8 @@ _LATE_S = 0.3
 _LATE_FOR_S = 1.0
 _DOUBT_S = 60.0
 _TROUBLES = 4
+_ARRIVALS_S = 6.0
+_JITTER_S = 0.08
 
 
 class Slewed:
@@ -111,25 +114,66 @@ class _ByStamps:
 
 
 class _ByArrivals:
-    """Even steps at the recent rate, drawn gently towards the arrivals."""
+    """Even steps, along the line under the recent arrivals.
+
+    A link can hold a frame up, but cannot bring it early. So the frames that came soonest give the
+    camera's rate, and a burst after a stall does not make movement look faster.
+    """
 
     def __init__(self) -> None:
-        self._arrivals_s: deque[float] = deque(maxlen=64)
-        self._time_s = 0.0
-        self._jitter_s = 0.0
+        self._arrivals_s: deque[float] = deque(maxlen=200)
+        self._time_s = self._period_s = 0.0
+        self._usual_delay_s = 0.0
+        """The longest hold-up that the link has lately made up for."""
+        self._slow = self._behind = 0
+        # A server may open with a burst of old frames, so the first rate is taken over longer.
+        self._least_span_s = 1.0
 
     def place(self, arrival_s: float) -> tuple[float, bool]:
-        recent_s = self._arrivals_s
-        if len(recent_s) >= 4 and recent_s[-1] - recent_s[0] >= 0.2:
-            period_s = (recent_s[-1] - recent_s[0]) / (len(recent_s) - 1)
-            error_s = arrival_s - self._time_s - period_s
-            limit_s = 0.08 + 3 * self._jitter_s
-            self._jitter_s += 0.02 * (min(abs(error_s), 0.1) - self._jitter_s)
-            if abs(error_s) <= limit_s:
-                self._time_s += period_s + min(max(0.15 * error_s, -period_s / 4), period_s / 4)
-                recent_s.append(arrival_s)
-                return self._time_s, False
-            recent_s.clear()
+        recent_s, period_s, lost = self._arrivals_s, self._period_s, False
+        if period_s:
+            gap_s = arrival_s - recent_s[-1]
+            late = arrival_s - self._time_s - period_s > _JITTER_S + self._usual_delay_s
+            # After a stall, frames catch up. After a loss or at a lower rate, they do not.
+            self._behind = self._behind + 1 if late and gap_s > 0.8 * period_s else 0
+            self._slow = self._slow + 1 if gap_s > 1.45 * period_s else 0
+            lost = self._behind > 0 or self._slow > 1
+            if max(self._behind, self._slow) >= 3:
+                recent_s.clear()
+                self._period_s, self._least_span_s, self._slow, self._behind = 0.0, 0.2, 0, 0
         recent_s.append(arrival_s)
-        self._time_s = arrival_s
-        return arrival_s, True
+        while len(recent_s) > 8 and recent_s[0] < arrival_s - _ARRIVALS_S:
+            recent_s.popleft()
+        if len(recent_s) < 4 or arrival_s - recent_s[0] < self._least_span_s:
+            self._time_s, self._period_s = arrival_s, 0.0
+            return arrival_s, True
+        known = bool(self._period_s)
+        due_s = self._fit(list(recent_s))
+        error_s = due_s - self._time_s - self._period_s
+        if not known or abs(error_s) > _STEP_S + self._period_s:
+            self._time_s = due_s
+            return due_s, True
+        most_s = self._period_s / 10
+        self._time_s += self._period_s + min(max(0.15 * error_s, -most_s), most_s)
+        return self._time_s, lost
+
+    def _fit(self, arrivals_s: list[float]) -> float:
+        """Take the rate from the lower convex hull. Returns when the newest frame was due."""
+        hull: list[tuple[int, float]] = []
+        for number, at_s in enumerate(arrivals_s):
+            while len(hull) > 1:
+                (first, first_s), (second, second_s) = hull[-2:]
+                if (second_s - first_s) * (number - first) < (at_s - first_s) * (second - first):
+                    break
+                hull.pop()
+            hull.append((number, at_s))
+        # The hull's ends may lie in a stall or burst that the window cuts through.
+        middle_s = (arrivals_s[0] + arrivals_s[-1]) / 2
+        (first, first_s), (last, last_s) = next(
+            edge for edge in itertools.pairwise(hull) if edge[1][1] >= middle_s
+        )
+        self._period_s = period_s = (last_s - first_s) / (last - first)
+        self._usual_delay_s = max(
+            at_s - first_s - step * period_s for step, at_s in enumerate(arrivals_s[first:last])
+        )
+        return last_s + (len(arrivals_s) - 1 - last) * period_s

@@ -12,7 +12,6 @@ import av
 import cv2
 import pytest
 
-from common.errors import InputError
 from edge_node.probe import probe_stream
 from edge_node.sources.connection import Access, receive
 from edge_node.sources.faults import Fault, StreamError
@@ -197,9 +196,11 @@ def test_one_attempt_costs_one_failed_login(lab, protocol, scheme):
     assert login.failures == 1
 
 
-def test_a_login_that_would_be_cut_short_is_never_tried():
-    with pytest.raises(InputError, match="shorter"):
-        Access("rtsp://viewer@127.0.0.1/1", "%" * 41)
+def test_a_long_password_is_not_cut_short(lab):
+    with Proxy(lab.rtsp.port, login=Login("Digest", USER, "%" * 200)) as proxy:
+        access = Access(lab.rtsp.address("h264", proxy.port), "%" * 200)
+        with closing(receive(access)) as parcels:
+            assert next(parcels).coding.codec == "h264"
 
 
 def test_no_login_is_sent_to_a_host_whose_certificate_is_not_trusted(lab):
@@ -230,7 +231,7 @@ def test_a_redirection_does_not_lead_out_of_tls(lab):
     plain = f"http://127.0.0.1:{lab.http.server_port}/mjpeg"
     with http_camera({}, certificate=lab.rtsp.certificate, redirect=plain) as camera:
         access = Access(f"https://127.0.0.1:{camera.server_port}/mjpeg", certificate=lab.pem)
-        assert fault_of(access, 5) is Fault.HUNG_UP
+        assert fault_of(access, 5) is Fault.LEAVES_TLS
     assert len(lab.http.seen) == requests
 
 

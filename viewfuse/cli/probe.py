@@ -94,11 +94,12 @@ def _save_certificate(address: str, path: Path) -> None:
     import ssl
 
     from common.files import replace_text
+    from edge_node.sources.connection import PATIENCE_S
     from edge_node.sources.network import shown_certificate, uses_tls
 
     if not uses_tls(address):
         raise InputError("Only rtsps:// and https:// addresses have a certificate.")
-    shown = shown_certificate(address, timeout_s=8.0)
+    shown = shown_certificate(address, PATIENCE_S)
     replace_text(path, ssl.DER_cert_to_PEM_cert(shown))
     print(f"SHA-256 fingerprint {hashlib.sha256(shown).digest().hex(':').upper()}")
     print(
