@@ -26,16 +26,14 @@ bench: env ## Measure speed and memory beside their peers
 
 env: $(VENV)/installed ## Make the environment in .venv; the commands above do so themselves
 
-# The pins are resolved for Python 3.11, and a later one may have no wheels of them.
+# A Python after 3.15 is newer than the pins, which may have no wheels for it. It gets the newest.
 $(VENV)/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "viewfuse needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "viewfuse needs Python 3.11 or later. Name one: make PYTHON=python3.14")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --disable-pip-version-check --quiet --editable '.[dev]' \
-		$$($(BIN)/python -c 'import sys; sys.version_info < (3, 12) and print("-c constraints.txt")')
+		$$($(BIN)/python -c 'import sys; sys.version_info < (3, 16) and print("-c constraints.txt")')
 	touch $@
 
-constraints: ## Pin the newest version of every dependency in constraints.txt
-	$(PYTHON) -m venv --clear build/newest
-	build/newest/bin/pip install --disable-pip-version-check --quiet --editable '.[dev]'
-	{ head -n 1 constraints.txt; build/newest/bin/pip freeze --exclude-editable; } >build/constraints.txt
-	mv build/constraints.txt constraints.txt
+constraints: env ## Pin the newest version of every dependency, for each Python, in constraints.txt
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --upgrade \
+		--no-annotate --custom-compile-command 'make constraints' --quiet --output-file constraints.txt

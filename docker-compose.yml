@@ -46,7 +46,7 @@ services:
       context: .
       dockerfile: deploy/Dockerfile
       args:
-        PYTHON_IMAGE: ${PYTHON_IMAGE:-python:3.11-slim-bookworm}
+        PYTHON_IMAGE: ${PYTHON_IMAGE:-python:3.14-slim-trixie}
     network_mode: none
     command:
       - sh
@@ -84,7 +84,7 @@ services:
 
   prometheus:
     <<: *confined
-    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
+    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.5}
     restart: on-failure
     # Any sooner, and it would report the fusion server as down while the model is trained.
     depends_on: [fusion]
