@@ -11,6 +11,8 @@ from common.files import replace_text
 __all__ = ["CameraId", "Site", "read_password"]
 
 MAX_SECRET_BYTES = 4096
+_PRIVATE = ("keys", "secrets", "state", "deploy/edges", "alertmanager", ".env")
+_OURS = {*_PRIVATE, "deploy", "viewfuse.yml", "docker-compose.yml", "stack.yml", "camera.pem"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +25,18 @@ class Site:
 
     def read_config(self) -> SiteConfig:
         return read_config(self.config_path)
+
+    def keep_out_of_git(self) -> None:
+        """Have git ignore the folder, or only its private parts if it holds other things too."""
+        path = self.folder / ".gitignore"
+        if {each.name for each in self.folder.iterdir()} <= _OURS:
+            replace_text(path, "# This folder holds keys and passwords.\n*\n")
+            return
+        present = path.read_bytes().splitlines() if path.exists() else []
+        lacking = [f"/{name}" for name in _PRIVATE if f"/{name}".encode() not in present]
+        if lacking and b"*" not in present:
+            with path.open("a") as file:
+                print("\n# viewfuse's keys, passwords and state.", *lacking, sep="\n", file=file)
 
     @property
     def server_key(self) -> Path:

@@ -58,6 +58,7 @@ def create_site(site: Site, document: dict[str, Any]) -> None:
     """Write a config, and make whichever of its keys do not exist yet."""
     config = validate(document, site.config_path)
     site.folder.mkdir(parents=True, exist_ok=True)
+    site.keep_out_of_git()
     make_missing_keys(site, config)
     # Last, so that a folder with a config is a whole site.
     commented = CommentedMap(document)

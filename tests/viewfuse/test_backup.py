@@ -123,7 +123,12 @@ def test_linked_state_is_followed_and_what_is_left_out_is_named(site, tmp_path):
             for name in archive.namelist()
             if not name.startswith(("site/keys", "site/secrets"))
         ]
-    assert names == ["viewfuse-backup.json", "site/state/scenes/record", "site/viewfuse.yml"]
+    assert names == [
+        "viewfuse-backup.json",
+        "site/.gitignore",
+        "site/state/scenes/record",
+        "site/viewfuse.yml",
+    ]
 
 
 def test_a_backup_replaces_only_a_backup_and_only_when_asked(site, tmp_path):

@@ -46,7 +46,7 @@ def test_init_keeps_passwords_in_files_that_only_the_owner_reads(tmp_path):
     private = [
         path for path in site.folder.rglob("*") if path.is_file() and path != site.config_path
     ]
-    assert {path.stat().st_mode & 0o077 for path in private} == {0}
+    assert {path.stat().st_mode & 0o077 for path in private if path.name != ".gitignore"} == {0}
     assert len({path.read_text() for path in site.folder.rglob("*.key")}) == 3
 
 

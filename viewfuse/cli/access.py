@@ -3,13 +3,16 @@
 import getpass
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from common.errors import InputError
 from fusion_server.console.access.people import MAX_TOKEN_DAYS, Role
 from viewfuse.cli.site_options import ServerName, SiteFolder
+
+if TYPE_CHECKING:
+    from viewfuse.access import SiteAccess
 
 Person = Annotated[str, typer.Argument(metavar="NAME", help="The user's name.")]
 Purpose = Annotated[str, typer.Argument(metavar="NAME", help="What uses the token.")]
@@ -55,9 +58,7 @@ def login_link(
       viewfuse login-link site
       viewfuse login-link site --user night-desk --server east
     """
-    from viewfuse.access import SiteAccess
-
-    print(SiteAccess(folder, server).login_link(user, 60 * minutes))
+    print(_access(folder, server).login_link(user, 60 * minutes))
 
 
 @user_app.command("add")
@@ -74,9 +75,7 @@ def add_user(
       viewfuse user add site night-desk
       viewfuse user add site supervisor --role admin --password-file pw
     """
-    from viewfuse.access import SiteAccess
-
-    access = SiteAccess(folder, server)
+    access = _access(folder, server)
     print(access.add_user(name, role, lambda: _password(password_file)))
 
 
@@ -87,9 +86,7 @@ def list_users(folder: SiteFolder, server: OneServer = None) -> None:
     Examples:
       viewfuse user list site
     """
-    from viewfuse.access import SiteAccess
-
-    print(SiteAccess(folder, server).user_table())
+    print(_access(folder, server).user_table())
 
 
 @user_app.command("password")
@@ -104,9 +101,7 @@ def set_password(
     Examples:
       viewfuse user password site admin
     """
-    from viewfuse.access import SiteAccess
-
-    print(SiteAccess(folder, server).set_password(name, lambda: _password(password_file)))
+    print(_access(folder, server).set_password(name, lambda: _password(password_file)))
 
 
 @user_app.command("role")
@@ -121,9 +116,7 @@ def set_role(
     Examples:
       viewfuse user role site night-desk admin
     """
-    from viewfuse.access import SiteAccess
-
-    print(SiteAccess(folder, server).set_role(name, role))
+    print(_access(folder, server).set_role(name, role))
 
 
 @user_app.command("remove")
@@ -133,9 +126,7 @@ def remove_user(folder: SiteFolder, name: Person, server: OneServer = None) -> N
     Examples:
       viewfuse user remove site night-desk
     """
-    from viewfuse.access import SiteAccess
-
-    print(SiteAccess(folder, server).remove_user(name))
+    print(_access(folder, server).remove_user(name))
 
 
 @token_app.command("add")
@@ -155,9 +146,7 @@ def add_token(
       viewfuse token add site reports > reports.token
       viewfuse token add site provisioning --role admin --days 30
     """
-    from viewfuse.access import SiteAccess
-
-    print(SiteAccess(folder, server).add_token(name, role, days))
+    print(_access(folder, server).add_token(name, role, days))
 
 
 @token_app.command("list")
@@ -167,9 +156,7 @@ def list_tokens(folder: SiteFolder, server: OneServer = None) -> None:
     Examples:
       viewfuse token list site
     """
-    from viewfuse.access import SiteAccess
-
-    print(SiteAccess(folder, server).token_table())
+    print(_access(folder, server).token_table())
 
 
 @token_app.command("revoke")
@@ -179,9 +166,17 @@ def revoke_token(folder: SiteFolder, name: Purpose, server: OneServer = None) ->
     Examples:
       viewfuse token revoke site reports
     """
-    from viewfuse.access import SiteAccess
+    print(_access(folder, server).revoke_token(name))
 
-    print(SiteAccess(folder, server).revoke_token(name))
+
+def _access(folder: Path, server: str | None) -> "SiteAccess":
+    from common.site import Site
+    from viewfuse.access import SiteAccess
+    from viewfuse.deployment.write import state_in_swarm
+
+    if elsewhere := state_in_swarm(Site(folder), "...  # this command, with /site as the site"):
+        raise InputError(f"Nothing was done. {elsewhere}")
+    return SiteAccess(folder, server)
 
 
 def _password(password_file: Path | None) -> str:

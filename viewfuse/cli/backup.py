@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from common.errors import ViewfuseError
 from viewfuse.cli.site_options import SiteFolder
 
 if TYPE_CHECKING:
@@ -18,6 +19,10 @@ def backup(
     folder: SiteFolder,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The zip file to write.")],
     replace: Annotated[bool, typer.Option("--replace", help="Replace an earlier backup.")] = False,
+    folder_only: Annotated[
+        bool,
+        typer.Option("--folder-only", help="Under Swarm: succeed without the servers' volumes."),
+    ] = False,
 ) -> None:
     """Save a whole site to one file, also while it runs.
 
@@ -29,9 +34,16 @@ def backup(
     """
     from common.site import Site
     from viewfuse.backup.pack import back_up
+    from viewfuse.deployment.write import state_in_swarm
 
     with _progress("Backing up") as progress:
         summary = back_up(Site(folder), file, replace=replace, progress=progress)
+    command = "backup /site /site/state/backup.zip --replace"
+    if not folder_only and (elsewhere := state_in_swarm(Site(folder), command)):
+        raise ViewfuseError(
+            f"{file} has the site's config, keys and passwords, but not what its servers store.\n"
+            f"{elsewhere}\nTo save only this folder without this error, add --folder-only."
+        )
     _report(summary, f"Saved {folder} to {file}", "It holds keys and passwords: keep it private.")
 
 
@@ -49,6 +61,7 @@ def restore(
 
     with _progress("Restoring") as progress:
         summary = unpack.restore(file, Site(folder), progress=progress)
+    Site(folder).keep_out_of_git()
     _report(summary, f"Restored {folder}", f"Start it with: viewfuse up {folder}")
 
 

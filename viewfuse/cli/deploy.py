@@ -1,6 +1,7 @@
 """`viewfuse deploy` and `viewfuse export`."""
 
 import shlex
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -40,12 +41,12 @@ def deploy(
     again after editing viewfuse.yml; with no option, it writes the same stack as last time.
 
     Examples:
-      viewfuse deploy site && cd site && docker compose up -d
+      viewfuse deploy site && cd site && docker compose up -d --remove-orphans
       viewfuse deploy site --without gate/north
       viewfuse deploy site --for systemd && viewfuse deploy site --for prometheus
     """
     from common.site import CameraId, Site
-    from viewfuse.deployment import write
+    from viewfuse.deployment import compose, write
 
     site = Site(folder)
     config = site.read_config()
@@ -63,6 +64,9 @@ def deploy(
     if target:
         deployment.orchestrator = "swarm" if target is Target.swarm else "compose"
     print(*write.write_containers(site, deployment), sep="\n")
+    if deployment.orchestrator == "compose":
+        for warning in compose.engine_warnings():
+            print(warning, file=sys.stderr)
 
 
 def export(

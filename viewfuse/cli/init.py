@@ -52,3 +52,8 @@ def init(
     print(f"Start watching with: viewfuse up {shlex.quote(str(folder))}")
     if path := make_first_login(site):
         print(f"Then log in at {server.console_link} as {FIRST_USER}; the password is in {path}")
+    if address:
+        print(
+            f"The console answers on this machine only. To open it at {address} too, set "
+            f"`console_bind: 0.0.0.0` in {site.config_path}."
+        )

@@ -58,6 +58,7 @@ def add(
     """
     from common.config.notifications import WebhookConfig
     from common.site import Site, read_password
+    from viewfuse.deployment.write import refresh
     from viewfuse.notifications import add_target
 
     if address and address_file:
@@ -71,6 +72,8 @@ def add(
     print(f"Added {name}. Try it with: viewfuse notify test {folder} {name}")
     if isinstance(target, WebhookConfig):
         print(f"Its receiver verifies signatures with {site.secret_path(target.signing_secret)}")
+    for line in refresh(site):
+        print(line)
 
 
 @notify_app.command("list")
@@ -107,6 +110,7 @@ def send_test(
     from common.site import Site
     from fusion_server.notify import targets
     from fusion_server.notify.notices import Sender
+    from viewfuse.deployment.write import unreachable_targets
     from viewfuse.notifications import find_target
 
     site = Site(folder)
@@ -116,9 +120,9 @@ def send_test(
         raise InputError("The site has no webhook or broker. Add one with `viewfuse notify add`.")
     server = next(iter(config.servers))
     sender = Sender(server, config.servers[server].console_link)
-    failed = []
+    failed, unreachable = [], unreachable_targets(site)
     for each, target in chosen.items():
-        failure = targets.send_test(site, each, target, sender)
+        failure = unreachable.get(each) or targets.send_test(site, each, target, sender)
         print(f"{each}: {f'not delivered. {failure}' if failure else 'delivered'}", flush=True)
         failed += [each] * bool(failure)
     if failed:
@@ -133,7 +137,8 @@ def remove(folder: SiteFolder, name: TargetName) -> None:
       viewfuse notify remove site pager
     """
     from common.site import Site
+    from viewfuse.deployment.write import refresh
     from viewfuse.notifications import remove_target
 
     remove_target(Site(folder), name)
-    print(f"Removed {name}.")
+    print(f"Removed {name}.", *refresh(Site(folder)), sep="\n")

@@ -1,6 +1,7 @@
 """A site on one machine, under Docker Compose."""
 
 import ipaddress
+import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from viewfuse.deployment.stack import (
     Service,
     Stack,
     bind,
+    files_in,
+    fingerprint,
     listeners,
     literal,
 )
@@ -49,6 +52,33 @@ def compose_document(stack: Stack) -> dict[str, Any]:
         "networks": {EDGES: {}, MONITORING: {}},
         "volumes": {"prometheus": {}},
     }
+
+
+def label_monitors(site: Site, document: dict[str, Any]) -> None:
+    """Give Prometheus and Alertmanager a digest of their files, which must have been written.
+
+    They read these only at their start, and Compose replaces only services that changed.
+    """
+    for name, folder in (("prometheus", "deploy/prometheus"), ("alertmanager", "alertmanager")):
+        content = b"\0".join(path.read_bytes() for path in files_in(site.folder / folder))
+        document["services"][name]["labels"] = {"viewfuse.config": fingerprint(site, content)}
+
+
+def engine_warnings() -> list[str]:
+    """What is unsafe about the Docker Engine of this machine, if one answers."""
+    command = ["docker", "version", "--format", "{{.Server.Version}}"]
+    try:
+        version = subprocess.run(command, capture_output=True, text=True, timeout=10).stdout.strip()
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    major = version.partition(".")[0]
+    if not major.isdecimal() or int(major) >= 28:
+        return []
+    return [
+        f"warning: Docker Engine {version} lets machines on the same switch reach ports that are "
+        "published on loopback. They could read the metrics and silence alerts, which need no "
+        "login. Upgrade to Docker Engine 28 or later."
+    ]
 
 
 def server_address(stack: Stack, camera: CameraId) -> str:

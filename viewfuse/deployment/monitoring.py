@@ -54,7 +54,7 @@ def _scrape_interval(config: SiteConfig) -> str:
     """A scrape takes time from scoring for each camera, so large servers are scraped less often."""
     cameras = Counter(config.scenes[camera.scene].server for camera in config.cameras())
     most = max(cameras.values(), default=0)
-    return "1s" if most <= 50 else "5s" if most <= 200 else "15s"
+    return "5s" if most <= 200 else "15s"
 
 
 def _rules() -> bytes:

@@ -1,6 +1,7 @@
 """What Compose and Swarm deployments share: which services there are, and what each runs."""
 
 import hashlib
+import hmac
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from common.config.site import ServerConfig, SiteConfig, endpoint
+from common.keys import read_key
 from common.site import CameraId, Site
 from common.sources import is_address
 from viewfuse.deployment.edge_folder import is_loopback, recordings
@@ -110,6 +112,15 @@ def bind(source: str | Path, target: str | Path, *, read_only: bool = True) -> S
         "target": literal(str(target)),
         "read_only": read_only,
     }
+
+
+def fingerprint(site: Site, content: bytes) -> str:
+    """A keyed digest: a plain one would let anyone who sees it guess a password."""
+    return hmac.new(read_key(site.server_key), content, "sha256").hexdigest()[:16]
+
+
+def files_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
 def literal(text: str) -> str:

@@ -1,15 +1,13 @@
 """A site across machines, under Docker Swarm."""
 
-import hmac
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from common.config.notifications import MqttConfig
 from common.errors import InputError
-from common.keys import public_key_path, read_key
-from common.site import CameraId
+from common.keys import public_key_path
+from common.site import CameraId, Site
 from common.sources import is_local_camera
 from viewfuse.deployment.edge_folder import is_loopback
 from viewfuse.deployment.stack import (
@@ -18,6 +16,8 @@ from viewfuse.deployment.stack import (
     SITE_IN_CONTAINER,
     Service,
     Stack,
+    files_in,
+    fingerprint,
     listeners,
     literal,
 )
@@ -43,7 +43,16 @@ def node_labels(stack: Stack) -> list[str]:
     return [*map(_server_label, stack.servers), *map(_scene_label, scenes), _MONITORING_LABEL]
 
 
-def check_cameras(stack: Stack) -> None:
+def check_site(stack: Stack) -> None:
+    """Refuse what Swarm cannot run as the config says."""
+    for name, server in stack.config.servers.items():
+        for purpose, (host, _) in listeners(server).items():
+            if not is_loopback(host) and host not in ("0.0.0.0", "::"):
+                raise InputError(
+                    f'Server "{name}" has {purpose}_bind {host}, but Swarm can only publish a port '
+                    "on every interface. In viewfuse.yml, set it to 0.0.0.0 to allow that, or to "
+                    "127.0.0.1 to publish nothing."
+                )
     for camera in stack.edges:
         source = stack.config.camera(*camera).source[0]
         if stack.needs_host_network(camera) or is_local_camera(source):
@@ -62,6 +71,17 @@ def _server_label(name: str) -> str:
 
 def _scene_label(name: str) -> str:
     return f"viewfuse.scene.{name}"
+
+
+def _named_files(site: Site, settings: Mapping[str, Any]) -> Iterator[Path]:
+    """The secrets and certificates that these settings name, at any depth."""
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _named_files(site, value)
+        elif value and key.endswith("secret"):
+            yield site.secret_path(value)
+        elif value and key == "certificate":
+            yield site.folder / value
 
 
 class _StackWriter:
@@ -83,15 +103,7 @@ class _StackWriter:
             for camera in config.cameras()
             if self._stack.server_of(camera) == name
         ]
-        for target in config.notifications.targets.values():
-            secrets = (
-                [target.secret]
-                if isinstance(target, MqttConfig)
-                else [target.url_secret, target.signing_secret]
-            )
-            paths += [site.secret_path(secret) for secret in secrets if secret]
-            if target.certificate:
-                paths.append(site.folder / target.certificate)
+        paths += _named_files(site, config.model_dump(exclude={"scenes"}))
         service = self._add(
             self._stack.servers[name], self._stack.fusion(name), _server_label(name)
         )
@@ -106,11 +118,11 @@ class _StackWriter:
     def add_edge(self, camera: CameraId) -> None:
         name, folder = self._stack.edges[camera], self._site.folder / "deploy/edges" / str(camera)
         service = self._add(name, self._stack.edge(camera), _scene_label(camera.scene))
-        service["secrets"] = self._secrets(folder, _files(folder))
+        service["secrets"] = self._secrets(folder, files_in(folder))
 
     def add_monitor(self, name: str, folder: Path) -> None:
         service = self._add(name, self._stack.monitor(name), _MONITORING_LABEL, f"/{name}")
-        service["secrets"] = self._secrets(folder, _files(folder), f"/etc/{name}", _NOBODY)
+        service["secrets"] = self._secrets(folder, files_in(folder), f"/etc/{name}", _NOBODY)
 
     def _add(
         self, name: str, service: Service, label: str, state: str = f"{SITE_IN_CONTAINER}/state"
@@ -138,21 +150,13 @@ class _StackWriter:
         target: str = SITE_IN_CONTAINER,
         user: str = _VIEWFUSE_USER,
     ) -> list[Service]:
-        """Swarm's secrets cannot change, so each is named after its content.
-
-        The digest is keyed: a plain one would let anyone who sees the name guess a password.
-        """
-        key = read_key(self._site.server_key)
+        """Swarm's secrets cannot change, so each is named after its content."""
         mounts = []
         for path in dict.fromkeys(paths):
-            secret = hmac.new(key, path.read_bytes(), "sha256").hexdigest()[:16]
+            secret = fingerprint(self._site, path.read_bytes())
             self.document["secrets"][secret] = {
                 "file": literal(os.path.relpath(path, self._site.folder))
             }
             place = literal(os.path.normpath(Path(target, os.path.relpath(path, folder))))
             mounts.append({"source": secret, "target": place, "uid": user, "mode": 0o400})
         return mounts
-
-
-def _files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if path.is_file())

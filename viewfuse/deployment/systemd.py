@@ -1,15 +1,37 @@
 """A unit that runs a site, or one exported edge, under systemd."""
 
+import hashlib
 import re
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 from common.config.site import SiteConfig
 from common.errors import InputError
 from common.site import Site
 from viewfuse.deployment.project import project_file
 
+INSTALLED_UNITS = Path("/etc/systemd/system")
 
-def unit_text(site: Site, config: SiteConfig) -> str:
+
+def unit_name(site: Site, config: SiteConfig) -> str:
+    """The name under which this folder is installed already, else one that replaces no other."""
+    folder = str(site.folder.resolve())
+    for path in sorted(INSTALLED_UNITS.glob("viewfuse*.service")):
+        with suppress(OSError):
+            if f"\nReadWritePaths={_quoted(folder)}\n".encode() in path.read_bytes():
+                return path.stem
+    words = ["viewfuse"]
+    if not site.server_key.exists():
+        words += [word for camera in config.cameras() for word in camera]
+    name = "-".join(words)
+    # The cameras a-b/c and a/b-c would have one name.
+    if "-" in "".join(words) or (INSTALLED_UNITS / f"{name}.service").exists():
+        name += f"-{hashlib.sha256(folder.encode()).hexdigest()[:6]}"
+    return name
+
+
+def unit_text(site: Site, config: SiteConfig, name: str) -> str:
     folder = site.folder.resolve()
     role = ["up", str(folder)]
     if not site.server_key.exists():
@@ -18,11 +40,15 @@ def unit_text(site: Site, config: SiteConfig) -> str:
         role = ["edge", str(folder), *map(str, config.cameras())]
     command = [sys.executable, "-P", "-m", "viewfuse", *role]
     settings = {
+        "Description": name,
+        # systemd gives this folder to the unit's user, so two units cannot share it.
+        "CacheDirectory": name,
         "User": str(folder.stat().st_uid),
         "ExecStart": " ".join(_quoted(word).replace("$", "$$") for word in command),
         "ReadWritePaths": _quoted(str(folder)),
     }
     template = project_file("deploy/viewfuse.service").read_text()
+    template = template.replace("%C/viewfuse", f"%C/{name}")
     return re.sub(
         rf"(?m)^({'|'.join(settings)})=.*",
         lambda line: f"{line[1]}={settings[line[1]]}",

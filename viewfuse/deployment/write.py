@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ValidationError
@@ -16,8 +16,8 @@ from common.site import CameraId, Site
 from viewfuse.deployment import compose, monitoring, swarm
 from viewfuse.deployment.edge_folder import edge_files, is_loopback
 from viewfuse.deployment.project import build_context, image_tag, project_file
-from viewfuse.deployment.stack import Stack
-from viewfuse.deployment.systemd import unit_text
+from viewfuse.deployment.stack import SITE_IN_CONTAINER, Stack, fingerprint
+from viewfuse.deployment.systemd import INSTALLED_UNITS, unit_name, unit_text
 from viewfuse.deployment.tree import Tree, as_yaml, make_folder, prune, under, write_tree
 
 Orchestrator = Literal["compose", "swarm"]
@@ -25,6 +25,9 @@ Orchestrator = Literal["compose", "swarm"]
 _RECORD = "deploy/deployment.json"
 _DOCKERFILE = "deploy/image/deploy/Dockerfile"
 _FILE_NAMES = {"compose": "docker-compose.yml", "swarm": "stack.yml"}
+_STOP = {"compose": "docker compose down", "swarm": "docker stack rm viewfuse"}
+_EXPORTS = "deploy/exports.json"
+_IN_SWARM = "docker exec -it CONTAINER viewfuse"
 _HEADING = "Written by `viewfuse deploy`, which overwrites it. Put changes in a second file."
 
 
@@ -36,19 +39,42 @@ class Deployment(BaseModel):
     without: list[CameraId] = []
 
 
+class _Export(BaseModel):
+    address: str | None
+    fingerprint: str
+
+
+class _Exports(BaseModel):
+    """What each exported edge was given, by SCENE/CAMERA, to tell when its copy is out of date."""
+
+    version: Literal[1] = 1
+    edges: dict[str, _Export] = {}
+
+
+_Record = TypeVar("_Record", bound=BaseModel)
+
+
 def last_deployment(site: Site) -> Deployment | None:
-    path = site.folder / _RECORD
+    return _read(Deployment, site.folder / _RECORD)
+
+
+def _read(record: type[_Record], path: Path) -> _Record | None:
     try:
-        return Deployment.model_validate_json(path.read_bytes()) if path.exists() else None
+        return record.model_validate_json(path.read_bytes()) if path.exists() else None
     except ValidationError:
         raise InputError(f"{path} is damaged. Delete it, and run `viewfuse deploy`.") from None
 
 
 def refresh(site: Site) -> list[str]:
-    """Bring a deployed site's files up to date. Returns what to tell the user."""
+    """Bring a deployed site's files up to date. Returns what the user must still do."""
     try:
-        deployment = last_deployment(site)
-        return write_containers(site, deployment) if deployment else []
+        lines = []
+        if deployment := last_deployment(site):
+            changed, steps = _write_containers(site, deployment)
+            if changed:
+                lines = ["The containers do not have this change until you run:", *steps]
+            lines += [f"warning: {line}" for line in unreachable_targets(site).values()]
+        return lines + _outdated_exports(site)
     except InputError as error:
         raise InputError(
             f"The change is stored, but the containers do not have it yet. {error}\n"
@@ -57,23 +83,69 @@ def refresh(site: Site) -> list[str]:
 
 
 def write_containers(site: Site, deployment: Deployment) -> list[str]:
+    """Returns what to tell the user."""
+    before = last_deployment(site)
+    _, steps = _write_containers(site, deployment)
+    path = site.folder / _FILE_NAMES[deployment.orchestrator]
+    lines = [f"Wrote {path}. To start it, or to apply a change:", *steps]
+    if before and before.orchestrator != deployment.orchestrator:
+        lines.append(f"Before that, stop the earlier containers: {_STOP[before.orchestrator]}")
+    if deployment.orchestrator == "swarm":
+        lines += [
+            f"Each server has a volume of its own, without the models and logins in {site.state}.",
+            f"To log in, run on its node: {_IN_SWARM} login-link {SITE_IN_CONTAINER}",
+        ]
+    lines.append(f"Say where alerts go in {site.folder / 'alertmanager' / 'alertmanager.yml'}.")
+    lines += _outdated_exports(site)
+    return lines + [f"warning: {line}" for line in unreachable_targets(site).values()]
+
+
+def unreachable_targets(site: Site) -> dict[str, str]:
+    """The targets that this machine reaches but the site's containers do not, each with why."""
+    targets = site.read_config().notifications.targets if last_deployment(site) else {}
+    return {
+        name: f'"{name}" is on loopback, which in a container is not this machine. '
+        "Give it an address on the network."
+        for name, target in targets.items()
+        if is_loopback(_host_of(site, target))
+    }
+
+
+def state_in_swarm(site: Site, command: str) -> str | None:
+    """If the servers' state is in Swarm's volumes: how to run `command` on it."""
+    deployment = last_deployment(site)
+    if deployment is None or deployment.orchestrator != "swarm":
+        return None
+    return (
+        f"{site.folder} is deployed to Swarm, where each server keeps its logins, events and "
+        f"models in a volume. On each server's node, run:\n  {_IN_SWARM} {command}\n"
+        f"If the site no longer runs under Swarm, delete {site.folder / _RECORD}."
+    )
+
+
+def _write_containers(site: Site, deployment: Deployment) -> tuple[bool, list[str]]:
+    """Returns whether any service changed, and the commands that apply the file."""
     config, folder = site.read_config(), site.folder
     if not site.server_key.exists():
         raise InputError(f"{folder} has no server key. For an exported edge, add --for systemd.")
     path = folder / _FILE_NAMES[deployment.orchestrator]
-    if path.exists() and _HEADING not in path.read_text(errors="replace"):
+    earlier = path.read_bytes() if path.exists() else None
+    if earlier is not None and _HEADING.encode() not in earlier:
         raise InputError(f"{path} was not written by viewfuse. Move it away first.")
+    site.keep_out_of_git()
     context = build_context()
     image = image_tag(context)
     stack = Stack(site, config, image, deployment.without)
     if deployment.orchestrator == "compose":
+        # What Compose cannot run is refused before anything that running edges read is written.
         document = compose.compose_document(stack)
         _write_mounted(stack, context, [compose.server_address(stack, c) for c in stack.edges])
+        compose.label_monitors(site, document)
         for writable in compose.writable_folders(stack):
             make_folder(writable, private=True)
         steps = ["docker compose up -d --remove-orphans"]
     else:
-        swarm.check_cameras(stack)
+        swarm.check_site(stack)
         _write_mounted(stack, context, [stack.servers[stack.server_of(c)] for c in stack.edges])
         document = swarm.stack_document(stack)
         steps = [
@@ -83,17 +155,7 @@ def write_containers(site: Site, deployment: Deployment) -> list[str]:
         ]
     files = {path.name: as_yaml(document, _HEADING), _RECORD: deployment.model_dump_json().encode()}
     write_tree(folder, files, private=False)
-    return [
-        f"Wrote {path}. To start it, or to apply a change:",
-        *_indented([f"cd {shlex.quote(str(folder))}", *steps]),
-        f"Say where alerts go in {folder / 'alertmanager' / 'alertmanager.yml'}.",
-        *(
-            f'warning: "{name}" is on loopback, which in a container is not this machine. '
-            "Give it an address on the network."
-            for name, target in config.notifications.targets.items()
-            if is_loopback(_host_of(target))
-        ),
-    ]
+    return files[path.name] != earlier, _indented([f"cd {shlex.quote(str(folder))}", *steps])
 
 
 def write_for_own_prometheus(site: Site) -> list[str]:
@@ -113,14 +175,23 @@ def write_for_own_prometheus(site: Site) -> list[str]:
 
 
 def write_unit(site: Site) -> list[str]:
-    unit = unit_text(site, site.read_config()).encode()
-    write_tree(site.folder, {"deploy/viewfuse.service": unit}, private=False)
-    path = site.folder / "deploy" / "viewfuse.service"
+    config = site.read_config()
+    name = unit_name(site, config)
+    path = site.folder / "deploy" / f"{name}.service"
+    write_tree(path.parent, {path.name: unit_text(site, config, name).encode()}, private=False)
+    for earlier in set(path.parent.glob("viewfuse*.service")) - {path}:
+        earlier.unlink()
     steps = [
-        f"sudo cp {shlex.quote(str(path))} /etc/systemd/system/",
-        "sudo systemctl enable --now viewfuse",
+        f"sudo cp {shlex.quote(str(path))} {INSTALLED_UNITS}/",
+        "sudo systemctl daemon-reload",
+        f"sudo systemctl enable {name}",
+        # Starting does nothing to a unit that runs already.
+        f"sudo systemctl restart {name}",
     ]
-    return [f"Wrote {path}. To start it, now and at each boot:", *_indented(steps)]
+    return [
+        f"Wrote {path}. To start it or apply a change, and to start it at boot:",
+        *_indented(steps),
+    ]
 
 
 def export_edge(site: Site, camera: CameraId, out: Path, address: str | None) -> None:
@@ -134,6 +205,27 @@ def export_edge(site: Site, camera: CameraId, out: Path, address: str | None) ->
     write_tree(out, files, private=True)
     prune(out / "secrets", {Path(name).name: b"" for name in files if name.startswith("secrets/")})
     _date_secret(site, config, camera, out)
+    earlier.keep_out_of_git()
+    exports = _read(_Exports, site.folder / _EXPORTS) or _Exports()
+    exports.edges[str(camera)] = _export(site, config, camera, address)
+    write_tree(site.folder, {_EXPORTS: exports.model_dump_json().encode()}, private=False)
+
+
+def _export(site: Site, config: SiteConfig, camera: CameraId, address: str | None) -> _Export:
+    host = address or config.servers[config.scenes[camera.scene].server].address
+    files = edge_files(site, config, camera, host)
+    return _Export(address=address, fingerprint=fingerprint(site, repr(files).encode()))
+
+
+def _outdated_exports(site: Site) -> list[str]:
+    config, exports = site.read_config(), _read(_Exports, site.folder / _EXPORTS) or _Exports()
+    return [
+        f"The exported edge of {camera} has earlier settings. `viewfuse export` it again, and "
+        "copy it to its machine."
+        for camera in config.cameras()
+        if (given := exports.edges.get(str(camera)))
+        and given != _export(site, config, camera, given.address)
+    ]
 
 
 def _remote_address(config: SiteConfig, camera: CameraId) -> str:
@@ -173,10 +265,14 @@ def _date_secret(site: Site, config: SiteConfig, camera: CameraId, copy: Path) -
         os.utime(Site(copy).secret_path(secret), ns=(stored_ns, stored_ns))
 
 
-def _host_of(target: WebhookConfig | MqttConfig) -> str:
+def _host_of(site: Site, target: WebhookConfig | MqttConfig) -> str:
     if isinstance(target, MqttConfig):
         return target.host
-    return urlsplit(target.url or "").hostname or ""
+    try:
+        url = site.read_secret(target.url_secret) if target.url_secret else target.url
+        return urlsplit(url or "").hostname or ""
+    except (InputError, ValueError):  # The server and `notify test` name a missing or bad address.
+        return ""
 
 
 def _indented(commands: Sequence[str]) -> list[str]:

@@ -103,3 +103,10 @@ def test_one_prometheus_watches_two_servers_that_fail_apart(two_servers):
             lambda: stack.query('ALERTS{alertname="ViewfuseServerDown"}'), "the rule notices"
         )
         assert [each["server"] for each in down] == ["west"]
+
+        # New ports change nothing of Prometheus but its files.
+        with editing(two_servers.config_path) as document:
+            entry(document, "servers", "west").update(free_ports())
+        viewfuse("deploy", two_servers.folder, check=True)
+        stack("up", "--detach", "--remove-orphans")
+        eventually(lambda: len(seeing()) == 2, "what runs is what was written", 120)

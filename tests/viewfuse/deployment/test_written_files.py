@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -12,9 +13,13 @@ from common.site import CameraId, Site
 from edge_node.assignment import Assignments
 from tests.support.containers import compose_command, succeed
 from tests.support.needs import program
+from tests.support.plaza import run_here
 from tests.support.processes import viewfuse
+from tests.support.receivers import Receiver
 from viewfuse.demo.crowd import mill
 from viewfuse.demo.footage import write_pets_sequence
+from viewfuse.deployment import systemd
+from viewfuse.deployment.compose import engine_warnings
 from viewfuse.deployment.write import (
     Deployment,
     export_edge,
@@ -54,6 +59,7 @@ def files_in(folder):
 
 def assert_holds_only_north(folder, site):
     files = files_in(folder)
+    files.pop(".gitignore", None)
     assert files.keys() == {
         "viewfuse.yml",
         "keys/server.pub",
@@ -90,12 +96,14 @@ def test_ports_are_published_on_loopback_until_the_config_says_otherwise(site):
 def test_a_changed_camera_is_written_again_and_the_others_are_left_alone(site):
     assert refresh(site) == []
     write_containers(site, Deployment())
-    before = services(site)
     (site.folder / "alertmanager/alertmanager.yml").write_text("mine")
+    write_containers(site, Deployment())
+    before = services(site)
     rekey_camera(site, NORTH)
+    assert refresh(site) == []
     remove_camera(site, SOUTH)
     add_cameras(site, cameras("hall/a=rtsp://hall.invalid/1"), PASSWORDS.get)
-    refresh(site)
+    assert refresh(site)[-1] == "  docker compose up -d --remove-orphans"
     after = services(site)
     assert after.keys() ^ before.keys() == {"edge-plaza-south", "edge-hall-a"}
     assert all(after[name] == before[name] for name in after.keys() & before.keys())
@@ -208,8 +216,125 @@ def test_systemd_accepts_the_unit_of_a_site_and_of_an_exported_edge(site, tmp_pa
     }
     for each, command in commands.items():
         write_unit(each)
-        unit = each.folder / "deploy/viewfuse.service"
+        (unit,) = (each.folder / "deploy").glob("*.service")
         assert f"-m viewfuse {command}\nReadWritePaths=" in unit.read_text()
         assert f"User={os.getuid()}\n" in unit.read_text()
-        verify = f"{program('systemd-analyze')} verify viewfuse.service 2>&1"
-        assert "viewfuse.service" not in succeed("sh", "-c", verify, cwd=unit.parent)
+        verify = f"{program('systemd-analyze')} verify {unit.name} 2>&1"
+        assert unit.name not in succeed("sh", "-c", verify, cwd=unit.parent)
+
+
+def test_units_on_one_machine_never_replace_each_other(site, tmp_path, monkeypatch):
+    installed = tmp_path / "system"
+    installed.mkdir()
+    monkeypatch.setattr(systemd, "INSTALLED_UNITS", installed)
+
+    def install(folder):
+        restart = write_unit(Site(folder))[-1]
+        (unit,) = (folder / "deploy").glob("*.service")
+        assert restart == f"  sudo systemctl restart {unit.stem}"
+        assert f"CacheDirectory={unit.stem}\n" in unit.read_text()
+        (installed / unit.name).write_text(unit.read_text())
+        return unit.stem
+
+    other = Site(tmp_path / "other")
+    init_site(other, cameras("plaza/north=rtsp://x.invalid/1"), PASSWORDS.get, ServerConfig())
+    folders = [site.folder, other.folder]
+    for number, (each, camera) in enumerate([(site, NORTH), (site, SOUTH), (other, NORTH)]):
+        folders.append(tmp_path / f"edge-{number}")
+        export_edge(each, camera, folders[-1], "fusion.invalid")
+    names = list(map(install, folders))
+    assert len(set(names)) == 5
+    assert {"viewfuse", "viewfuse-plaza-north", "viewfuse-plaza-south"} < set(names)
+    assert list(map(install, folders)) == names
+
+    (installed / "viewfuse-plaza-south.service").replace(installed / "viewfuse.service")
+    assert install(folders[3]) == "viewfuse"
+
+
+def test_a_monitor_whose_files_changed_is_a_changed_service(site):
+    def changed_by(change):
+        before = services(site)
+        change()
+        write_containers(site, Deployment())
+        return {name for name, each in services(site).items() if each != before.get(name)}
+
+    def renumber():
+        with editing(site.config_path) as document:
+            entry(document, "servers", "main")["metrics_port"] = 9999
+
+    write_containers(site, Deployment())
+    receivers = site.folder / "alertmanager/alertmanager.yml"
+    assert changed_by(lambda: None) == set()
+    assert changed_by(lambda: receivers.write_text("mine")) == {"alertmanager"}
+    assert changed_by(renumber) == {"prometheus", "fusion-main"}
+
+
+@pytest.mark.parametrize("purpose", ["link", "metrics", "console"])
+def test_swarm_does_not_open_a_private_bind_on_every_interface(site, purpose):
+    with editing(site.config_path) as document:
+        entry(document, "servers", "main")[f"{purpose}_bind"] = "10.0.0.5"
+    with pytest.raises(InputError, match=f"{purpose}_bind 10.0.0.5.*every interface"):
+        write_containers(site, Deployment(orchestrator="swarm"))
+    assert not (site.folder / "stack.yml").exists()
+
+
+@pytest.mark.parametrize(("version", "warns"), [("27.5.1", True), ("28.0.0", False), ("", False)])
+def test_an_engine_that_leaks_loopback_ports_is_named(tmp_path, monkeypatch, version, warns):
+    (tmp_path / "docker").write_text(f"#!/bin/sh\necho {version}\n")
+    (tmp_path / "docker").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert [version in line for line in engine_warnings()] == [True] * warns
+
+
+def test_under_swarm_no_command_claims_to_have_reached_the_servers(site, tmp_path, capsys):
+    write_containers(site, Deployment(orchestrator="swarm"))
+    for *command, name in (["user", "add", "a"], ["token", "add", "a"], ["user", "remove", "a"]):
+        done = run_here(capsys, *command, site.folder, name)
+        assert done.returncode
+        assert "docker exec" in done.stderr
+    assert run_here(capsys, "login-link", site.folder).returncode
+    assert not site.server_state("main").exists()
+
+    backup = tmp_path / "site.zip"
+    done = run_here(capsys, "backup", site.folder, backup)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "site/keys/server.key" in zipfile.ZipFile(backup).namelist()
+    again = run_here(capsys, "backup", site.folder, backup, "--replace", "--folder-only")
+    assert again.returncode == 0
+
+    for change in (["add", site.folder, "p", "https://p.invalid/x"], ["remove", site.folder, "p"]):
+        assert "docker stack deploy" in run_here(capsys, "notify", *change).stdout
+
+
+def test_a_target_that_containers_cannot_reach_fails_its_test(site, capsys):
+    write_containers(site, Deployment())
+    with Receiver() as hook:
+        assert "on loopback" in run_here(capsys, "notify", "add", site.folder, "p", hook.url).stdout
+        done = run_here(capsys, "notify", "test", site.folder)
+    assert done.returncode == 1
+    assert "on loopback" in done.stdout
+
+
+def test_a_change_that_an_exported_edge_lacks_is_named_until_it_is_exported(site, tmp_path):
+    export_edge(site, NORTH, tmp_path / "out", "fusion.invalid")
+    site.write_secret("plaza-south", "new")
+    assert refresh(site) == []
+    site.write_secret("plaza-north", "new")
+    (line,) = refresh(site)
+    assert "exported edge of plaza/north" in line
+    export_edge(site, NORTH, tmp_path / "out", "fusion.invalid")
+    assert refresh(site) == []
+
+
+def test_git_stages_nothing_of_a_site_or_an_export(site, tmp_path):
+    write_containers(site, Deployment())
+    export_edge(site, NORTH, tmp_path / "out", "fusion.invalid")
+    shared = Site(tmp_path / "shared")
+    shared.folder.mkdir()
+    (shared.folder / "notes.txt").touch()
+    (shared.folder / ".gitignore").write_text("*.bak")
+    (shared.folder / "notes.bak").touch()
+    init_site(shared, cameras("a/b=rtsp://admin@north.invalid/1"), PASSWORDS.get, ServerConfig())
+    succeed(program("git"), "init", cwd=tmp_path)
+    staged = succeed("git", "ls-files", "--others", "--exclude-standard", cwd=tmp_path).split()
+    assert staged == ["shared/.gitignore", "shared/notes.txt", "shared/viewfuse.yml"]
