@@ -1,7 +1,11 @@
 """The two ends of the encrypted link: one DEALER for each edge, one ROUTER for the server."""
 
+import contextlib
 import errno
 import socket
+import struct
+import sys
+import time
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
@@ -16,13 +20,15 @@ from common.messages import MAX_MESSAGE_BYTES, Message, encode
 # Past this, ZeroMQ hangs up before reading the message. Below it the server can count it.
 _HANG_UP_BYTES = 4 * MAX_MESSAGE_BYTES
 _QUEUE_MESSAGES = 64
+_SIZE_CHECK_S = 0.05
+_BYTES_RECEIVED = struct.Struct("128xQ")  # tcpi_bytes_received in Linux's struct tcp_info
 
 
 class EdgeLink:
     """One connection to the server, for one thread.
 
     ZeroMQ never retries after a refusal and cannot tell a dead link from a quiet one. So when
-    pings go unanswered, close this and open another.
+    pings go unanswered, open another.
     """
 
     def __init__(self, host: str, port: int, server_public_key: bytes, secret_key: bytes) -> None:
@@ -38,13 +44,20 @@ class EdgeLink:
             zmq.EVENT_HANDSHAKE_FAILED_AUTH
             | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
             | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+            | zmq.EVENT_CONNECTED
+            | zmq.EVENT_CONNECT_RETRIED
+            | zmq.EVENT_DISCONNECTED
         )
+        self._refusal: str | None = None
+        self._down = False
         self.socket.connect(f"tcp://{endpoint(host, port)}")
 
-    def send(self, message: Message) -> bool:
+    def send(self, message: Message | bytes) -> bool:
         """False if the message was dropped because the server is away or behind."""
         try:
-            self.socket.send(encode(message), zmq.NOBLOCK)
+            self.socket.send(
+                message if isinstance(message, bytes) else encode(message), zmq.NOBLOCK
+            )
         except zmq.Again:
             return False
         return True
@@ -53,17 +66,29 @@ class EdgeLink:
         return self.socket.recv() if self.socket.poll(round(timeout_s * 1000)) else None
 
     def refusal(self) -> str | None:
-        """Why a handshake failed since the last call, if one did."""
-        reason = None
+        """Why a handshake failed, if one did."""
+        self._read_monitor()
+        return self._refusal
+
+    def is_down(self) -> bool:
+        """Whether the connection was refused or closed. One that is merely silent is not down."""
+        self._read_monitor()
+        return self._down
+
+    def _read_monitor(self) -> None:
         while self._monitor.poll(0):
-            if recv_monitor_message(self._monitor)["event"] == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-                reason = "the server refused this camera's key, which is unknown or revoked"
-            else:
-                reason = reason or (
+            event = recv_monitor_message(self._monitor)["event"]
+            self._down = event != zmq.EVENT_CONNECTED
+            if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+                self._refusal = "the server refused this camera's key, which is unknown or revoked"
+            elif event in (
+                zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL,
+                zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL,
+            ):
+                self._refusal = self._refusal or (
                     "the handshake failed: keys/server.pub is not this server's key, or "
                     "something else answers on that port"
                 )
-        return reason
 
     def close(self) -> None:
         self.socket.disable_monitor()
@@ -77,6 +102,53 @@ class Delivery:
     """The sender's public key, as proved in the handshake."""
     route: bytes
     data: bytes
+
+
+class _MessageSizeGuard:
+    """Hangs up on a connection that keeps sending without ever completing a message.
+
+    ZeroMQ limits the size of each frame, but holds any number of one message's frames in memory.
+    So this reads from the kernel how much each silent connection has received.
+    """
+
+    def __init__(self, router: zmq.SyncSocket) -> None:
+        self.heard: set[int] = set()
+        """The file descriptors that delivered a message since the last check."""
+        self._monitor = router.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
+        self._silent_from: dict[int, int | None] = {}
+        """For each connection, the bytes that it had received when it fell silent."""
+        self._due_s = 0.0
+
+    def check(self) -> None:
+        if time.monotonic() < self._due_s:
+            return
+        self._due_s = time.monotonic() + _SIZE_CHECK_S
+        while self._monitor.poll(0):
+            change = recv_monitor_message(self._monitor)
+            if change["event"] == zmq.EVENT_ACCEPTED:
+                self._silent_from[int(change["value"])] = None
+            else:
+                self._silent_from.pop(int(change["value"]), None)
+        for handle, before in self._silent_from.items():
+            self._silent_from[handle] = None if handle in self.heard else _limit(handle, before)
+        self.heard.clear()
+
+
+def _limit(handle: int, before: int | None) -> int | None:
+    """Shut the connection down if it has received too much since `before`. Returns the mark."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            connection = socket.socket(socket.AF_INET, socket.SOCK_STREAM, 0, handle)
+            try:
+                info = connection.getsockopt(socket.SOL_TCP, socket.TCP_INFO, _BYTES_RECEIVED.size)
+                received: int = _BYTES_RECEIVED.unpack(info)[0]
+                if before is None:
+                    return received
+                if received - before > 2 * _HANG_UP_BYTES:
+                    connection.shutdown(socket.SHUT_RDWR)
+            finally:
+                connection.detach()
+    return before
 
 
 class ServerLink:
@@ -100,6 +172,7 @@ class ServerLink:
         self._socket.tcp_keepalive = 1
         self._socket.tcp_keepalive_idle = 30
         self._socket.tcp_keepalive_intvl = 5
+        self._sizes = _MessageSizeGuard(self._socket)
         try:
             address = str(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][4][0])
             _set_limits(self._socket, address)
@@ -119,8 +192,10 @@ class ServerLink:
             try:
                 route = self._socket.recv(zmq.NOBLOCK)
             except zmq.Again:
+                self._sizes.check()
                 return
             frame = self._socket.recv(copy=False)
+            self._sizes.heard.add(int(frame.get(zmq.SRCFD)))
             key, data = str(frame.get("User-Id")), frame.bytes
             while frame.more:
                 frame, data = self._socket.recv(copy=False), b""

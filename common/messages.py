@@ -1,13 +1,14 @@
 """The wire format: each message is one msgpack array, `[version, kind, body]`."""
 
 import math
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, get_args
 
 import msgpack
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from common.behaviour_recipe import TRACKS
 from common.descriptor import Descriptor, Numbers
 from common.recipe import Recipe
 
@@ -15,11 +16,25 @@ WIRE_VERSION = 1
 MAX_MESSAGE_BYTES = 256 * 1024
 EVIDENCE_PIECE_BYTES = 64 * 1024
 PING_INTERVAL_S = 0.5
+BACKLOG_LEAD_IN_S = 3.0
+"""Descriptors from this long before an unscored span are fetched too, to warm the scorers."""
 
 Condition = Literal[
-    "ok", "starting", "unreachable", "login_refused", "stalled", "frozen", "dark", "turned_away"
+    "ok",
+    "starting",
+    "unreachable",
+    "login_refused",
+    "stalled",
+    "frozen",
+    "dark",
+    "turned_away",
+    "unknown",
 ]
-"""What an edge says of its camera. `dark` also stands for a covered lens."""
+"""What an edge says of its camera. `dark` also stands for a covered lens, and `unknown` for a
+condition that a later release added."""
+
+MissCause = Literal["overloaded", "broken_stream", "unsteady"]
+"""Why an edge made no descriptor of a picture that it should have analysed."""
 
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
 _HALF = np.dtype("<f2")
@@ -39,7 +54,6 @@ class Described:
 
 
 class _Control(BaseModel):
-    # Unknown fields are ignored, so that edges and servers can be upgraded one at a time.
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
 
@@ -60,6 +74,15 @@ class Ping(_Control):
     """Frames passed over because the edge was behind, since it started."""
     unsent: _Count = 0
     """Descriptors for which the link had no room, since the edge started."""
+    missed: dict[str, _Count] | None = None
+    """For each `MissCause`, the pictures that gave no descriptor since the edge started."""
+    kept_s: tuple[float, float] | None = None
+    """The capture times of the oldest and the newest descriptor that no server has settled."""
+
+    @field_validator("condition", mode="before")
+    @classmethod
+    def _admit_later_conditions(cls, given: object) -> object:
+        return "unknown" if isinstance(given, str) and given not in get_args(Condition) else given
 
 
 class Pong(_Control):
@@ -69,6 +92,26 @@ class Pong(_Control):
     server_s: float
     recipe: Recipe | None = None
     """Present when the ping named another."""
+    fingerprint: bytes = Field(b"", max_length=8)
+    """The server's name for `recipe`. An edge repeats it, as it may not know every field."""
+    settled_s: float | None = None
+    """The edge need not keep descriptors that it captured before this."""
+
+
+class BacklogRequest(_Control):
+    """Server to edge: send the next batch of kept descriptors between these times."""
+
+    after_s: float
+    until_s: float
+
+
+class BacklogBatch(_Control):
+    """Edge to server: every kept descriptor after `after_s`, up to and with `until_s`."""
+
+    after_s: float
+    until_s: float
+    messages: tuple[bytes, ...]
+    """Each is a whole descriptor message."""
 
 
 class EvidenceRequest(_Control):
@@ -93,15 +136,18 @@ class EvidencePiece(_Control):
     """Why there is nothing to send."""
 
 
-Message = Described | Ping | Pong | EvidenceRequest | EvidencePiece
+_ControlMessage = Ping | Pong | EvidenceRequest | EvidencePiece | BacklogRequest | BacklogBatch
+Message = Described | _ControlMessage
 
 _DESCRIBED = 0
 _DESCRIBED_PREFIX: bytes = msgpack.packb([WIRE_VERSION, _DESCRIBED, None])[:-1]
-_CONTROLS: dict[int, type[Ping | Pong | EvidenceRequest | EvidencePiece]] = {
+_CONTROLS: dict[int, type[_ControlMessage]] = {
     1: Ping,
     2: Pong,
     3: EvidenceRequest,
     4: EvidencePiece,
+    5: BacklogRequest,
+    6: BacklogBatch,
 }
 _KINDS = {control: kind for kind, control in _CONTROLS.items()}
 
@@ -124,8 +170,9 @@ def decode(data: bytes) -> Message:
                 f"it is not in wire version {WIRE_VERSION}; run the same viewfuse on both ends"
             )
         if kind == _DESCRIBED:
-            return _described(*body)
-        return _CONTROLS[kind].model_validate(body)
+            return _described(*body[:6])
+        # Unknown fields are ignored, so that edges and servers can be upgraded one at a time.
+        return _CONTROLS[kind].model_validate(body, extra="ignore")
     except MalformedMessageError:
         raise
     except (ValueError, TypeError, KeyError, AttributeError, msgpack.UnpackException):
@@ -137,13 +184,22 @@ def is_descriptor(data: bytes) -> bool:
     return data.startswith(_DESCRIBED_PREFIX)
 
 
-def fits(descriptor: Descriptor, recipe: Recipe) -> bool:
-    """Whether a descriptor has the shapes that its recipe gives."""
+def checked(descriptor: Descriptor, recipe: Recipe) -> Descriptor:
+    """The descriptor without the tables that its recipe does not know. Its shapes must fit."""
     limits = recipe.behaviour.table_limits if recipe.behaviour else {}
-    return len(descriptor.motion) == recipe.motion_size and all(
-        name in limits and len(table) <= limits[name][0] and table.shape[1] == limits[name][1]
-        for name, table in (descriptor.behaviour or {}).items()
-    )
+    tables = {name: table for name, table in (descriptor.behaviour or {}).items() if name in limits}
+    if (
+        len(descriptor.motion) != recipe.motion_size
+        or TRACKS in tables
+        or any(
+            len(table) > limits[name][0] or table.shape[1] != limits[name][1]
+            for name, table in tables.items()
+        )
+    ):
+        raise MalformedMessageError("it does not have its recipe's shapes")
+    if len(tables) == len(descriptor.behaviour or ()):
+        return descriptor
+    return replace(descriptor, behaviour=tables or None)
 
 
 def _descriptor_body(message: Described) -> list[object]:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from common.messages import Condition, Described
+from common.descriptor import slot_of
+from common.messages import Condition, MissCause
 from common.recipe import Recipe
 from edge_node.clock import ServerClock
 from edge_node.describer import Describer
@@ -33,10 +34,18 @@ _SIGHT_NEWS: dict[Condition, str] = {
 
 
 class Pipeline:
-    """`reference` is the file that remembers a real camera's view. A replay has none."""
+    """`reference` is the file that remembers a real camera's view. A replay has none.
+
+    The pictures that should have given a descriptor, and did not, are counted in `missed`.
+    """
 
     def __init__(
-        self, source: LiveSource, uplink: Uplink, clock: ServerClock, reference: Path | None
+        self,
+        source: LiveSource,
+        uplink: Uplink,
+        clock: ServerClock,
+        reference: Path | None,
+        missed: dict[MissCause, int],
     ) -> None:
         self.source = source
         self.turned_s = clock.monotonic()
@@ -44,6 +53,8 @@ class Pipeline:
         self._uplink = uplink
         self._clock = clock
         self._reference = reference
+        self._missed = missed
+        self._slot = self._skipped = self._damaged = 0
         self._sight: Condition = "ok"
         self._describer: Describer | None = None
         self._usual_lag_s = math.inf
@@ -104,15 +115,27 @@ class Pipeline:
                 # The next take may have been shot anywhere.
                 sight = Sight(recipe.masks)
             descriptor = describer.add(frame)
+            self._count_missed(slot_of(frame.time_s, recipe.max_rate_hz), frame.after_cut)
             sight.add(frame, frame.luma if describer.picture is None else describer.picture)
             self._note(sight.condition)
             self._note_lag(self._clock.now_s() - frame.time_s)
             if descriptor and sight.is_usable and self.source.condition == "ok":
                 descriptor = replace(descriptor, after_cut=True) if withheld else descriptor
-                self._uplink.send(Described(recipe.fingerprint, descriptor))
+                self._uplink.send(descriptor, recipe)
                 withheld = False
             elif descriptor:
                 withheld = True
+                self._missed["unsteady"] += self.condition == "ok"
+
+    def _count_missed(self, slot: int, after_cut: bool) -> None:
+        """A source counts every frame that it lost, but only one a slot would be analysed."""
+        skipped, damaged = self.source.skipped, self.source.damaged
+        empty_slots = max(slot - self._slot - 1, 0)
+        overloaded = min(skipped - self._skipped, empty_slots)
+        self._missed["overloaded"] += overloaded
+        broken = min(damaged - self._damaged, empty_slots - overloaded)
+        self._missed["broken_stream"] += broken + (after_cut and slot != self._slot)
+        self._slot, self._skipped, self._damaged = slot, skipped, damaged
 
     def _note_lag(self, lag_s: float) -> None:
         # The least lag, which creeps up so that a camera that has become slower sets a new one.

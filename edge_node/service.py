@@ -5,11 +5,12 @@ import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import get_args
 
 import cv2
 
 from common.errors import InputError, ViewfuseError
-from common.messages import Ping
+from common.messages import MissCause, Ping
 from common.site import CameraId, Site
 from edge_node.assignment import Assignments, Feed, NotConfiguredError, ReplayFeed
 from edge_node.clock import ServerClock
@@ -47,6 +48,7 @@ class Edge:
         assignment = self._assignments.read()
         self._feed = assignment.feed
         self._uplink = Uplink(site, camera, assignment.server, self._clock)
+        self._missed: dict[MissCause, int] = dict.fromkeys(get_args(MissCause), 0)
         self._pipeline = self._open(self._feed)
         self._earlier_damaged = self._earlier_skipped = 0
         self._turned_s, self._stuck_ticks = 0.0, 0
@@ -102,13 +104,15 @@ class Edge:
     def _open(self, feed: Feed) -> Pipeline:
         site, clock = self._site, self._clock
         if isinstance(feed, ReplayFeed):
-            return Pipeline(Replay(feed, site.folder, clock), self._uplink, clock, None)
+            return Pipeline(
+                Replay(feed, site.folder, clock), self._uplink, clock, None, self._missed
+            )
         state = site.edge_state(self._camera)
         # Beside the scenes' folders, under a name that no scene can have.
         logins = state.parent.with_name(".logins")
         guard = LoginGuard(logins, feed.access.address, feed.secret, feed.secret_version)
         stream = Stream(feed.access, guard, clock, feed.delay_s, Ring() if feed.pictures else None)
-        return Pipeline(stream, self._uplink, clock, state / "aim.npz")
+        return Pipeline(stream, self._uplink, clock, state / "aim.npz", self._missed)
 
     def _reread(self, stop: threading.Event) -> Pipeline | None:
         """Follow the config. If it names other pictures, their pipeline."""
@@ -150,14 +154,13 @@ class Edge:
                 alive_file.touch()
 
     def _status(self) -> Ping:
-        pipeline, recipe = self._pipeline, self._uplink.recipe
+        pipeline = self._pipeline
         return Ping(
-            recipe=recipe.fingerprint if recipe else b"",
             condition=pipeline.condition,
             playing=pipeline.source.playing,
             clock_offset_s=self._clock.offset_s,
             damaged_frames=self._earlier_damaged + pipeline.source.damaged,
             skipped_frames=self._earlier_skipped + pipeline.source.skipped,
-            unsent=self._uplink.unsent,
+            missed=dict(self._missed.items()),
             sent_s=self._clock.monotonic(),
         )

@@ -14,18 +14,35 @@ SILENCE_S = 3.0
 """A view that has been silent for this long is missing: nothing waits for it."""
 _SHORTEST_HOLD_S = 0.6
 _LONGEST_HOLD_S = 2.0
+_LAG_MEMORY_S = 10.0
 
 
 @dataclass(slots=True)
 class _View:
-    waiting: deque[tuple[int, Descriptor]] = field(default_factory=lambda: deque(maxlen=512))
+    waiting: deque[tuple[int, Descriptor]] = field(default_factory=lambda: deque(maxlen=1024))
     held: Descriptor | None = None
     newest_s: float = -math.inf
     gaps_s: deque[float] = field(default_factory=lambda: deque(maxlen=8))
+    arrived_s: float = -math.inf
+    lags_s: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=1024))
+    """Recent arrival times with their lags, longest lag first."""
 
-    def is_due(self, slot: int, rate_hz: int) -> bool:
+    @property
+    def lag_s(self) -> float:
+        """The longest that a recent descriptor took from its capture to the server."""
+        return self.lags_s[0][1]
+
+    def note_arrival(self, captured_s: float, now_s: float) -> None:
+        self.arrived_s, lag_s = now_s, now_s - captured_s
+        while self.lags_s and self.lags_s[-1][1] <= lag_s:
+            self.lags_s.pop()
+        self.lags_s.append((now_s, lag_s))
+        while self.lags_s[0][0] < now_s - _LAG_MEMORY_S:
+            self.lags_s.popleft()
+
+    def is_due(self, slot: int, rate_hz: int, now_s: float) -> bool:
         """Whether a descriptor for this slot may still come, going by the view's own pace."""
-        if slot_of(self.newest_s, rate_hz) >= slot or slot / rate_hz - self.newest_s > SILENCE_S:
+        if slot_of(self.newest_s, rate_hz) >= slot or now_s - self.arrived_s > SILENCE_S:
             return False
         return slot_of(self.newest_s + min(self.gaps_s, default=0.0), rate_hz) <= slot
 
@@ -39,15 +56,22 @@ class Aligner:
     """Makes one fused frame for each slot of the analysis grid in which some view has news.
 
     The other views give their latest descriptor while it is fresh, so cameras at different rates
-    fuse. A slot waits `wait_s` at most for the views that are due in it.
+    fuse. A slot waits for a view that is due in it for as long as that view has lately lagged,
+    plus `wait_s`.
     """
 
     def __init__(self, rate_hz: int, wait_s: float = 0.25) -> None:
         self.rate_hz = rate_hz
         self.wait_s = wait_s
         self._views: dict[str, _View] = {}
-        self._deadlines_s: dict[int, float] = {}
+        self._begun_s: dict[int, float] = {}
+        """When the first descriptor of each open slot came."""
         self._fused_slot = -math.inf
+
+    @property
+    def lag_s(self) -> float:
+        """How far behind the scene's slowest view has lately been."""
+        return max((view.lag_s for view in self._views.values()), default=0.0)
 
     def add(self, camera: str, descriptor: Descriptor, now_s: float) -> bool:
         """False if the descriptor came too late for its own fused frame."""
@@ -57,13 +81,14 @@ class Aligner:
         if view.newest_s > -math.inf:
             view.gaps_s.append(descriptor.time_s - view.newest_s)
         view.newest_s = descriptor.time_s
+        view.note_arrival(descriptor.time_s, now_s)
         slot = slot_of(descriptor.time_s, self.rate_hz)
         if slot <= self._fused_slot:
             view.held = descriptor
             return False
         view.waiting.append((slot, descriptor))
         # Counted from the capture time too, or a view that runs early would leave all others late.
-        self._deadlines_s.setdefault(slot, max(now_s, descriptor.time_s) + self.wait_s)
+        self._begun_s.setdefault(slot, max(now_s, descriptor.time_s))
         return True
 
     def forget(self, camera: str) -> None:
@@ -73,13 +98,15 @@ class Aligner:
     def advance(self, now_s: float) -> list[FusedFrame]:
         """The frames that are complete, or have waited long enough."""
         frames = []
-        while self._deadlines_s:
-            slot = min(self._deadlines_s)
-            if now_s < min(self._deadlines_s.values()) and any(
-                view.is_due(slot, self.rate_hz) for view in self._views.values()
+        while self._begun_s:
+            slot = min(self._begun_s)
+            if any(
+                view.is_due(slot, self.rate_hz, now_s)
+                and now_s - self.wait_s < max(self._begun_s[slot], slot / self.rate_hz + view.lag_s)
+                for view in self._views.values()
             ):
                 break
-            del self._deadlines_s[slot]
+            del self._begun_s[slot]
             self._fused_slot = slot
             if frame := self._fuse(slot):
                 frames.append(frame)

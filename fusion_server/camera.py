@@ -4,13 +4,15 @@ import math
 from collections import deque
 from typing import get_args
 
-from common.messages import Described, Ping, fits
+from common.messages import Described, MissCause, Ping
 from common.recipe import Recipe
 from fusion_server.align import SILENCE_S
-from fusion_server.status import CameraState, CameraStatus, DropReason
+from fusion_server.backlog import UnscoredSpans
+from fusion_server.coverage import CoverageMeter
+from fusion_server.status import FULL_COVERAGE, CameraState, CameraStatus, DropReason, LossCause
 
-MAX_AGE_S = 2.0
-"""Older descriptors are dropped: fresh beats complete."""
+MAX_AGE_S = 6.5
+"""Older descriptors are left to the backlog. It admits a camera 5 s behind, on a slow link."""
 MAX_LEAD_S = 1.0
 """Descriptors from further in the future are dropped."""
 MESSAGES_PER_S = 250.0
@@ -18,10 +20,14 @@ MESSAGES_PER_S = 250.0
 
 
 class Camera:
+    """The server's record of one camera: its state, its message rate and its coverage."""
+
     def __init__(self, name: str, recipe: Recipe) -> None:
         self.name = name
         self.assign(recipe)
         self.delay_s = 0.0
+        self.obstacle: LossCause | None = "learning"
+        """Why no detector scores this view, whatever the camera does."""
         self.skew_s = 0.0
         self.dropped: dict[DropReason, int] = dict.fromkeys(get_args(DropReason), 0)
         self._descriptors = 0
@@ -37,6 +43,8 @@ class Camera:
         self._arrivals_s: deque[float] = deque(maxlen=30)
         self._allowance = 0.0
         self._faulty = False
+        self.coverage = CoverageMeter()
+        self.unscored = UnscoredSpans()
 
     def allows(self, now_s: float) -> bool:
         """Whether one more message is within this camera's rate."""
@@ -49,8 +57,34 @@ class Camera:
         return True
 
     def hear(self, ping: Ping, now_s: float) -> None:
+        # What an edge missed while it was out of reach counts as time, with its true cause.
+        if self.has_edge(now_s):
+            before = _missed(self._ping)
+            for cause, count in _missed(ping).items():
+                self.coverage.add_missed(cause, count - before[cause], now_s)
         self._ping, self._heard_s = ping, now_s
         self._faulty = ping.condition not in ("ok", "starting")
+        self.unscored.add_ping(ping.kept_s, now_s - self._overdue_s, now_s)
+        if self.obstacle and ping.kept_s:
+            self.unscored.settle(min(ping.kept_s[1], now_s))
+
+    def drop(self, reason: DropReason, now_s: float) -> None:
+        self.dropped[reason] += 1
+        if reason in ("stale", "late", "future", "flood"):
+            self.coverage.add_missed("behind", 1, now_s)
+        elif reason != "recipe":
+            self.coverage.add_missed("broken_stream", 1, now_s)
+
+    def add_scored(self, captured_s: float, now_s: float) -> None:
+        self.coverage.add_scored(captured_s, now_s)
+        self.unscored.add_scored(captured_s, now_s)
+
+    def note_state(self, now_s: float) -> None:
+        """Remember why the view is not being scored, for when that loss has ended."""
+        self.coverage.cause = self._loss(now_s) or self.coverage.cause
+
+    def has_edge(self, now_s: float) -> bool:
+        return now_s - self._heard_s <= SILENCE_S
 
     def objection(self, message: Described, now_s: float) -> DropReason | None:
         """Why a descriptor cannot be used, if it cannot."""
@@ -62,7 +96,7 @@ class Camera:
         if age_s > MAX_AGE_S + self.delay_s:
             self._stale_s = now_s
             return "stale"
-        return None if fits(message.descriptor, self.recipe) else "malformed"
+        return None
 
     def count(self, now_s: float) -> None:
         self._descriptors += 1
@@ -74,19 +108,21 @@ class Camera:
             return "ok"
         if now_s - self._stale_s <= SILENCE_S and not self._faulty:
             return "behind"
-        if now_s - self._heard_s > SILENCE_S:
+        if not self.has_edge(now_s):
             return "no_edge"
         if self._ping.condition == "ok":
             return "stalled" if self._arrivals_s else "starting"
         return self._ping.condition
 
-    def status(self, now_s: float, score: float | None, *, learning: bool) -> CameraStatus:
+    def status(self, now_s: float, score: float | None) -> CameraStatus:
+        loss = self._loss(now_s)
+        coverage, main_cause = self.coverage.measure(now_s, scoring=loss is None)
         state, arrivals_s = self.state(now_s), self._arrivals_s
         span_s = arrivals_s[-1] - arrivals_s[0] if state == "ok" else 0.0
         return CameraStatus(
             name=self.name,
             state=state,
-            learning=learning,
+            learning=self.obstacle in ("learning", "model_lost"),
             score=score if state == "ok" else None,
             rate_hz=(len(arrivals_s) - 1) / span_s if span_s > 0.2 else 0.0,
             skew_s=self.skew_s,
@@ -97,4 +133,32 @@ class Camera:
             damaged_frames=self._ping.damaged_frames,
             skipped_frames=self._ping.skipped_frames,
             unsent=self._ping.unsent,
+            coverage=coverage,
+            cause=loss or (main_cause if coverage < FULL_COVERAGE else None),
+            scored=loss is None,
+            scored_since_s=self.coverage.since_s,
+            scored_until_s=self.coverage.until_s,
         )
+
+    @property
+    def _overdue_s(self) -> float:
+        """A frame is scored live within this long of its capture, or never."""
+        return MAX_AGE_S + self.delay_s + SILENCE_S
+
+    def _loss(self, now_s: float) -> LossCause | None:
+        """Why the view is not being scored now."""
+        if (state := self.state(now_s)) != "ok":
+            return state
+        if self.obstacle:
+            return self.obstacle
+        if not self.coverage.until_s:
+            return "starting"
+        if now_s - self.coverage.until_s > self._overdue_s:
+            return self.coverage.cause or "behind"
+        return None
+
+
+def _missed(ping: Ping) -> dict[LossCause, int]:
+    """The edge's running counts. An edge that names no causes counts only skipped frames."""
+    counts = ping.missed or {"overloaded": ping.skipped_frames}
+    return {"behind": ping.unsent} | {cause: counts.get(cause, 0) for cause in get_args(MissCause)}

@@ -110,6 +110,11 @@ class Model(Protocol):
     @property
     def summary(self) -> TrainingSummary: ...
 
+    @property
+    def scored_views(self) -> frozenset[str]:
+        """The views that it scores. Training may have seen too little of the others."""
+        ...
+
     def scorer(self) -> Scorer: ...
 
     def parts(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:

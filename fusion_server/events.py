@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from common.settings import DetectorName
-from fusion_server.detector import Cause, Judgement
+from fusion_server.detector import Cause, FusedFrame, Judgement
 
 THRESHOLD = 1.0
 HOLD_S = 0.2
@@ -13,6 +13,11 @@ RELEASE = 0.8
 """An event lasts while the score is above this."""
 QUIET_S = 2.0
 """An event ends after this long below `RELEASE`, or without a score."""
+
+# Abnormal pictures further apart than this are unrelated. It admits one frame a second.
+_UNRELATED_S = 1.25
+# Two abnormal pictures raise an event only if they are this close. Otherwise it takes a third.
+_PAIR_S = 0.6
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +50,14 @@ class EventTracker:
     def __init__(self) -> None:
         self._event: Event | None = None
         self._raised = False
+        self._captures_s: list[float] = []
+        """When the abnormal pictures of an event that is not raised yet were captured."""
 
     @property
     def active(self) -> Event | None:
         return self._event if self._raised else None
 
-    def add(self, judgements: Sequence[Judgement]) -> list[Event]:
+    def add(self, frame: FusedFrame, judgements: Sequence[Judgement]) -> list[Event]:
         """Take the detectors' judgements of one fused frame."""
         top = max(judgements, key=lambda judgement: judgement.score)
         now_s = top.time_s
@@ -59,19 +66,35 @@ class EventTracker:
             if not self._raised:
                 self._event = None
             return changes
+        held = self._raised or self._holds(frame, top)
         event = self._event or Event(now_s, now_s, now_s, 0.0, now_s, (), ())
         above = (judgement.detector for judgement in judgements if judgement.score >= THRESHOLD)
         detectors = tuple(dict.fromkeys((*event.detectors, *above)))
         event = replace(event, end_s=now_s, detectors=detectors)
         if top.score > event.peak:
             event = replace(event, peak=top.score, peak_s=now_s, causes=top.causes)
-        # The margin keeps a hold of a whole number of frames from hanging on a rounding error.
-        if not self._raised and now_s - event.start_s >= HOLD_S - 0.005:
+        if held and not self._raised:
             self._raised = True
             event = replace(event, raised_s=now_s)
             changes.append(event)
         self._event = event
         return changes
+
+    def _holds(self, frame: FusedFrame, top: Judgement) -> bool:
+        """Whether new pictures have been abnormal for long enough.
+
+        A silent view gives its last picture to several fused frames, which proves nothing more.
+        """
+        drivers = (frame.views[cause.view] for cause in top.causes if cause.view in frame.views)
+        captured_s = max((descriptor.time_s for descriptor in drivers), default=top.time_s)
+        captures_s = self._captures_s
+        if self._event is None or captured_s - captures_s[-1] > _UNRELATED_S:
+            self._event, captures_s[:] = None, [captured_s]
+        elif captured_s > captures_s[-1]:
+            captures_s.append(captured_s)
+        span_s = captures_s[-1] - captures_s[0]
+        # The margin keeps a hold of a whole number of frames from hanging on a rounding error.
+        return span_s >= HOLD_S - 0.005 and (span_s <= _PAIR_S or len(captures_s) > 2)
 
     def advance(self, now_s: float) -> list[Event]:
         """Let time pass, also when nothing is scored."""

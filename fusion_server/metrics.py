@@ -30,6 +30,12 @@ _OF_SCENES: list[tuple[Kind, str, str, Callable[[SceneStatus], float]]] = [
         "1 if the latest event alerts nobody, its scene being snoozed or not armed.",
         lambda s: bool(s.recent_events) and s.recent_events[0].quiet,
     ),
+    (
+        Gauge,
+        "scene_fault",
+        "1 while a detector fails or has lost its model.",
+        lambda s: bool(s.fault),
+    ),
     (Counter, "fused_frames", "Fused frames made.", lambda s: s.fused_frames),
     (
         Gauge,
@@ -48,6 +54,12 @@ _OF_SCENES: list[tuple[Kind, str, str, Callable[[SceneStatus], float]]] = [
 
 _OF_CAMERAS: list[tuple[Kind, str, str, Callable[[CameraStatus], float | None]]] = [
     (Gauge, "camera_up", "1 only while usable pictures arrive.", lambda c: c.up),
+    (
+        Gauge,
+        "coverage_ratio",
+        "The share of the last minute, or of its pictures if that is less, that was scored.",
+        lambda c: c.coverage,
+    ),
     (Gauge, "view_score", "This view's own score; absent if it has none.", lambda c: c.score),
     (Gauge, "camera_fps", "Descriptors a second.", lambda c: c.rate_hz),
     (
@@ -152,6 +164,13 @@ def _camera_metrics(cameras: list[tuple[str, CameraStatus]]) -> Iterator[Metric]
         "1, with the reason, while a camera is down. Absent while it is up.",
         "scene camera reason",
         ((scene, c.name, c.state, 1) for scene, c in cameras if not c.up),
+    )
+    yield metric_family(
+        Gauge,
+        "coverage_loss",
+        "1, with the cause, while a view is not scored or its coverage is low. Absent otherwise.",
+        "scene camera cause",
+        ((scene, c.name, c.cause, 1) for scene, c in cameras if c.cause),
     )
     yield metric_family(
         Counter,

@@ -22,7 +22,8 @@ class Narrator:
             seconds = event.end_s - event.start_s
             log.info("%s: event ended after %.1f s, peak %.2f", scene, seconds, event.peak)
         else:
-            log.warning("%s: event raised, score %.2f (%s)", scene, event.peak, causes)
+            how = "found late" if event.found_late else "raised"
+            log.warning("%s: event %s, score %.2f (%s)", scene, how, event.peak, causes)
 
     def cameras(self, scene: Scene, now_s: float) -> None:
         for camera in scene.cameras.values():

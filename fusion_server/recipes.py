@@ -40,7 +40,7 @@ def unchanged_views(
 
 
 def known_views(model: Model, recipes: Mapping[str, Recipe]) -> frozenset[str]:
-    return unchanged_views(model.detector, model.recipes, recipes)
+    return unchanged_views(model.detector, model.recipes, recipes) & model.scored_views
 
 
 def fit_to_scene(model: Model, path: str, name: str, scene: SceneConfig) -> Model:

@@ -1,19 +1,32 @@
 """One scene on the server: its cameras, their alignment, its models and its state."""
 
+import logging
+import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from common.config.site import SceneConfig
-from common.messages import Described, Ping
+from common.messages import (
+    BacklogBatch,
+    BacklogRequest,
+    Described,
+    MalformedMessageError,
+    Ping,
+    checked,
+    decode,
+)
 from common.settings import DetectorName
 from fusion_server.align import SILENCE_S, Aligner
+from fusion_server.backlog import BacklogScorer
 from fusion_server.camera import Camera
-from fusion_server.detector import Judgement
+from fusion_server.detector import Judgement, Model
 from fusion_server.events import Event
 from fusion_server.recipes import known_views, recipes_for
 from fusion_server.shelf import LiveModel
 from fusion_server.status import (
+    ADVICE,
+    FULL_COVERAGE,
     CameraStatus,
     DropReason,
     EventStatus,
@@ -23,15 +36,30 @@ from fusion_server.status import (
 )
 from fusion_server.watch import Step, Watch
 
+log = logging.getLogger(__name__)
+
 _RECENT_EVENTS = 10
-# Frames of an instant may still be on their way for this long after it.
+# Frames of an instant may still be on their way for this long, beyond the views' usual lag.
 _IN_FLIGHT_S = 3.0
+# After an outage, the other edges get this long to reconnect, so that their backlogs are fused.
+_RECONNECT_S = 4.0
+_FAULT_SHOWN_S = 60.0
 
 
 class Scene:
-    """Has no clock of its own, and belongs to the server's scoring thread."""
+    """One scene's scoring. It has no clock of its own, and belongs to the scoring thread.
 
-    def __init__(self, name: str, config: SceneConfig, models: Iterable[LiveModel] = ()) -> None:
+    `lost_model` says that the scene had a model which cannot be read any more.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        config: SceneConfig,
+        models: Iterable[LiveModel] = (),
+        *,
+        lost_model: bool = False,
+    ) -> None:
         self.name = name
         self.config = config
         self.cameras: dict[str, Camera] = {}
@@ -39,7 +67,13 @@ class Scene:
         self.known_views: dict[DetectorName, frozenset[str]] = {}
         """For each detector that runs, the views that its live model can judge."""
         self.learning = LearningStatus()
-        self.watch = Watch()
+        self.watch = Watch(on_failure=self._note_failure)
+        self._lost_model = lost_model
+        self._failing: set[DetectorName] = set()
+        """The detectors that have given no score since they last failed."""
+        self._failure = ""
+        self._now_s = self._failed_s = self._logged_s = -math.inf
+        self._backlog: BacklogScorer | None = None
         self._aligner = Aligner(config.recipe.max_rate_hz)
         self._judgements: dict[DetectorName, tuple[float, Judgement]] = {}
         self._fused_frames = self._events = 0
@@ -65,13 +99,15 @@ class Scene:
         """Take a descriptor, or say why it has no fused frame of its own."""
         if objection := self.cameras[camera].objection(message, now_s):
             return objection
+        descriptor = checked(message.descriptor, self.cameras[camera].recipe)
         self.cameras[camera].count(now_s)
-        return None if self._aligner.add(camera, message.descriptor, now_s) else "late"
+        return None if self._aligner.add(camera, descriptor, now_s) else "late"
 
     def advance(self, now_s: float) -> list[Step]:
         frames = self._aligner.advance(now_s)
         if not frames:
             return []
+        self._now_s = now_s
         steps = self.watch.add(frames)
         self._fused_frames += len(frames)
         for view, descriptor in frames[-1].views.items():
@@ -79,11 +115,60 @@ class Scene:
         for step in steps:
             for judgement in step.judgements:
                 self._judgements[judgement.detector] = now_s, judgement
+                for view in judgement.view_scores:
+                    self.cameras[view].add_scored(step.frame.views[view].time_s, now_s)
+                if judgement.detector in self._failing:
+                    self._failing.remove(judgement.detector)
+                    self._find_obstacles()
         return steps
 
-    def close_lapsed_event(self, now_s: float) -> list[Event]:
-        """End an event whose scene went blind, so that no frame would ever end it."""
-        return self.watch.tracker.advance(now_s - _IN_FLIGHT_S)
+    def tick(self, now_s: float) -> list[Event]:
+        """Note each view's state. End an event whose scene went blind, which no frame would end."""
+        for camera in self.cameras.values():
+            camera.note_state(now_s)
+        return self.watch.tracker.advance(now_s - _IN_FLIGHT_S - max(self._aligner.lag_s, 0.0))
+
+    def start_backlog(self, now_s: float) -> bool:
+        """Whether there are kept descriptors to score. If so, call `score_backlog` until done."""
+        views = {
+            name: camera.unscored
+            for name, camera in self.cameras.items()
+            if camera.unscored.earliest and camera.has_edge(now_s)
+        }
+        if not self._backlog and any(
+            now_s - unscored.spans[0].found_s >= _RECONNECT_S for unscored in views.values()
+        ):
+            watch = Watch(on_failure=self._note_failure)
+            watch.use(self._running_models(), self.known_views)
+            self._backlog = BacklogScorer(views, watch, self._aligner.rate_hz)
+        return self.scoring_backlog
+
+    @property
+    def scoring_backlog(self) -> bool:
+        return self._backlog is not None
+
+    def receive_backlog(self, name: str, batch: BacklogBatch) -> None:
+        camera, descriptors = self.cameras[name], []
+        for message in map(decode, batch.messages if self._backlog else ()):
+            if not isinstance(message, Described):
+                raise MalformedMessageError("a batch holds only descriptors")
+            if message.recipe == camera.fingerprint:
+                descriptors.append(checked(message.descriptor, camera.recipe))
+        if self._backlog:
+            self._backlog.add(name, batch.after_s, batch.until_s, descriptors)
+
+    def score_backlog(self, now_s: float, ask: Callable[[str, BacklogRequest], None]) -> list[Step]:
+        if not self._backlog:
+            return []
+        self._now_s = now_s
+        steps = self._backlog.advance(now_s, ask)
+        if self._backlog.done:
+            self._backlog = None
+        return steps
+
+    def stop_backlog(self) -> list[Step]:
+        backlog, self._backlog = self._backlog, None
+        return backlog.finish() if backlog else []
 
     def restart_time(self) -> list[Event]:
         """The clock was set back: what was timed before cannot be compared with what comes."""
@@ -113,13 +198,12 @@ class Scene:
         self._recent_events.appendleft(_event_status(event, quiet=quiet))
 
     def status(self, now_s: float) -> SceneStatus:
-        judged = frozenset().union(*self.known_views.values())
         fresh = [j for at_s, j in self._judgements.values() if now_s - at_s <= SILENCE_S]
         cameras = tuple(
-            camera.status(now_s, _view_score(fresh, name), learning=name not in judged)
-            for name, camera in self.cameras.items()
+            camera.status(now_s, _view_score(fresh, name)) for name, camera in self.cameras.items()
         )
-        state = _state(cameras)
+        fault = self._fault(now_s)
+        state = _state(cameras, whole=not self._failing and not self._lost_model)
         events = list(self._recent_events)
         active = self.watch.tracker.active
         if active and events and events[0].raised_s == active.raised_s:
@@ -134,11 +218,37 @@ class Scene:
             fused_frames=self._fused_frames,
             events=self._events,
             recent_events=tuple(events),
+            fault=fault,
         )
+
+    def _fault(self, now_s: float) -> str:
+        if self._failing or now_s - self._failed_s < _FAULT_SHOWN_S:
+            return self._failure
+        return ADVICE["model_lost"] if self._lost_model else ""
+
+    def _note_failure(self, detector: DetectorName, error: Exception) -> None:
+        if self._now_s - self._logged_s >= _FAULT_SHOWN_S or not self._failure:
+            self._logged_s = self._now_s
+            log.error("%s: the %s detector failed", self.name, detector, exc_info=error)
+        self._failure = f"The {detector} detector failed. The server's log has the error."
+        self._failed_s = self._now_s
+        self._failing.add(detector)
+        self._find_obstacles()
+
+    def _find_obstacles(self) -> None:
+        for name, camera in self.cameras.items():
+            detectors = {d for d, views in self.known_views.items() if name in views}
+            if detectors:
+                camera.obstacle = "scorer_failed" if detectors <= self._failing else None
+            else:
+                camera.obstacle = "model_lost" if self._lost_model else "learning"
+
+    def _running_models(self) -> list[Model]:
+        return [live.model for d, live in self.models.items() if d in self.config.detectors]
 
     def _arrange(self) -> None:
         """Bring cameras, aligner and scorers in line with the config and the models."""
-        models = [live.model for d, live in self.models.items() if d in self.config.detectors]
+        models = self._running_models()
         recipes = recipes_for(self.config, models)
         for name, camera in list(self.cameras.items()):
             if name not in recipes or recipes[name].fingerprint != camera.fingerprint:
@@ -155,14 +265,20 @@ class Scene:
             self._aligner = Aligner(rate_hz)
         self._aligner.wait_s = self.config.wait_s
         self.known_views = {model.detector: known_views(model, recipes) for model in models}
+        self._lost_model &= len(models) < len(self.config.detectors)
+        self._failing.clear()
+        self._find_obstacles()
         self.watch.use(models, self.known_views)
 
 
-def _state(cameras: tuple[CameraStatus, ...]) -> SceneState:
-    if all(camera.learning for camera in cameras):
+def _state(cameras: tuple[CameraStatus, ...], *, whole: bool) -> SceneState:
+    """`whole` says that no detector has failed or lost its model."""
+    if whole and all(camera.learning for camera in cameras):
         return "learning" if any(camera.up for camera in cameras) else "blind"
-    usable = sum(camera.up and not camera.learning for camera in cameras)
-    return "watching" if usable == len(cameras) else "degraded" if usable else "blind"
+    if not any(camera.scored for camera in cameras):
+        return "blind"
+    covered = all(camera.scored and camera.coverage >= FULL_COVERAGE for camera in cameras)
+    return "watching" if covered and whole else "degraded"
 
 
 def _view_score(judgements: list[Judgement], view: str) -> float | None:

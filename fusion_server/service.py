@@ -1,21 +1,26 @@
 """The fusion server's thin shell: the link, the clock, and the one thread that scores."""
 
+import contextlib
 import logging
+import math
 import os
 import queue
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import Protocol, TypeVar
 
 from prometheus_client import CollectorRegistry
 
+from common.config.site import SceneConfig
 from common.errors import InputError, ViewfuseError
 from common.link import Delivery, ServerLink
 from common.messages import (
     MAX_MESSAGE_BYTES,
+    BacklogBatch,
     Described,
     EvidencePiece,
     MalformedMessageError,
@@ -31,7 +36,7 @@ from fusion_server.narration import Narrator
 from fusion_server.roster import Roster
 from fusion_server.scene import Scene
 from fusion_server.shedding import shed
-from fusion_server.shelf import LiveModel, Shelf
+from fusion_server.shelf import Shelf
 from fusion_server.status import DropReason, ServerStatus
 from fusion_server.watch import Step, warm_up
 
@@ -42,6 +47,9 @@ _GATHER_S = 0.004
 """Messages gather for this long between turns: each costs far less in a batch than alone."""
 _SWEEP_S = 0.02
 _TICK_S = 0.5
+_BACKLOG_S = 0.004
+"""The most time in each sweep that goes to kept descriptors."""
+_BACKLOG_SCENES = 8
 _STATUS_REUSE_S = 0.1
 _ANSWER_S = 5.0
 
@@ -78,6 +86,8 @@ class FusionService:
         """Gets the scored frames that edges kept through an outage, in time order."""
         self.on_evidence: Callable[[CameraId, EvidencePiece], None] = lambda _camera, _piece: None
         self._link = link
+        self._backlogs: deque[Scene] = deque()
+        self._shed_s = -math.inf
         self._routes: dict[CameraId, bytes] = {}
         self._latency = latency_histogram(self.registry)
         self._narrator = Narrator()
@@ -95,13 +105,12 @@ class FusionService:
         self._link.admitted = roster.cameras
         configs = roster.config.scenes_on(self.name)
         for name in self.scenes.keys() - configs.keys():
-            scene = self.scenes.pop(name)
-            self._report(scene, scene.watch.finish())
+            self._finish(self.scenes.pop(name))
         for name, config in configs.items():
             if name in self.scenes:
                 self.scenes[name].configure(config)
             else:
-                self.scenes[name] = Scene(name, config, self._stored_models(name))
+                self.scenes[name] = self._open_scene(name, config)
 
     def send(self, camera: CameraId, message: Message) -> None:
         if route := self._routes.get(camera):
@@ -150,12 +159,14 @@ class FusionService:
                 log.warning("the clock went back by %.1f s", previous_s - now_s)
                 sweep_s = tick_s = now_s
                 for scene in self.scenes.values():
+                    self._report_backlog(scene, scene.stop_backlog())
                     self._report(scene, scene.restart_time())
             previous_s = now_s
             if now_s >= sweep_s:
                 sweep_s = now_s + _SWEEP_S
                 for scene in self.scenes.values():
                     self._advance(scene, now_s)
+                self._score_backlogs(now_s)
             if now_s >= tick_s:
                 tick_s = now_s + _TICK_S
                 self._tick(now_s)
@@ -165,24 +176,33 @@ class FusionService:
 
     def close(self) -> None:
         for scene in self.scenes.values():
-            self._report(scene, scene.watch.finish())
+            self._finish(scene)
         for companion in reversed(self.companions):
             companion.close()
 
-    def _stored_models(self, scene: str) -> list[LiveModel]:
+    def _open_scene(self, name: str, config: SceneConfig) -> Scene:
         try:
-            models = Shelf(self.site.scene_state(scene)).live()
-        except InputError as error:
-            log.error("%s: %s Meanwhile the scene learns anew.", scene, error)
-            return []
+            shelf = Shelf(self.site.scene_state(name))
+            models = shelf.live()
+            lost = shelf.has_lost(config.detectors)
+        except (InputError, OSError) as error:
+            log.error("%s: %s Meanwhile the scene learns anew.", name, error)
+            models, lost = [], True
         for live in models:
-            warm_up(live.model)
-        return models
+            # A scorer that fails here fails on its scene's first frame too, which reports it.
+            with contextlib.suppress(Exception):
+                warm_up(live.model)
+        return Scene(name, config, models, lost_model=lost)
+
+    def _finish(self, scene: Scene) -> None:
+        self._report_backlog(scene, scene.stop_backlog())
+        self._report(scene, scene.watch.finish())
 
     def _take(self, deliveries: Iterable[Delivery]) -> None:
         """Scene by scene, so that each is scored as soon as it is read, and in one batch."""
         kept, dropped = shed([delivery for delivery in deliveries if self._admit(delivery)])
         for delivery in dropped:
+            self._shed_s = time.monotonic()
             self._drop(self.roster.cameras[delivery.key], "stale")
         by_scene: defaultdict[str, list[tuple[CameraId, Delivery]]] = defaultdict(list)
         for delivery in kept:
@@ -211,9 +231,9 @@ class FusionService:
         return False
 
     def _drop(self, sender: CameraId, reason: DropReason, detail: str = "") -> None:
-        dropped = self.scenes[sender.scene].cameras[sender.camera].dropped
-        dropped[reason] += 1
-        self._narrator.dropped(sender, reason, dropped[reason], detail)
+        camera = self.scenes[sender.scene].cameras[sender.camera]
+        camera.drop(reason, time.time())
+        self._narrator.dropped(sender, reason, camera.dropped[reason], detail)
 
     def _dispatch(self, scene: Scene, sender: CameraId, delivery: Delivery, now_s: float) -> None:
         message = decode(delivery.data)
@@ -224,8 +244,16 @@ class FusionService:
             self._routes[sender] = delivery.route
             scene.hear(sender.camera, message, now_s)
             camera = scene.cameras[sender.camera]
-            news = None if message.recipe == camera.fingerprint else camera.recipe
-            self.send(sender, Pong(ping_sent_s=message.sent_s, server_s=now_s, recipe=news))
+            pong = Pong(
+                ping_sent_s=message.sent_s,
+                server_s=now_s,
+                recipe=None if message.recipe == camera.fingerprint else camera.recipe,
+                fingerprint=camera.fingerprint,
+                settled_s=camera.unscored.settled_s or None,
+            )
+            self.send(sender, pong)
+        elif isinstance(message, BacklogBatch):
+            scene.receive_backlog(sender.camera, message)
         elif isinstance(message, EvidencePiece):
             self.on_evidence(sender, message)
         else:
@@ -243,9 +271,35 @@ class FusionService:
                 self._latency.observe(max(scored_s - step.frame.time_s, 0.0))
             self._report(scene, step.events)
 
+    def _score_backlogs(self, now_s: float) -> None:
+        """Give kept descriptors a little time, unless live ones had to be shed just now."""
+        started_s = time.monotonic()
+        if started_s - self._shed_s < 1.0:
+            return
+        for _ in range(len(self._backlogs)):
+            scene = self._backlogs.popleft()
+            self._report_backlog(scene, scene.score_backlog(now_s, partial(self._ask, scene.name)))
+            if scene.scoring_backlog:
+                self._backlogs.append(scene)
+            if time.monotonic() - started_s > _BACKLOG_S:
+                return
+
+    def _ask(self, scene: str, camera: str, request: Message) -> None:
+        self.send(CameraId(scene, camera), request)
+
+    def _report_backlog(self, scene: Scene, steps: Sequence[Step]) -> None:
+        if steps:
+            self.on_backlog(scene, steps)
+        for step in steps:
+            for event in step.events:
+                self._narrator.event(scene.name, event)
+
     def _tick(self, now_s: float) -> None:
         for scene in self.scenes.values():
-            self._report(scene, scene.close_lapsed_event(now_s))
+            self._report(scene, scene.tick(now_s))
+            has_room = len(self._backlogs) < _BACKLOG_SCENES
+            if has_room and scene not in self._backlogs and scene.start_backlog(now_s):
+                self._backlogs.append(scene)
             self._narrator.cameras(scene, now_s)
         for companion in self.companions:
             companion.tick(now_s)

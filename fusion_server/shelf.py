@@ -4,7 +4,7 @@ import contextlib
 import logging
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -105,6 +105,13 @@ class Shelf:
                     log.error("%s Falling back to the model before it, if there is one.", error)
                     self._condemn(entry)
         return models
+
+    def has_lost(self, detectors: Iterable[DetectorName]) -> bool:
+        """After `live()`: whether one of these detectors had a model, and has none that loads."""
+        if not self.entries:
+            return bool(self._files())
+        once_live = {entry.detector for entry in self.entries.values() if entry.turn}
+        return any(d in once_live and not self.live_entry(d) for d in detectors)
 
     def agree_with(self, live: Mapping[DetectorName, int]) -> None:
         """Take over what `live()` of another Shelf found, without loading the models again."""

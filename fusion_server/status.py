@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from common.messages import Condition
+from common.messages import Condition, MissCause
 from common.settings import DetectorName
 
 SceneState = Literal["blind", "learning", "degraded", "watching"]
@@ -13,7 +13,7 @@ CameraState = Condition | Literal["no_edge", "behind"]
 """The edge's word, but for `no_edge` (it is silent) and `behind` (its descriptors are too old)."""
 
 LossCause = (
-    CameraState | Literal["learning", "overloaded", "scorer_failed", "model_lost", "server_down"]
+    CameraState | MissCause | Literal["learning", "scorer_failed", "model_lost", "server_down"]
 )
 """Why a view is not scored, or not scored in full. It is never `ok`."""
 
@@ -33,6 +33,9 @@ ADVICE: Mapping[LossCause, str] = {
     "frozen": "The camera repeats one picture. Restart it.",
     "dark": "The picture is dark, or the lens is covered.",
     "turned_away": "The camera no longer shows its scene. Turn it back, or confirm its new aim.",
+    "unknown": "Its edge reports a fault that this server does not know. Read the edge's log.",
+    "broken_stream": "The camera's stream loses or damages pictures. Check its network.",
+    "unsteady": "The picture is often covered, dark or shifted. Check the camera.",
     "learning": "No model knows this view yet.",
     "overloaded": "Its edge skips pictures to keep up. Give it more CPU, or a smaller stream.",
     "scorer_failed": "A detector failed on this scene. The server's log has the error.",

@@ -1,7 +1,8 @@
 """Fused frames to judgements and events: the one path that `scan` and the live server share."""
 
+import math
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,9 +29,20 @@ class Step:
 
 
 class Watch:
-    def __init__(self, models: Iterable[Model] = ()) -> None:
+    """The scorers and the event tracker of one stream of fused frames.
+
+    With `on_failure`, a scorer's error is reported there, and a new scorer takes its place.
+    """
+
+    def __init__(
+        self,
+        models: Iterable[Model] = (),
+        on_failure: Callable[[DetectorName, Exception], None] | None = None,
+    ) -> None:
+        self._on_failure = on_failure
         self.tracker = EventTracker()
-        self._scorers: list[tuple[Scorer, Collection[str] | None]] = []
+        self._models: list[tuple[Model, Collection[str] | None]] = []
+        self._scorers: dict[DetectorName, Scorer] = {}
         self._recent: deque[FusedFrame] = deque(maxlen=_WARM_UP_FRAMES)
         self.use(models)
 
@@ -38,9 +50,14 @@ class Watch:
         self, models: Iterable[Model], views: Mapping[DetectorName, Collection[str]] | None = None
     ) -> None:
         """Swap the models, each held to some of its `views`. An open event stays open."""
-        self._scorers = [(model.scorer(), views and views[model.detector]) for model in models]
+        self._models = [(model, views and views[model.detector]) for model in models]
+        self._scorers = {}
         # Scorers smooth over time; a new one is shown the last seconds, so there is no gap.
-        self._judge(list(self._recent))
+        self.warm(list(self._recent))
+
+    def warm(self, frames: Sequence[FusedFrame]) -> None:
+        """Show the scorers frames that raise nothing."""
+        self._judge(frames)
 
     def forget_frames(self) -> None:
         """The frames so far were made by another recipe; no new scorer may see them."""
@@ -50,7 +67,7 @@ class Watch:
         steps = []
         for frame, judgements in zip(frames, self._judge(frames), strict=True):
             if judgements:
-                events = self.tracker.add(judgements)
+                events = self.tracker.add(frame, judgements)
             else:
                 events = self.tracker.advance(frame.time_s)
             steps.append(Step(frame, judgements, tuple(events)))
@@ -61,13 +78,27 @@ class Watch:
         return self.tracker.finish()
 
     def _judge(self, frames: Sequence[FusedFrame]) -> list[tuple[Judgement, ...]]:
-        if not frames or not self._scorers:
+        if not frames or not self._models:
             return [()] * len(frames)
         columns = [
-            scorer.score([_only(frame, views) for frame in frames])
-            for scorer, views in self._scorers
+            self._score(model, [_only(frame, views) for frame in frames])
+            for model, views in self._models
         ]
         return [tuple(filter(None, row)) for row in zip(*columns, strict=True)]
+
+    def _score(self, model: Model, frames: Sequence[FusedFrame]) -> Sequence[Judgement | None]:
+        try:
+            scorer = self._scorers.pop(model.detector, None) or model.scorer()
+            judgements = scorer.score(frames)
+            if not all(math.isfinite(judgement.score) for judgement in judgements if judgement):
+                raise ArithmeticError("a score is not finite")
+        except Exception as error:
+            if self._on_failure is None:
+                raise
+            self._on_failure(model.detector, error)
+            return [None] * len(frames)
+        self._scorers[model.detector] = scorer
+        return judgements
 
 
 def warm_up(model: Model) -> None:

@@ -79,7 +79,7 @@ class SceneConfig(Settings):
     """`[crowd, behaviour]` runs the behaviour detector beside the crowd detector."""
 
     wait_s: float = Field(0.25, ge=0, le=2)
-    """How long a fused frame waits for a late view before it is scored without it."""
+    """How long a fused frame waits for a view, beyond that view's recent lag."""
 
     schedule: ScheduleConfig | None = None
     """When the scene's events notify. Always, if unset."""

@@ -32,6 +32,10 @@ class BehaviourModel:
     def detector(self) -> DetectorName:
         return "behaviour"
 
+    @property
+    def scored_views(self) -> frozenset[str]:
+        return frozenset(self.views)
+
     def scorer(self) -> BehaviourScorer:
         return BehaviourScorer(self.views)
 

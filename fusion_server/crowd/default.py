@@ -38,6 +38,10 @@ class DefaultModel:
     marked: Marked | None
     detector: DetectorName = "crowd"
 
+    @property
+    def scored_views(self) -> frozenset[str]:
+        return frozenset(self.recipes)
+
     def scorer(self) -> "DefaultScorer":
         return DefaultScorer(self)
 

@@ -58,6 +58,10 @@ class PaperModel:
     detector: DetectorName = "crowd"
     _thresholds: dict[bytes, float] = field(default_factory=dict, compare=False)
 
+    @property
+    def scored_views(self) -> frozenset[str]:
+        return frozenset(self.recipes)
+
     def scorer(self) -> "PaperModel":
         return self
 

@@ -14,9 +14,9 @@ from common.messages import (
     MalformedMessageError,
     Ping,
     Pong,
+    checked,
     decode,
     encode,
-    fits,
 )
 from common.recipe import Recipe
 
@@ -82,9 +82,35 @@ def test_another_wire_version_is_named():
 
 
 def test_a_descriptor_must_have_the_shapes_of_its_recipe():
-    assert fits(Descriptor(0.0, MOTION), Recipe())
-    assert not fits(Descriptor(0.0, MOTION[1:]), Recipe())
-    assert not fits(DESCRIBED.descriptor, Recipe())
+    behaviour = Recipe(behaviour={})
+    tracks = np.zeros((1, behaviour.behaviour.table_limits["tracks"][1]), np.float16)
+    assert checked(Descriptor(0.0, MOTION), Recipe()).behaviour is None
+    for bad in (
+        Descriptor(0.0, MOTION[1:]),
+        Descriptor(0.0, MOTION, behaviour={"pairs": tracks}),
+        Descriptor(0.0, MOTION, behaviour={"tracks": tracks}),
+    ):
+        with pytest.raises(MalformedMessageError):
+            checked(bad, behaviour)
+
+
+def test_what_a_later_release_adds_is_ignored():
+    def with_more(message, change):
+        version, kind, body = msgpack.unpackb(encode(message))
+        change(body)
+        return decode(msgpack.packb([version, kind, body]))
+
+    assert with_more(DESCRIBED, lambda body: body.append(7)).recipe == DESCRIBED.recipe
+    later_table = Descriptor(0.0, MOTION, behaviour={"later": np.ones((1, 2), np.float16)})
+    assert checked(later_table, Recipe(behaviour={})).behaviour is None
+    ping = with_more(Ping(sent_s=1), lambda body: body.update(condition="on_fire", more=1))
+    assert ping.condition == "unknown"
+
+    def extend_recipe(body):
+        body["recipe"]["more"] = body["recipe"]["behaviour"]["more"] = 1
+
+    sent = Pong(ping_sent_s=1, server_s=2, recipe=Recipe(behaviour={}), fingerprint=b"12345678")
+    assert with_more(sent, extend_recipe) == sent
 
 
 def read_or_refuse(data):

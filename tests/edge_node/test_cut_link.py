@@ -1,4 +1,4 @@
-"""A real edge and a real server, with the line between them cut."""
+"""A real edge and a real server, with the line between them cut or slow."""
 
 import time
 
@@ -12,10 +12,8 @@ from tests.support.videos import crowd, there_and_back, write_video
 
 pytestmark = pytest.mark.live
 
-WITHIN_S = 10
 
-
-def test_a_link_that_looks_open_or_is_refused_goes_blind_and_comes_back_fresh(tmp_path):
+def test_a_link_that_was_dead_refused_or_slow_comes_back_and_carries_every_frame(tmp_path):
     video = write_video(tmp_path / "loop.mp4", there_and_back(crowd(4)))
     site = camera_site(tmp_path / "site", {"plaza": {"cameras": {"a": str(video)}}})
     with (
@@ -24,18 +22,19 @@ def test_a_link_that_looks_open_or_is_refused_goes_blind_and_comes_back_fresh(tm
         edge_thread(site, "plaza/a", server_address=f"127.0.0.1:{line.port}"),
     ):
 
-        def is_up():
-            return server.metric("viewfuse_camera_up", camera="a")
+        def camera():
+            return server.scene("plaza").cameras[0]
 
-        eventually(is_up, "the camera is up")
-        for cut in (line.stall, line.switch_off):
+        eventually(lambda: camera().up, "the camera is up")
+        for cut, delay_s in ((line.stall, 0), (line.switch_off, 1)):
             cut()
-            eventually(lambda: is_up() == 0, "the camera is down", WITHIN_S)
+            eventually(lambda: camera().state == "no_edge", "the camera is down")
             assert server.scene("plaza").state == "blind"
-            # Long enough for anything that the edge kept to have grown stale.
-            time.sleep(3)
-            before = server.scene("plaza").cameras[0]
-            assert before.state == "no_edge"
+            line.delay_s = delay_s
             line.mend()
-            eventually(is_up, "the camera is back", WITHIN_S)
-            assert server.scene("plaza").cameras[0].dropped["stale"] == before.dropped["stale"]
+            eventually(lambda: camera().up, "the camera is back")
+        time.sleep(3)
+        connections, before = line.connections, camera()
+        eventually(lambda: camera().descriptors > before.descriptors + 80, "more descriptors")
+        assert (line.connections, camera().unsent) == (connections, before.unsent)
+        assert camera().dropped == before.dropped

@@ -80,6 +80,15 @@ def test_a_dead_camera_delays_a_frame_by_the_wait_and_then_not_at_all():
     assert waits_s[5.0] < 0.011
 
 
+@pytest.mark.parametrize("lag_s", [0.4, 1, 5])
+def test_a_camera_that_is_behind_is_fused_in_full(lag_s):
+    streams = {"near": camera(10, 20), "far": camera(10, 20)}
+    frames = [frame for _, frame in live(streams, {"near": 0, "far": lag_s})]
+    # Until the far one has been heard, nothing can know to wait for it.
+    settled = [frame for frame in frames if frame.time_s > lag_s + 0.05]
+    assert times_of(settled) == times_of(f for f in fuse(streams, RATE) if f.time_s > lag_s + 0.05)
+
+
 def test_a_camera_that_runs_early_leaves_no_other_late():
     released = live(
         {"true": camera(10, 4), "early": camera(10, 4, 0.9)}, {"true": 0, "early": -0.9}

@@ -1,6 +1,6 @@
 import pytest
 
-from fusion_server.detector import Cause, Judgement
+from fusion_server.detector import Cause, FusedFrame, Judgement
 from fusion_server.events import EventTracker
 
 
@@ -9,9 +9,13 @@ def judged(time_s, score, detector="crowd"):
     return Judgement(time_s, detector, score, {}, (cause,))
 
 
+def add(tracker, *judgements):
+    return tracker.add(FusedFrame(judgements[0].time_s, {}), judgements)
+
+
 def changes(scores):
     tracker = EventTracker()
-    found = [event for n, s in enumerate(scores) for event in tracker.add([judged(n / 10, s)])]
+    found = [event for n, s in enumerate(scores) for event in add(tracker, judged(n / 10, s))]
     return found + tracker.finish()
 
 
@@ -34,7 +38,7 @@ def test_only_a_real_lull_parts_two_events(lull, count):
 def test_an_event_closes_when_scores_stop():
     tracker = EventTracker()
     for n in range(5):
-        tracker.add([judged(n / 10, 2)])
+        add(tracker, judged(n / 10, 2))
     assert tracker.advance(1.0) == []
     assert [event.closed for event in tracker.advance(3.0)] == [True]
     assert tracker.active is None
@@ -43,6 +47,21 @@ def test_an_event_closes_when_scores_stop():
 def test_two_detectors_make_one_event():
     tracker = EventTracker()
     for n in range(5):
-        tracker.add([judged(n / 10, 2), judged(n / 10, n / 3, "behaviour")])
+        add(tracker, judged(n / 10, 2), judged(n / 10, n / 3, "behaviour"))
     (event,) = tracker.finish()
     assert event.detectors == ("crowd", "behaviour")
+
+
+@pytest.mark.parametrize(
+    ("times_s", "raised"),
+    [
+        ([0, 1.7], False),
+        ([0, 1.0], False),
+        ([0, 1.7, 3.4], False),
+        ([0, 0.5], True),
+        ([0, 1, 2], True),
+    ],
+)
+def test_isolated_frames_raise_nothing_but_a_slow_camera_can_raise(times_s, raised):
+    tracker = EventTracker()
+    assert any([add(tracker, judged(time_s, 5)) for time_s in times_s]) == raised  # noqa: C419

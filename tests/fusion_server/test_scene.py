@@ -16,9 +16,9 @@ MASKED = {"source": "x", "masks": [[(0, 0), (0.1, 0), (0, 0.1)]]}
 class Stage:
     """A scene of cameras a and b, on a clock that the test turns."""
 
-    def __init__(self, *, trained=True):
-        models = [LiveModel(1, model_of("a", "b"))] if trained else []
-        self.scene = Scene("plaza", SceneConfig(cameras={"a": "x", "b": "x"}), models)
+    def __init__(self, *, trained=True, model=None, **options):
+        models = [LiveModel(1, model or model_of("a", "b"))] if trained else []
+        self.scene = Scene("plaza", SceneConfig(cameras={"a": "x", "b": "x"}), models, **options)
         self.now_s = 1000.0
         self.steps = []
         self._calm = itertools.cycle(calm())
@@ -33,7 +33,7 @@ class Stage:
             steps = self.scene.advance(self.now_s)
             self.steps += steps
             events = [event for step in steps for event in step.events]
-            for event in events + self.scene.close_lapsed_event(self.now_s):
+            for event in events + self.scene.tick(self.now_s):
                 self.scene.tell(event)
         return self.scene.status(self.now_s)
 
@@ -53,8 +53,8 @@ def test_scoring_goes_on_without_a_view_and_raises_nothing():
     stage.play(2)
     status = stage.play(5, views="a")
     assert (status.state, status.score < 1) == ("degraded", True)
-    status = stage.play(5)
-    assert (status.state, status.events, status.fused_frames) == ("watching", 0, 120)
+    status = stage.play(25)
+    assert (status.state, status.events, status.fused_frames) == ("watching", 0, 320)
     assert status.cameras[0].rate_hz == pytest.approx(FPS)
 
 
@@ -133,3 +133,104 @@ def test_no_finite_descriptor_breaks_scoring(values):
     stage.play(3, script=(replace(calm()[0], motion=motion) for motion in motions))
     assert stage.play(15).score < 1
     assert np.isfinite([step.score for step in stage.steps if step.judgements]).all()
+
+
+def coverage(status):
+    return {camera.name: (round(camera.coverage, 1), camera.cause) for camera in status.cameras}
+
+
+def test_a_flapping_camera_keeps_its_scene_degraded_until_a_good_minute_has_nearly_passed():
+    stage = Stage()
+    for _ in range(8):
+        stage.play(3)
+        stage.play(5, views="a")
+    status = stage.play(3)
+    assert (status.state, status.cameras[1].scored) == ("degraded", True)
+    assert coverage(status) == {"a": (1, None), "b": (0.4, "no_edge")}
+    assert stage.play(30).state == "degraded"
+    assert stage.play(15).state == "watching"
+
+
+@pytest.mark.parametrize("names_causes", [True, False])
+def test_an_edge_that_skips_most_pictures_is_not_watching(names_causes):
+    stage = Stage()
+    for second in range(20):
+        skipped = 15 * second
+        missed = {"overloaded": skipped} if names_causes else None
+        ping = Ping(sent_s=0, condition="ok", skipped_frames=skipped, missed=missed)
+        stage.scene.hear("b", ping, stage.now_s)
+        status = stage.play(1)
+    assert status.state == "degraded"
+    assert coverage(status) == {"a": (1, None), "b": (0.4, "overloaded")}
+
+
+def test_abnormal_frames_too_few_to_hold_and_then_silence_raise_nothing():
+    stage = Stage()
+    stage.play(3)
+    stage.play(0.2, views="b", script=iter(bolting()[10:]))
+    assert stage.play(5, views="a").events == 0
+    assert sum((step.score or 0) > 1 for step in stage.steps) >= 4
+
+
+def test_what_only_a_camera_five_seconds_behind_sees_raises_one_whole_event():
+    stage = Stage()
+    scene, script = stage.scene, calm()[:150] + bolting()[:20] * 3 + calm()[150:]
+    events = []
+    for tick in range(400):
+        now_s = 1000 + tick / FPS
+        for view, descriptor, lag_s in (("a", calm()[tick % 390], 0), ("b", script[tick], 5)):
+            message = Described(
+                scene.cameras[view].fingerprint, replace(descriptor, time_s=now_s - lag_s)
+            )
+            scene.receive(view, message, now_s)
+        events += [event for step in scene.advance(now_s) for event in step.events]
+        events += scene.tick(now_s)
+        assert tick < 10 or scene.status(now_s).state != "blind"
+    assert [(event.closed, event.views) for event in events] == [(False, ("b",)), (True, ("b",))]
+    assert events[1].end_s - events[1].start_s > 5
+    assert coverage(scene.status(now_s)) == {"a": (1, None), "b": (1, None)}
+
+
+class Wrapped:
+    """A crowd model that scores only some views, and fails when told to."""
+
+    def __init__(self, scored_views="ab"):
+        self.model, self.scored_views, self.broken = model_of("a", "b"), set(scored_views), False
+
+    def __getattr__(self, name):
+        return getattr(self.model, name)
+
+    def scorer(self):
+        self._scorer = self.model.scorer()
+        return self
+
+    def score(self, frames):
+        return 1 / 0 if self.broken else self._scorer.score(frames)
+
+
+def test_a_view_that_the_model_does_not_score_is_not_watched():
+    status = Stage(model=Wrapped(scored_views="a")).play(2)
+    assert (status.state, coverage(status)) == ("degraded", {"a": (1, None), "b": (0, "learning")})
+
+
+def test_a_failing_scorer_blinds_its_scene_says_so_and_is_tried_again(caplog):
+    stage = Stage(model=(model := Wrapped()))
+    stage.play(20)
+    model.broken = True
+    status = stage.play(2)
+    assert (status.state, status.cameras[0].cause) == ("blind", "scorer_failed")
+    assert "The crowd detector failed" in status.fault
+    assert caplog.text.count("ZeroDivisionError") == 1
+    model.broken = False
+    assert stage.play(2).state == "watching"
+    assert stage.play(60).fault == ""
+
+
+def test_a_scene_that_lost_its_model_is_blind_until_it_has_another():
+    stage = Stage(trained=False, lost_model=True)
+    status = stage.play(2)
+    assert (status.state, status.cameras[0].cause) == ("blind", "model_lost")
+    assert "cannot be read" in status.fault
+    stage.scene.use(LiveModel(2, model_of("a", "b")))
+    status = stage.play(2)
+    assert (status.state, status.fault) == ("watching", "")

@@ -48,12 +48,14 @@ class Login:
 class Proxy:
     """Forwards `port` to `target`. Use it as a context manager."""
 
-    def __init__(self, target, *, on=True, login=None, jitter_s=0.0):
+    def __init__(self, target, *, on=True, login=None, jitter_s=0.0, delay_s=0.0):
         self.target = target
         self.port = free_port()
         self.login = login
         self.jitter_s = jitter_s
         """Everything is delayed by up to this long, at random but in order."""
+        self.delay_s = delay_s
+        """And by this long, each way. A change applies only if there was a delay at the start."""
         self.connections = 0
         self.media = None
         """If set, each RTP packet of an RTSP stream goes through it: bytes to bytes, or None."""
@@ -138,7 +140,7 @@ class Proxy:
                 client.shutdown(socket.SHUT_RDWR)
 
     def _sender(self, connection):
-        if not self.jitter_s:
+        if not self.jitter_s and not self.delay_s:
             return connection.sendall
         waiting, dice = queue.SimpleQueue(), random.Random(connection.fileno())
 
@@ -150,7 +152,9 @@ class Proxy:
                     connection.sendall(data)
 
         threading.Thread(target=deliver, daemon=True).start()
-        return lambda data: waiting.put((time.monotonic() + dice.uniform(0, self.jitter_s), data))
+        return lambda data: waiting.put(
+            (time.monotonic() + self.delay_s + dice.uniform(0, self.jitter_s), data)
+        )
 
     @staticmethod
     def _next_rtsp(stream):

@@ -9,7 +9,7 @@ from common import behaviour_recipe as layout
 from common.behaviour_recipe import BehaviourRecipe
 from common.descriptor import Descriptor
 from common.errors import InputError
-from common.messages import Described, decode, encode, fits
+from common.messages import Described, checked, decode, encode
 from common.recipe import Recipe
 from edge_node.behaviour.describer import BehaviourDescriber
 from edge_node.behaviour.tubes import Tubes
@@ -153,7 +153,8 @@ def test_a_picture_that_moves_everywhere_keeps_to_the_limits(rate, shape):
         tables = describer.add(frame / rate, np.roll(ground, frame, axis=1), flow)
         descriptor = Descriptor(frame / rate, np.zeros(recipe.motion_size, "f2"), behaviour=tables)
         sent.append(encode(Described(b"", descriptor)))
-        assert fits(decode(sent[-1]).descriptor, recipe)
+        received = decode(sent[-1]).descriptor
+        assert checked(received, recipe) is received
     assert 300 < max(map(len, sent)) < 5000
 
 
