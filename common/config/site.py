@@ -64,7 +64,8 @@ class ServerConfig(Settings):
 
     @property
     def console_link(self) -> str:
-        own = f"http://{endpoint(self.address, self.console_port)}"
+        host = self.address if self.console_bind in ("0.0.0.0", "::") else self.console_bind
+        own = f"http://{endpoint(host, self.console_port)}"
         return (self.console_url or own).rstrip("/")
 
 
