@@ -243,9 +243,10 @@ class Uplink:
         self, timeout_s: float, answer: Callable[[EvidenceRequest], None]
     ) -> EdgeLink | None:
         """Wait for a message or for work. Returns the link on which a ping was answered."""
-        sources = [self._bell.fileno(), *(link.socket for link in self._links)]
-        timeout_ms = math.ceil(max(timeout_s, 0.0) * 1000)
-        ready = dict(zmq.zmq_poll([(source, zmq.POLLIN) for source in sources], timeout_ms))
+        poller = zmq.Poller()
+        for source in (self._bell.fileno(), *(link.socket for link in self._links)):
+            poller.register(source, zmq.POLLIN)
+        ready = dict(poller.poll(math.ceil(max(timeout_s, 0.0) * 1000)))
         if self._bell.fileno() in ready:
             self._bell.recv(4096)
         answered = None

@@ -161,4 +161,6 @@ class Camera:
 def _missed(ping: Ping) -> dict[LossCause, int]:
     """The edge's running counts. An edge that names no causes counts only skipped frames."""
     counts = ping.missed or {"overloaded": ping.skipped_frames}
-    return {"behind": ping.unsent} | {cause: counts.get(cause, 0) for cause in get_args(MissCause)}
+    missed: dict[LossCause, int] = {cause: counts.get(cause, 0) for cause in get_args(MissCause)}
+    missed["behind"] = ping.unsent
+    return missed
