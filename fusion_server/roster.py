@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from common.config.last_good import keep_for_server, load_config
 from common.config.site import SiteConfig
 from common.errors import InputError
 from common.keys import public_key_path, read_key
+from common.runtime.file_watcher import FileWatcher
 from common.site import CameraId, Site
 
 log = logging.getLogger(__name__)
@@ -23,47 +25,44 @@ class Roster:
 
 
 class RosterReader:
+    """A reader of one server's roster. It starts, and stays, on the last good config."""
+
     def __init__(self, site: Site, server: str | None) -> None:
         self._site = site
-        self._config_stamp = _stamp(site.config_path)
-        self._config = site.read_config()
-        self._config_error = ""
-        self._key_stamps: list[object] | None = None
-        self.server = self._config.server_name(server)
-        self._key_paths = self._find_keys()
-        self.roster = Roster(self._config, {})
-        self.refresh()
+        self._config_file = FileWatcher([site.config_path])
+        self._loaded = load_config(site, check=lambda config: config.server_name(server))
+        self.server = self._loaded.config.server_name(server)
+        self._read_roster()
 
     def refresh(self) -> bool:
         """Read again what has changed on the disk, and say whether anything has."""
-        if (stamp := _stamp(self._site.config_path)) != self._config_stamp:
-            self._config_stamp, self._key_stamps = stamp, None
-            self._read_config()
-        key_stamps = [_stamp(path) for path in self._key_paths.values()]
-        if key_stamps == self._key_stamps:
+        if self._config_file.changed():
+            self._loaded = load_config(self._site, self._loaded, check=self._check_server)
+        elif not self._key_files.changed():
             return False
-        self._key_stamps = key_stamps
-        cameras, key_error = _read_keys(self._key_paths)
-        self.roster = Roster(self._config, cameras, self._config_error or key_error)
-        if self.roster.error:
-            log.error("%s", self.roster.error)
+        self._read_roster()
         return True
 
-    def _find_keys(self) -> dict[CameraId, Path]:
-        return {
-            camera: public_key_path(self._site.camera_key(camera))
-            for camera in self._config.cameras()
-            if self._config.scenes[camera.scene].server == self.server
-        }
+    def _check_server(self, config: SiteConfig) -> None:
+        if self.server not in config.servers:
+            raise InputError(
+                f'{self._site.config_path} no longer has the server "{self.server}". Put it back, '
+                "or stop this server."
+            )
 
-    def _read_config(self) -> None:
-        try:
-            config = self._site.read_config()
-            config.server_name(self.server)
-            self._config, self._config_error = config, ""
-            self._key_paths = self._find_keys()
-        except (InputError, OSError) as error:
-            self._config_error = f"{error} Until then the settings stay as they were."
+    def _read_roster(self) -> None:
+        config = self._loaded.config
+        keep_for_server(self._site, self.server, self._loaded)
+        key_paths = {
+            camera: public_key_path(self._site.camera_key(camera))
+            for camera in config.cameras()
+            if config.scenes[camera.scene].server == self.server
+        }
+        self._key_files = FileWatcher(key_paths.values())
+        cameras, key_error = _read_keys(key_paths)
+        self.roster = Roster(config, cameras, self._loaded.fault or key_error)
+        if self.roster.error:
+            log.error("%s", self.roster.error)
 
 
 def _read_keys(paths: Mapping[CameraId, Path]) -> tuple[dict[str, CameraId], str]:
@@ -79,11 +78,3 @@ def _read_keys(paths: Mapping[CameraId, Path]) -> tuple[dict[str, CameraId], str
         if owner != camera:
             error = f"Camera {camera} has the key of {owner}, and needs its own. {remedy}"
     return cameras, error
-
-
-def _stamp(path: Path) -> object:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns, status.st_size

@@ -1,6 +1,12 @@
-import pytest
+import contextlib
+from pathlib import Path
 
-from common.config.file import MAX_BYTES, camera_entry, editing, read_config
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from ruamel.yaml import YAML
+
+from common.config.file import MAX_BYTES, camera_entry, editing, entry, parse_config, read_config
 from common.errors import InputError
 from common.site import CameraId, read_password
 
@@ -130,3 +136,76 @@ def test_an_invalid_edit_is_not_saved(read, tmp_path):
 def test_a_password_file_keeps_spaces_and_loses_line_ends(tmp_path, saved):
     (tmp_path / "pw").write_bytes(saved)
     assert read_password(tmp_path / "pw") == " p w "
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("scenes:\n  a: &a\n    <<: *a\n", "line 3: this alias is inside its own anchor"),
+        ("scenes: &a\n  b:\n    cameras: *a\n", "line 3: this alias is inside its own anchor"),
+        ("scenes: &a [*a]\n", "Check its aliases"),
+        ("scenes:\n  a: *none\n", "line 2: no anchor above"),
+        (CLEAN + "    wait_s: 0x_\n", "line 10: YAML cannot read this value"),
+        (CLEAN + "    wait_s: !!bool maybe\n", "line 10: YAML cannot read this value"),
+        (CLEAN + "    wait_s: 2026-13-45\n", "line 10: YAML cannot read this value"),
+        (CLEAN + "    <<: 3\n", "line 10"),
+        ("? [a, b]\n: c\n", "line 1"),
+        ("%YAML 1.9\n---\n" + CLEAN, "not valid YAML"),
+        ("version: one\n" + CLEAN, "Write `version: 1`"),
+        ("version: 2\n" + CLEAN, "Upgrade viewfuse"),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_odd_yaml_gets_a_message(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+ODD_WORDS = (
+    "&a *a <<: ! !!int !!set !!omap !!binary !!timestamp !!float !x ? - : [ ] { } , 0o_ ._ ="
+)
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), st.sampled_from(ODD_WORDS.split())), max_size=4))
+@settings(max_examples=300)
+def test_no_yaml_escapes_as_another_error(insertions):
+    lines = (CLEAN + "    wait_s: 1").splitlines()
+    for number, word in insertions:
+        lines[number] = lines[number].replace(":", f": {word}", 1)
+    with contextlib.suppress(InputError):
+        assert parse_config("\n".join(lines).encode(), Path("viewfuse.yml")).version == 1
+
+
+def test_too_many_values_are_refused_before_they_are_parsed(read, monkeypatch):
+    monkeypatch.setattr(YAML, "load", lambda *_: pytest.fail("the file was parsed"))
+    with pytest.raises(InputError, match="over 1,000,000 values"):
+        read("a: [" + "1," * 1_100_000 + "]")
+
+
+@pytest.mark.parametrize(
+    "name", ["02", "007", "1.10", "1e3", "0x1F", "1_000", "true", "2026-03-02"]
+)
+def test_a_name_stays_as_it_was_typed_also_through_an_edit(read, tmp_path, name):
+    read(
+        f"version: '1'\nservers: {{{name}: }}\nscenes:\n  {name}:\n    server: {name}\n"
+        f"    wait_s: 0.50\n    cameras:\n      {name}: {{source: {name}, secret: {name}}}\n"
+        f"      short: {name}\n"
+    )
+    with editing(tmp_path / "viewfuse.yml") as document:
+        camera_entry(document, CameraId(name, name))["aim"] = 1
+    scene = read_config(tmp_path / "viewfuse.yml").scene(name)
+    camera = scene.cameras[name]
+    assert (scene.server, camera.secret, camera.source, camera.aim) == (name, name, (name,), 1)
+    assert scene.cameras["short"].source == (name,)
+    assert "wait_s: 0.50\n" in (tmp_path / "viewfuse.yml").read_text()
+
+
+def test_weights_follow_their_cameras_through_an_edit(read, tmp_path):
+    read(CLEAN + "    training: {mu: [1, 3]}\n")
+    path = tmp_path / "viewfuse.yml"
+    with editing(path) as document:
+        entry(document, "scenes", "plaza", "cameras")["east"] = "east.mp4"
+    assert read_config(path).scene("plaza").training.mu == (1, 2, 3)
+    with editing(path) as document:
+        del entry(document, "scenes", "plaza", "cameras")[1]
+    assert read_config(path).scene("plaza").training.mu == (2, 3)

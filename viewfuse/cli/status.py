@@ -1,6 +1,7 @@
 """`viewfuse status`."""
 
 import json
+import sys
 from dataclasses import asdict
 from typing import Annotated
 
@@ -20,11 +21,13 @@ def status(
       viewfuse status site
       viewfuse status site --json
     """
+    from common.config.last_good import load_config
     from common.site import Site
     from viewfuse.status_client import fetch_status, status_url
     from viewfuse.status_text import describe_server, describe_silent_server
 
-    config = Site(folder).read_config()
+    loaded = load_config(Site(folder))
+    config = loaded.config
     answers = {name: fetch_status(server) for name, server in config.servers.items()}
     if as_json:
         print(json.dumps({name: answer and asdict(answer) for name, answer in answers.items()}))
@@ -32,6 +35,9 @@ def status(
         for name, answer in answers.items():
             scenes = config.scenes_on(name)
             print(describe_server(answer) if answer else describe_silent_server(scenes))
+    reported = any(answer and answer.config_error for answer in answers.values())
+    if loaded.fault and (as_json or not reported):
+        print(f"warning: {loaded.fault}", file=sys.stderr)
     if silent := [status_url(config.servers[name]) for name in answers if not answers[name]]:
         raise ViewfuseError(
             f"No fusion server answers at {', '.join(silent)}. Start it with `viewfuse up`."

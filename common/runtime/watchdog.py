@@ -1,0 +1,128 @@
+"""Ending a process whose loops have hung, and showing its supervisor that it still runs.
+
+A process can notice that one of its threads is blocked. It cannot notice that it is stopped as a
+whole, so it also sends a sign of life to `viewfuse up` or systemd each second.
+"""
+
+import contextlib
+import faulthandler
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+log = logging.getLogger(__name__)
+
+HUNG_S = 15.0
+"""How long a loop may be blocked, or a process silent."""
+BUSY_S = 120.0
+"""How much CPU time one turn of a loop may take. A small machine compiles its kernels in this."""
+START_S = 600.0
+"""How long a process may take to reach its first loop."""
+_CHECK_S = 1.0
+_WORKING_SHARE = 0.002
+"""A thread that used this share of a core since the last check is working, and not blocked."""
+
+
+@dataclass(slots=True)
+class _Turn:
+    """The current turn of one thread's loop."""
+
+    clock: int
+    """The id of the thread's CPU clock."""
+    cpu_s: float | None = None
+    """What that clock read at the last check."""
+    busy_s: float = 0.0
+    blocked_s: float = 0.0
+
+
+_turns: WeakKeyDictionary[threading.Thread, _Turn] = WeakKeyDictionary()
+
+
+def beat() -> None:
+    """Note a turn of the calling thread's loop. The thread is watched from now until it ends."""
+    if sys.platform == "linux":
+        clock = time.pthread_getcpuclockid(threading.get_ident())
+    else:
+        clock = time.CLOCK_PROCESS_CPUTIME_ID
+    _turns[threading.current_thread()] = _Turn(clock)
+
+
+class SystemdNotifier:
+    """A client of systemd's notification socket. It does nothing outside a unit."""
+
+    def __init__(self) -> None:
+        # Removed from the environment, so that child processes do not speak for this one.
+        address = os.environ.pop("NOTIFY_SOCKET", "")
+        self._address = f"\0{address[1:]}" if address.startswith("@") else address
+
+    def alive(self) -> None:
+        if self._address:
+            with (
+                contextlib.suppress(OSError),
+                socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel,
+            ):
+                channel.sendto(b"READY=1\nWATCHDOG=1", socket.MSG_DONTWAIT, self._address)
+
+
+class Watchdog:
+    """A thread that ends this process when a thread that has called `beat` hangs.
+
+    It counts its own checks and the threads' CPU time, never the clock. So neither a pause of the
+    whole machine nor a lack of CPU is taken for a hang. `lifeline` leads to `viewfuse up`.
+    """
+
+    def __init__(self, lifeline: socket.socket | None = None) -> None:
+        self._lifeline = lifeline
+        self._systemd = SystemdNotifier()
+        self._starting_s = 0.0
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="watchdog", daemon=True).start()
+
+    def check(self) -> str:
+        """Call this once a second. Returns a sentence that says what has hung, or nothing."""
+        if not _turns:
+            self._starting_s += _CHECK_S
+            if self._starting_s > START_S:
+                return f"This process has not started within {START_S:.0f} s."
+        for thread in threading.enumerate():
+            if (turn := _turns.get(thread)) is None:
+                continue
+            cpu_s = _cpu_s(turn.clock)
+            used_s, turn.cpu_s = 0.0 if turn.cpu_s is None else cpu_s - turn.cpu_s, cpu_s
+            turn.busy_s += used_s
+            working = used_s > _WORKING_SHARE * _CHECK_S
+            turn.blocked_s = 0.0 if working else turn.blocked_s + _CHECK_S
+            if turn.blocked_s >= HUNG_S or turn.busy_s >= BUSY_S:
+                return f'The thread "{thread.name}" has hung.'
+        return ""
+
+    def _run(self) -> None:
+        while not (hang := self.check()):
+            # Native code that spins with the GIL held stops this thread. SIGPROF then ends it.
+            signal.setitimer(signal.ITIMER_PROF, BUSY_S)
+            if self._lifeline:
+                with contextlib.suppress(OSError):
+                    self._lifeline.send(b".", socket.MSG_DONTWAIT)
+            if _turns:
+                self._systemd.alive()
+            time.sleep(_CHECK_S)
+        signal.alarm(3)  # In case the log is what blocks.
+        try:
+            log.error("%s The process ends in order to be started again.", hang)
+            faulthandler.dump_traceback()
+        finally:
+            os._exit(1)
+
+
+def _cpu_s(clock: int) -> float:
+    try:
+        return time.clock_gettime(clock)
+    except OSError:  # The thread has just ended.
+        return 0.0
