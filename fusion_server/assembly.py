@@ -3,10 +3,11 @@
 import fcntl
 import gc
 import logging
+import os
 import resource
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,9 @@ from common.errors import InputError
 from common.files import remove_partial_files
 from common.keys import read_key
 from common.link import ServerLink
+from common.runtime.worker import repeating, stopping_on_hang
 from common.site import Site
+from fusion_server.console.access.logins import Logins
 from fusion_server.console.companion import attach as attach_console
 from fusion_server.learning.companion import attach as attach_learning
 from fusion_server.metrics import StatusCollector
@@ -27,11 +30,14 @@ from fusion_server.recipes import fit_to_scene
 from fusion_server.roster import RosterReader
 from fusion_server.score_log import ScoreLog
 from fusion_server.service import FusionService
-from fusion_server.shelf import Shelf
+from fusion_server.shelf import LiveModel, Shelf
 from fusion_server.store.companion import attach as attach_store
+from fusion_server.watch import warm_up
 from fusion_server.web import listen, serving
 
 log = logging.getLogger(__name__)
+
+_LOGINS_CHECK_S = 3.0
 
 
 def serve(
@@ -49,27 +55,34 @@ def serve(
     own = config.servers[reader.server]
     _allow_a_file_per_camera()
     with ExitStack() as stack:
+        stack.enter_context(stopping_on_hang(stop))
         key = read_key(site.server_key)
         link = stack.enter_context(closing(ServerLink(bind or own.link_bind, own.link_port, key)))
         metrics = stack.enter_context(listen("metrics", bind or own.metrics_bind, own.metrics_port))
         console = stack.enter_context(listen("console", bind or own.console_bind, own.console_port))
         stack.enter_context(_alone(site, reader.server))
         for scene in config.scenes_on(reader.server):
-            remove_partial_files(site.scene_state(scene))
-        _supply(site, config, reader.server, models)
+            with suppress(OSError):
+                remove_partial_files(site.scene_state(scene))
+        unstored = _supply(site, config, reader.server, models)
 
         service = stack.enter_context(
             closing(FusionService(site, reader.server, reader.roster, link))
         )
+        for scene, live in unstored:
+            warm_up(live.model)
+            service.scenes[scene].use(live)
         service.registry.register(StatusCollector(service.status))
         ProcessCollector(registry=service.registry)
         if scores:
             service.companions.append(ScoreLog(scores))
         store = attach_store(service)
         learning = attach_learning(service, store)
-        stack.enter_context(serving(attach_console(service, store, learning), console))
+        logins = Logins(site, reader.server, strict=False)
+        stack.enter_context(repeating("checking logins", _LOGINS_CHECK_S, logins.check))
+        stack.enter_context(serving(attach_console(service, store, learning, logins), console))
         stack.enter_context(serving(metrics_app(service.registry, service.status), metrics))
-        threading.Thread(target=_follow, args=(reader, service, stop), daemon=True).start()
+        stack.enter_context(repeating("the config", 1.0, partial(_follow, reader, service)))
         log.info(
             "edges connect to %s; metrics are at http://%s/metrics; the console is at %s",
             endpoint(bind or own.link_bind, own.link_port),
@@ -92,32 +105,45 @@ def _allow_a_file_per_camera() -> None:
 @contextmanager
 def _alone(site: Site, server: str) -> Iterator[None]:
     folder = site.server_state(server)
-    site.state.mkdir(mode=0o700, exist_ok=True)
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("a") as lock:
+    with ExitStack() as stack:
         try:
+            site.state.mkdir(mode=0o700, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
+            # Opened for reading, so that an existing file locks on a read-only disk too.
+            lock = os.open(folder / "lock", os.O_RDONLY | os.O_CREAT, 0o666)
+            stack.callback(os.close, lock)
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            remove_partial_files(folder)
         except BlockingIOError:
             raise InputError(
                 f'Server "{server}" of {site.folder} is running already. Stop it first.'
             ) from None
-        remove_partial_files(folder)
+        except OSError as error:
+            # The ports still keep a second server out, and the store shows the disk's fault.
+            log.error("cannot write to %s: %s; starting all the same", folder, error.strerror)
         yield
 
 
 def _supply(
     site: Site, config: SiteConfig, server: str, models: Sequence[tuple[str, Path]]
-) -> None:
+) -> list[tuple[str, LiveModel]]:
+    """Store these models as live. Returns those that the disk did not take."""
     fitted = [
         (scene, fit_to_scene(load_model(path), str(path), scene, config.scene(scene)))
         for scene, path in models
         if config.scene(scene).server == server
     ]
+    unstored = []
     for scene, model in fitted:
-        Shelf(site.scene_state(scene)).supply(model)
+        shelf = Shelf(site.scene_state(scene))
+        try:
+            shelf.supply(model)
+        except OSError as error:
+            log.error("%s: its model runs, but cannot be stored: %s", scene, error.strerror)
+            unstored.append((scene, LiveModel(shelf.next_version(), model)))
+    return unstored
 
 
-def _follow(reader: RosterReader, service: FusionService, stop: threading.Event) -> None:
-    while not stop.wait(1.0):
-        if reader.refresh():
-            service.call_soon(partial(service.configure, reader.roster))
+def _follow(reader: RosterReader, service: FusionService) -> None:
+    if reader.refresh():
+        service.call_soon(partial(service.configure, reader.roster))

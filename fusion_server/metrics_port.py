@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
+from common.runtime.worker import worker_faults
 from fusion_server.service import NotAnsweringError
 from fusion_server.status import ServerStatus
 
@@ -21,6 +22,8 @@ def metrics_app(registry: CollectorRegistry, status: Callable[[], ServerStatus])
 
     def health(_request: Request) -> Response:
         status()
+        if hung := worker_faults(hung_only=True):
+            raise NotAnsweringError(hung)
         return PlainTextResponse("ok\n")
 
     def snapshot(_request: Request) -> Response:

@@ -1,16 +1,24 @@
 """Every live score as CSV, for comparing a live run with a scan."""
 
 import csv
+import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from fusion_server.scene import Scene
 from fusion_server.watch import Step
 
+log = logging.getLogger(__name__)
+
 
 class ScoreLog:
+    """A CSV file of scores. A full disk costs rows, and does not stop scoring."""
+
     def __init__(self, path: Path) -> None:
+        self.fault = ""
+        self._path = path
         self._file = path.open("a", newline="", encoding="utf-8")
         self._rows = csv.writer(self._file)
         if not self._file.tell():
@@ -26,10 +34,24 @@ class ScoreLog:
                 numbers = views[min(views)].frame, f"{step.frame.time_s:.4f}", f"{step.score:.6g}"
                 latency_s = f"{time.time() - step.frame.time_s:.4f}"
                 names = " ".join(sorted(views))
-                self._rows.writerow([scene.name, *numbers, names, changes, latency_s])
+                with self._writing():
+                    self._rows.writerow([scene.name, *numbers, names, changes, latency_s])
 
     def tick(self, now_s: float) -> None:
-        self._file.flush()
+        with self._writing():
+            self._file.flush()
+            self.fault = ""
 
     def close(self) -> None:
-        self._file.close()
+        with self._writing():
+            self._file.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            fault = f"Scores are not written to {self._path}: {error.strerror}."
+            if fault != self.fault:
+                log.error("%s", fault)
+            self.fault = fault

@@ -12,7 +12,7 @@ from common.site import Site
 from fusion_server.console.access import first_login
 from fusion_server.console.access.logins import Logins, new_token
 from fusion_server.console.access.passwords import hash_password
-from fusion_server.console.access.people import Role, checked_name, name_key
+from fusion_server.console.access.people import FIRST_USER, Role, checked_name, name_key
 from fusion_server.store import audit
 
 
@@ -31,7 +31,11 @@ class SiteAccess:
 
     def login_link(self, user: str | None, valid_s: float) -> str:
         server = self._config.server_name(self._server)
+        had_users = bool(self._servers[0].users())
         link = first_login.login_link(self._site, server, user, valid_s)
+        if not had_users:
+            self._record(self._servers[0], "added a user", f"{FIRST_USER}, {Role.ADMIN}")
+            print(f'The server had no users, so "{FIRST_USER}" was added.', file=sys.stderr)
         self._record(self._servers[0], "made a login link", user or "")
         return link
 

@@ -31,12 +31,11 @@ _DESCRIPTION = (
 )
 
 
-def attach(service: FusionService, store: Store, learning: Learning) -> ASGIApp:
+def attach(service: FusionService, store: Store, learning: Learning, logins: Logins) -> ASGIApp:
     def url() -> str:
         return service.roster.config.servers[service.name].console_link
 
-    logins = Logins(service.site, service.name)
-    if not logins.users():
+    if not logins.fault and not logins.users():
         log.info("the console has no users yet; `viewfuse login-link SITE` lets you in")
     cookies = Cookies(logins.secret, url)
     app = _application()

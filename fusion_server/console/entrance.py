@@ -8,6 +8,8 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
+from common.errors import ViewfuseError
+from fusion_server.console.access.gate import LOGINS_UNREADABLE
 from fusion_server.console.context import Console, Context
 from fusion_server.console.pages import render
 
@@ -17,7 +19,9 @@ Typed = Annotated[str, Form()]
 
 
 @router.get("")
-async def login_page(request: Request, next: str = "/") -> HTMLResponse:
+async def login_page(console: Console, request: Request, next: str = "/") -> HTMLResponse:
+    if console.logins.fault:
+        return _unreadable(request, next)
     return render(request, "login.html", next=next)
 
 
@@ -34,6 +38,8 @@ async def log_in(
         page = again(refusal.status_code, refusal.detail)
         page.headers.update(refusal.headers or {})
         return page
+    except ViewfuseError:
+        return _unreadable(request, next)
 
     def answer() -> Response:
         if admitted:
@@ -50,12 +56,18 @@ async def log_in(
 def log_in_by_link(code: str, console: Console, request: Request, next: str = "/") -> Response:
     if request.method == "HEAD":  # Mail scanners check links this way, and must not use one up.
         return Response()
+    if console.logins.fault:
+        return _unreadable(request, next)
     if session := console.logins.redeem_link(code):
         return _enter(console, request, session, "link", next)
     if console.logins.caller_of_session(console.cookies.session(request)):
         return _onward(request, next)
     problem = "This link was used already, or is too old. Get a new one, or log in here."
     return render(request, "login.html", 401, problem=problem, next=next)
+
+
+def _unreadable(request: Request, wanted: str) -> HTMLResponse:
+    return render(request, "login.html", 503, problem=LOGINS_UNREADABLE, next=wanted)
 
 
 def _enter(console: Context, request: Request, session: str, means: str, wanted: str) -> Response:

@@ -14,6 +14,7 @@ from common.config.site import SceneConfig
 from common.errors import InputError
 from common.files import PARTIAL_SUFFIX, remove_partial_files
 from common.recipe import Recipe
+from common.runtime.backoff import Backoff
 from common.settings import DetectorName
 from fusion_server.detector import MIN_TRAINING_S
 from fusion_server.learning import recurrence
@@ -35,7 +36,7 @@ log = logging.getLogger(__name__)
 SETTLING_S = 600.0
 """Marks and settings stand this long before they start a training, which leaves time to undo."""
 
-_RETRIES_S = (5.0, 20.0, 60.0, 300.0, 900.0)
+_RETRIES = Backoff(5.0, 900.0, factor=3.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +70,7 @@ class Failure:
     too_little: bool
 
     def is_cooling(self, now_s: float) -> bool:
-        return 0 <= now_s - self.time_s < _RETRIES_S[min(self.count, len(_RETRIES_S)) - 1]
+        return 0 <= now_s - self.time_s < _RETRIES.delay_s(self.count)
 
 
 @dataclass(slots=True)

@@ -12,6 +12,19 @@ from fusion_server.notify.notices import Notice
 
 TIMEOUT_S = 10.0
 
+_UNTRUSTED = (
+    "Its TLS certificate is not trusted. For a private one, `certificate` must name a file that "
+    "holds it, or the authority that signed it."
+)
+_OTHER_HOST = "Its TLS certificate names another host. Use the name that the certificate has."
+# By OpenSSL's verification code.
+_CERTIFICATE_FAULTS = {
+    9: "Its TLS certificate is not valid yet. Check this server's clock.",
+    10: "Its TLS certificate has expired. Renew it.",
+    62: _OTHER_HOST,
+    64: _OTHER_HOST,
+}
+
 
 class DeliveryError(Exception):
     """Its text is for people, and never holds an address or a password."""
@@ -40,14 +53,15 @@ class Transport(Protocol):
 def tls_context(site: Site, certificate: str | None) -> ssl.SSLContext:
     path = site.folder / certificate if certificate else None
     try:
-        if path is None:
-            return httpx.create_ssl_context()
-        context = ssl.create_default_context(cafile=path)
+        context = ssl.create_default_context(cafile=path) if path else httpx.create_ssl_context()
     except OSError:
         place = path or "the file in SSL_CERT_FILE"
         raise InputError(f"Cannot read a PEM certificate from {place}. Check it.") from None
-    # Lets a receiver's own certificate be trusted, whoever signed it.
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if path:
+        # Lets a receiver's own certificate be trusted, whoever signed it.
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    # From Python 3.13 this is on, and refuses home-made authorities that lack optional extensions.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
 
 
@@ -56,10 +70,7 @@ def unreachable(error: BaseException) -> DeliveryError:
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return DeliveryError(
-                "Its TLS certificate is not trusted, has expired or names another host. For a "
-                "private one, set `certificate`."
-            )
+            return DeliveryError(_CERTIFICATE_FAULTS.get(cause.verify_code, _UNTRUSTED))
         if isinstance(cause, TimeoutError | httpx.TimeoutException):
             return DeliveryError(f"It did not answer within {TIMEOUT_S:.0f} s.")
         if isinstance(cause, ssl.SSLError):
@@ -68,5 +79,8 @@ def unreachable(error: BaseException) -> DeliveryError:
             return DeliveryError("Its host name is not known. Check the address.")
         if isinstance(cause, ConnectionRefusedError):
             return DeliveryError("It refused the connection. Check that it runs, and its port.")
-        cause = cause.__cause__ or cause.__context__
+        if isinstance(cause, ExceptionGroup):  # One error for each of the host's addresses.
+            cause = cause.exceptions[-1]
+        else:
+            cause = cause.__cause__ or cause.__context__
     return DeliveryError("The connection failed. Check its address and the network.")

@@ -1,5 +1,6 @@
 """Webhooks, signed as the Standard Webhooks specification says."""
 
+import asyncio
 import base64
 import hmac
 import secrets
@@ -36,15 +37,14 @@ class Webhook:
     def __init__(self, site: Site, config: WebhookConfig) -> None:
         self._site = site
         self._config = config
-        self._client: httpx.Client | None = None
+        self._client: httpx.AsyncClient | None = None
+        self._runner = asyncio.Runner()
 
     def send(self, notice: Notice) -> None:
         address, headers = self._address(), self._headers(notice)
         client = self._open()
         try:
-            # Streamed and left unread: the status is all that counts, and a body has no bound.
-            with client.stream("POST", address, content=notice.body, headers=headers) as got:
-                status, retry_after = got.status_code, got.headers.get("retry-after", "")
+            status, retry_after = self._runner.run(_post(client, address, headers, notice.body))
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
             if self._config.certificate:
                 self.close()  # Its file may be mended before the next attempt.
@@ -64,14 +64,16 @@ class Webhook:
 
     def close(self) -> None:
         if self._client:
-            self._client.close()
+            self._runner.run(self._client.aclose())
+        self._runner.close()
+        self._runner = asyncio.Runner()
         self._client = None
 
-    def _open(self) -> httpx.Client:
+    def _open(self) -> httpx.AsyncClient:
         if self._client is None:
             context = tls_context(self._site, self._config.certificate)
             try:
-                self._client = httpx.Client(verify=context, timeout=TIMEOUT_S)
+                self._client = httpx.AsyncClient(verify=context, timeout=None)
             except (ValueError, ImportError, httpx.InvalidURL):
                 raise InputError(
                     "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not an HTTP proxy."
@@ -99,3 +101,18 @@ class Webhook:
             "webhook-timestamp": str(timestamp),
             "webhook-signature": signed,
         }
+
+
+async def _post(
+    client: httpx.AsyncClient, address: str, headers: dict[str, str], body: bytes
+) -> tuple[int, str]:
+    """The answer's status and Retry-After. The body is left unread, since it has no bound.
+
+    This is a coroutine so that the limit covers the whole attempt. httpx's own starts anew with
+    each byte that arrives.
+    """
+    async with (
+        asyncio.timeout(TIMEOUT_S),
+        client.stream("POST", address, content=body, headers=headers) as answer,
+    ):
+        return answer.status_code, answer.headers.get("retry-after", "")

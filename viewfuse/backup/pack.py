@@ -14,7 +14,9 @@ from pathlib import Path, PurePosixPath
 
 from common.errors import InputError, ViewfuseError
 from common.files import PARTIAL_SUFFIX, replacing
+from common.runtime.sqlite import SIDE_FILES
 from common.site import Site
+from fusion_server.console.access.people import FIRST_PASSWORD_FILE
 from viewfuse.backup.archive import (
     FORMAT_VERSION,
     MANIFEST,
@@ -30,7 +32,6 @@ from viewfuse.backup.archive import (
 )
 
 _SQLITE = b"SQLite format 3\0"
-_SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
 _ZIP_YEARS = (1980, 1, 1, 0, 0, 0), (2107, 1, 1, 0, 0, 0)
 
 
@@ -65,7 +66,8 @@ class _Packer:
         self._scratch = scratch
         self._progress = progress
         self._summary = Summary()
-        self._done: set[Path] = set()
+        # The first password is in clear, and would outlive its file in every backup.
+        self._done = {site.secret_path(FIRST_PASSWORD_FILE)}
 
     def pack(self) -> Summary:
         """Databases and indexes name files that were written before them. So they go first, and
@@ -112,7 +114,7 @@ class _Packer:
         with path.open("rb") as file:
             is_database = file.read(len(_SQLITE)) == _SQLITE
         if is_database and (snapshot := self._snapshot(path)):
-            self._done.update(Path(f"{path}{suffix}") for suffix in _SQLITE_SIDE_FILES)
+            self._done.update(Path(f"{path}{suffix}") for suffix in SIDE_FILES)
             self._pack(path, snapshot)
             snapshot.unlink()
         elif is_database or path.suffix == ".json":

@@ -1,67 +1,53 @@
-"""The file `logins.sqlite`: its tables, its version, and opening it."""
+"""The file `logins.sqlite`: its tables, and connections to it."""
 
-import os
 import secrets
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from common.errors import InputError, ViewfuseError
+from common.errors import StorageError
+from common.runtime.sqlite import Migration, SqliteFile, transaction
 
 FILE_NAME = "logins.sqlite"
-VERSION = 1
 
-_TABLES = (
-    "CREATE TABLE server (secret BLOB NOT NULL)",
-    """CREATE TABLE users (
-        key TEXT PRIMARY KEY, name TEXT NOT NULL, role TEXT NOT NULL, password TEXT,
-        created_s REAL NOT NULL, last_login_s REAL)""",
-    """CREATE TABLE passes (
-        digest BLOB PRIMARY KEY, kind TEXT NOT NULL, expires_s REAL NOT NULL,
-        user TEXT NOT NULL REFERENCES users ON DELETE CASCADE)""",
-    """CREATE TABLE tokens (
-        key TEXT PRIMARY KEY, name TEXT NOT NULL, role TEXT NOT NULL, digest BLOB NOT NULL UNIQUE,
-        created_s REAL NOT NULL, created_by TEXT NOT NULL, expires_s REAL)""",
+# A migration is never edited once it is released: a change is a new one at the end.
+_MIGRATIONS: tuple[Migration, ...] = (
+    (
+        "CREATE TABLE server (secret BLOB NOT NULL)",
+        """CREATE TABLE users (
+            key TEXT PRIMARY KEY, name TEXT NOT NULL, role TEXT NOT NULL, password TEXT,
+            created_s REAL NOT NULL, last_login_s REAL)""",
+        """CREATE TABLE passes (
+            digest BLOB PRIMARY KEY, kind TEXT NOT NULL, expires_s REAL NOT NULL,
+            user TEXT NOT NULL REFERENCES users ON DELETE CASCADE)""",
+        """CREATE TABLE tokens (
+            key TEXT PRIMARY KEY, name TEXT NOT NULL, role TEXT NOT NULL,
+            digest BLOB NOT NULL UNIQUE, created_s REAL NOT NULL, created_by TEXT NOT NULL,
+            expires_s REAL)""",
+        lambda db: db.execute("INSERT INTO server VALUES (?)", [secrets.token_bytes(32)]),
+    ),
 )
+_REMEDY = "Restore it from a backup, or delete it and add the users again."
 
 
-def prepare(path: Path) -> None:
-    """Make the file if it is not there, readable by its owner alone, and check its version."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if not path.exists():
-        os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
-    with writing(path) as database:
-        (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version > VERSION:
-            raise InputError(f"{path} is from a newer viewfuse. Upgrade viewfuse.")
-        if version == 0:
-            for table in _TABLES:
-                database.execute(table)
-            database.execute("INSERT INTO server VALUES (?)", [secrets.token_bytes(32)])
-            database.execute(f"PRAGMA user_version = {VERSION}")
+def logins_file(path: Path) -> SqliteFile:
+    # No write-ahead log, so that the file is whole by itself and can be read on a full disk.
+    return SqliteFile(path, _MIGRATIONS, write_ahead=False, remedy=_REMEDY)
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
-    # A connection for each use and no write-ahead log: what a command changes holds at once, and
-    # the file is whole by itself.
-    try:
-        address = f"{path.absolute().as_uri()}?mode=rw"
-        with closing(sqlite3.connect(address, uri=True, isolation_level=None)) as database:
+    """A connection for each use, so that a command's change, or a restored file, holds at once."""
+    file = logins_file(path)
+    with file.explaining():
+        if not path.exists():
+            raise StorageError(f"{path} is missing. Restore it, or add the users again.")
+        with closing(file.connect()) as database:
             yield database
-    except sqlite3.OperationalError as error:
-        raise ViewfuseError(f"Cannot use {path}: {error}. Check the disk and the owner.") from None
-    except sqlite3.DatabaseError:
-        raise InputError(
-            f"{path} is damaged. Restore it from a backup, or delete it and add the users again."
-        ) from None
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[sqlite3.Connection]:
-    with reading(path) as database:
-        database.execute("PRAGMA foreign_keys = ON")
-        database.execute("BEGIN IMMEDIATE")
+    with reading(path) as database, transaction(database):
         yield database
-        database.execute("COMMIT")

@@ -6,18 +6,16 @@ from common.errors import InputError
 from common.site import Site
 from fusion_server.console.access.logins import Logins
 from fusion_server.console.access.passwords import hash_password, random_password
-from fusion_server.console.access.people import Role
+from fusion_server.console.access.people import FIRST_PASSWORD_FILE, FIRST_USER, Role
 
-FIRST_USER = "admin"
-# Names of cameras' secrets hold no plus sign, so this one cannot collide with them.
-FIRST_PASSWORD_FILE = "console+admin"
 LINK_VALID_S = 15 * 60
 
 
 def make_first_login(site: Site) -> Path | None:
     """Give each server that has no user an administrator with a random password.
 
-    Returns the owner-only file that holds the password, or None if every server had users.
+    Returns the owner-only file that holds the password, or None if every server had users. The
+    file is deleted when the password is first used or changed.
     """
     servers = [Logins(site, server) for server in site.read_config().servers]
     empty = [logins for logins in servers if not logins.users()]

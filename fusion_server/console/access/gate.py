@@ -15,6 +15,11 @@ from fusion_server.console.access.logins import Logins
 
 SCRIPT_HEADER = "x-viewfuse-console"
 """A page of another site cannot send a header of its own choice without asking, and is refused."""
+LOGINS_UNREADABLE = (
+    "The server cannot read its logins, so nobody can log in. Scoring and notices go on. "
+    "On the server, `viewfuse status SITE` names the cause and the remedy."
+)
+"""For anyone who asks, so it names no path."""
 
 _OPEN = re.compile(r"/login(/[^/]+)?|/static/.+")
 _READS = ("GET", "HEAD")
@@ -62,7 +67,8 @@ class Gate:
         try:
             refusal = self._refusal(request)
         except ViewfuseError:
-            refusal = _refuse(503, "The server cannot read its logins. Run `viewfuse user list`.")
+            page = request.scope["method"] in _READS and not scope["path"].startswith("/api/")
+            refusal = _to_login(request) if page else _refuse(503, LOGINS_UNREADABLE)
         await (refusal or self._app)(scope, receive, send_guarded)
 
     def _refusal(self, request: HTTPConnection) -> Response | None:

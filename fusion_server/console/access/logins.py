@@ -1,17 +1,22 @@
 """One server's users, sessions, one-time links and API tokens. Only hashes are stored."""
 
+import contextlib
 import hashlib
+import logging
 import secrets
 import sqlite3
+import threading
 import time
 from collections.abc import Callable
 from typing import Literal
 
-from common.errors import InputError
+from common.errors import InputError, StorageError, ViewfuseError
 from common.site import Site
 from fusion_server.console.access import database
 from fusion_server.console.access.passwords import matches
 from fusion_server.console.access.people import (
+    FIRST_PASSWORD_FILE,
+    FIRST_USER,
     TOKEN_PREFIX,
     Caller,
     Role,
@@ -21,14 +26,19 @@ from fusion_server.console.access.people import (
     name_key,
 )
 
+log = logging.getLogger(__name__)
+
 SHIFT_S = 14 * 3600
 """A twelve-hour shift, with time for both handovers."""
 MAX_USERS = 1000
 MAX_TOKENS = 1000
 MAX_PASSES = 50
 """A user's sessions, and also their unused links. One more ends the oldest."""
+_MAX_UNSTORED_SESSIONS = 5000
 
 _PassKind = Literal["session", "link"]
+_Account = tuple[str, str | None, float]
+"""A user's key, password hash and time of creation. A session ends when any of them changes."""
 
 
 class NoSuchLoginError(InputError):
@@ -41,16 +51,53 @@ def new_token() -> str:
 
 
 class Logins:
-    """Any thread and any process may use it, also while the server runs."""
+    """The login store. Any thread and any process may use it, also while the server runs.
 
-    def __init__(self, site: Site, server: str, clock: Callable[[], float] = time.time) -> None:
-        site.state.mkdir(mode=0o700, exist_ok=True)
+    While the disk takes no writes, new sessions and ended ones are held in memory. Unless
+    `strict`, an unreadable store is a `fault` and not an error, and it admits nobody.
+    """
+
+    def __init__(
+        self,
+        site: Site,
+        server: str,
+        clock: Callable[[], float] = time.time,
+        *,
+        strict: bool = True,
+    ) -> None:
         self.server = server
         self.path = site.server_state(server) / database.FILE_NAME
+        self.fault = ""
+        """Why nobody can log in, as of the latest `check`."""
+        self.secret = secrets.token_bytes(32)
+        self._first_password = site.secret_path(FIRST_PASSWORD_FILE)
         self._clock = clock
-        database.prepare(self.path)
-        with database.reading(self.path) as db:
-            self.secret: bytes = db.execute("SELECT secret FROM server").fetchone()[0]
+        self._unstored: dict[bytes, tuple[_Account, float]] = {}
+        """Sessions that could not be written, each with its account and its end."""
+        self._ended: set[bytes] = set()
+        """Sessions and links that could not be deleted."""
+        self._lock = threading.RLock()
+        file = database.logins_file(self.path)
+        try:
+            with file.explaining():
+                site.state.mkdir(mode=0o700, exist_ok=True)
+                file.create()
+            self.secret = self._verify()
+        except ViewfuseError as error:
+            if strict:
+                raise
+            self._note_fault(error)
+
+    def check(self) -> None:
+        """Bring `fault` up to date, and delete the sessions and links that ended meanwhile."""
+        try:
+            self._verify()
+        except ViewfuseError as error:
+            self._note_fault(error)
+            return
+        self.fault = ""
+        for digest in list(self._ended):
+            self._end(digest)
 
     def users(self) -> list[User]:
         with database.reading(self.path) as db:
@@ -80,6 +127,7 @@ class Logins:
         with database.writing(self.path) as db:
             _keep_an_admin(db, _existing(db, name))
             db.execute("DELETE FROM users WHERE key = ?", [name_key(name)])
+        self._delete_first_password(name)
 
     def set_role(self, name: str, role: Role) -> User:
         with database.writing(self.path) as db:
@@ -96,6 +144,7 @@ class Logins:
             db.execute(
                 "DELETE FROM passes WHERE user = ? AND digest != ?", [key, _digest(keep_session)]
             )
+        self._delete_first_password(name)
 
     def password_matches(self, name: str, password: str) -> bool:
         with database.reading(self.path) as db:
@@ -104,15 +153,23 @@ class Logins:
         return matches(password, row[0] if row else None)
 
     def start_session(self, name: str) -> str:
-        with database.writing(self.path) as db:
-            return self._start_session(db, name)
+        """For a user who gave the right password."""
+        session = self._start_session(name)
+        self._delete_first_password(name)
+        return session
 
     def end_session(self, session: str) -> None:
-        with database.writing(self.path) as db:
-            db.execute("DELETE FROM passes WHERE digest = ?", [_digest(session)])
+        with self._lock:
+            if not self._unstored.pop(_digest(session), None) and self.caller_of_session(session):
+                self._end(_digest(session))
 
     def caller_of_session(self, session: str) -> Caller | None:
         with database.reading(self.path) as db:
+            if unstored := self._unstored.get(_digest(session)):
+                account, expires_s = unstored
+                users = _users(db, "WHERE key = ? AND password IS ? AND created_s = ?", *account)
+                if users and expires_s > self._clock():
+                    return Caller(users[0].name, users[0].role, expires_s)
             return self._holder(db, session, "session")
 
     def make_link(self, name: str, valid_s: float) -> str:
@@ -122,12 +179,12 @@ class Logins:
 
     def redeem_link(self, code: str) -> str | None:
         """The session that a code starts, if it is still good."""
-        with database.writing(self.path) as db:
-            holder = self._holder(db, code, "link")
-            if holder is None:
+        with self._lock:
+            with database.reading(self.path) as db:
+                holder = self._holder(db, code, "link")
+            if holder is None or not self._end(_digest(code)):
                 return None
-            db.execute("DELETE FROM passes WHERE digest = ?", [_digest(code)])
-            return self._start_session(db, holder.name)
+        return self._start_session(holder.name)
 
     def tokens(self) -> list[Token]:
         with database.reading(self.path) as db:
@@ -160,10 +217,55 @@ class Logins:
             ).fetchone()
         return Caller(TOKEN_PREFIX + row[0], Role(row[1]), row[2]) if row else None
 
-    def _start_session(self, db: sqlite3.Connection, name: str) -> str:
-        query = "UPDATE users SET last_login_s = ? WHERE key = ?"
-        db.execute(query, [self._clock(), name_key(name)])
-        return self._issue(db, name, "session", SHIFT_S)
+    def _verify(self) -> bytes:
+        """Read the whole file. Returns the server's secret."""
+        file = database.logins_file(self.path)
+        with database.reading(self.path) as db:
+            file.verify(db)
+            row = db.execute("SELECT secret FROM server").fetchone()
+            roles = {role for (role,) in db.execute("SELECT role FROM users")}
+        if not (row and isinstance(row[0], bytes) and roles <= set(Role)):
+            raise file.damaged()
+        return row[0]
+
+    def _note_fault(self, error: ViewfuseError) -> None:
+        fault = f"Logins to the console do not work; scoring and notices go on. {error}"
+        if fault != self.fault:
+            log.error("%s", fault)
+        self.fault = fault
+
+    def _delete_first_password(self, name: str) -> None:
+        """The file from `init` is needed only until its password is used or replaced."""
+        if name_key(name) == FIRST_USER:
+            with contextlib.suppress(OSError):
+                self._first_password.unlink()
+
+    def _start_session(self, name: str) -> str:
+        key = name_key(name)
+        with contextlib.suppress(StorageError), database.writing(self.path) as db:
+            db.execute("UPDATE users SET last_login_s = ? WHERE key = ?", [self._clock(), key])
+            return self._issue(db, name, "session", SHIFT_S)
+        with database.reading(self.path) as db:
+            _existing(db, name)
+            query = "SELECT key, password, created_s FROM users WHERE key = ?"
+            account: _Account = db.execute(query, [key]).fetchone()
+        session = secrets.token_hex(20)
+        with self._lock:
+            self._unstored[_digest(session)] = account, self._clock() + SHIFT_S
+            if len(self._unstored) > _MAX_UNSTORED_SESSIONS:
+                del self._unstored[next(iter(self._unstored))]
+        return session
+
+    def _end(self, digest: bytes) -> bool:
+        """End a stored session or link. False if another process ended it first."""
+        try:
+            with database.writing(self.path) as db:
+                found = db.execute("DELETE FROM passes WHERE digest = ?", [digest]).rowcount
+        except StorageError:
+            self._ended.add(digest)
+            return True
+        self._ended.discard(digest)
+        return bool(found)
 
     def _issue(self, db: sqlite3.Connection, name: str, kind: _PassKind, valid_s: float) -> str:
         key, now_s = name_key(_existing(db, name).name), self._clock()
@@ -183,7 +285,9 @@ class Logins:
             "WHERE digest = ? AND kind = ? AND expires_s > ?",
             [_digest(secret), kind, self._clock()],
         ).fetchone()
-        return Caller(row[0], Role(row[1]), row[2]) if row else None
+        if row is None or _digest(secret) in self._ended:
+            return None
+        return Caller(row[0], Role(row[1]), row[2])
 
 
 def _digest(secret: str) -> bytes:
@@ -191,7 +295,7 @@ def _digest(secret: str) -> bytes:
     return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 
-def _users(db: sqlite3.Connection, clause: str, *values: str) -> list[User]:
+def _users(db: sqlite3.Connection, clause: str, *values: object) -> list[User]:
     query = f"SELECT name, role, created_s, last_login_s, password NOT NULL FROM users {clause}"
     return [
         User(name, Role(role), created_s, login_s, bool(password))

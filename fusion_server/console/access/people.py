@@ -9,6 +9,9 @@ from common.errors import InputError
 
 TOKEN_PREFIX = "token:"
 MAX_TOKEN_DAYS = 3650
+FIRST_USER = "admin"
+# Names of cameras' secrets hold no plus sign, so this one cannot collide with them.
+FIRST_PASSWORD_FILE = "console+admin"
 
 
 class Role(StrEnum):

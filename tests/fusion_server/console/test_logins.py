@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from common.errors import InputError
+from common.errors import DamagedDatabaseError, InputError
 from common.site import Site
 from fusion_server.console.access.logins import MAX_PASSES, SHIFT_S, Logins, new_token
 from fusion_server.console.access.passwords import hash_password, matches
@@ -139,6 +139,6 @@ def test_a_newer_or_damaged_file_is_named_and_left_alone(logins, tmp_path):
     with pytest.raises(InputError, match="newer viewfuse"):
         Logins(Site(tmp_path), "main")
     logins.path.write_bytes(b"not a database" * 100)
-    with pytest.raises(InputError, match="damaged"):
+    with pytest.raises(DamagedDatabaseError, match="damaged"):
         Logins(Site(tmp_path), "main")
     assert logins.path.read_bytes() == b"not a database" * 100

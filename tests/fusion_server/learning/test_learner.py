@@ -275,7 +275,7 @@ def test_failing_trainings_back_off_and_raise_the_alert(tmp_path):
             learner.begin(order, second)
             learner.finish(Outcome(error="Training crashed."), second)
             tries.append(second)
-    assert tries == [0, 5, 25, 85]
+    assert tries == [0, 5, 20, 65]
     assert scene.status.overdue
     assert scene.status.waiting_for.startswith("Training crashed.")
 

@@ -9,12 +9,13 @@ from common.config.storage import StorageConfig
 from fusion_server.store import audit, event_table
 from fusion_server.store.database import Database
 from fusion_server.store.evidence_files import EvidenceFiles
-from fusion_server.store.records import Evidence, Stamp
+from fusion_server.store.records import Evidence, Mark, Stamp
 from fusion_server.store.retention import Retention
 from tests.support.stored import made_up_event, store_events
 
 NOW_S = 4_000_000_000.0
 KEPT = Stamp("ann", NOW_S)
+REAL, FALSE = Mark("real", "ann", NOW_S), Mark("false", "ann", NOW_S)
 CLIP = Evidence("north", "clip", "ready", size=400_000)
 
 
@@ -145,3 +146,38 @@ def test_files_without_an_event_go_with_age_but_not_those_of_a_lost_database(tmp
     store_events(tmp_path, [aged(50)])
     sweep(retention)
     assert [path.exists() for path in paths] == [True, False, True]
+
+
+def test_on_a_nearly_full_disk_small_files_use_up_what_one_deletion_freed(
+    tmp_path, database, retention, monkeypatch
+):
+    events = [aged(days) for days in range(1, 11)]
+    store_events(tmp_path, events)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=100_000_000))
+    sweep(retention)
+    for _ in range(3):
+        # A picture, a better picture, an early clip, and the growth to the whole clip.
+        for size in (20_000, -1000, 181_000, 200_000):
+            retention.make_room(StorageConfig(), size)
+    assert fates(database, events) == ["ready"] * 7 + ["expired"] * 3
+
+
+def test_the_clip_of_a_real_event_lasts_as_long_as_the_event(tmp_path, database, retention):
+    events = [aged(31, mark=FALSE), aged(399, mark=REAL), aged(401, mark=REAL)]
+    store_events(tmp_path, events)
+    sweep(retention)
+    assert fates(database, events) == ["expired", "ready", None]
+
+
+def test_false_clips_make_room_first_and_real_ones_only_when_they_fill_the_store(
+    tmp_path, database, retention, monkeypatch
+):
+    events = [aged(1, mark=FALSE), aged(2), *(aged(days, mark=REAL) for days in (3, 4, 5))]
+    store_events(tmp_path, events)
+    sweep(retention, max_gb=0.0019)
+    assert fates(database, events) == ["expired", "ready", "ready", "ready", "ready"]
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=100_000_000))
+    retention.make_room(StorageConfig(), 5_000_000)
+    assert fates(database, events) == ["expired", "expired", "ready", "ready", "ready"]
+    sweep(retention, max_gb=0.001)
+    assert fates(database, events) == ["expired", "expired", "ready", "ready", "expired"]

@@ -1,0 +1,81 @@
+import sys
+import threading
+
+import pytest
+
+from common.errors import ViewfuseError
+from common.runtime import worker as module
+from common.runtime.backoff import Backoff
+from common.runtime.worker import Worker, repeating, stopping_on_hang, worker_faults
+from tests.support.processes import eventually
+
+
+def test_a_delay_grows_to_its_limit_and_starts_again_after_a_reset():
+    backoff = Backoff(1.0, 5.0)
+    assert [backoff.fail() for _ in range(5)] == [1, 2, 4, 5, 5]
+    assert backoff.delay_s(10**9) == 5
+    backoff.reset()
+    assert backoff.fail() == 1
+
+
+@pytest.mark.parametrize("fail", [lambda: {}["s3cret"], lambda: sys.exit("s3cret")])
+def test_work_that_raises_starts_again_and_shows_a_fault_without_the_text(fail, caplog):
+    resumed, done = threading.Event(), threading.Event()
+    steps = iter([fail, lambda: (resumed.set(), done.wait())])
+    worker = Worker("sums", lambda: next(steps)())
+    worker.start()
+    assert resumed.wait(30)
+    assert "The worker for sums hit an unexpected" in worker_faults()
+    assert "s3cret" not in worker.fault
+    assert "Traceback" in caplog.text
+    done.set()
+    worker.finish(30)
+    assert "sums" not in worker_faults()
+
+
+def test_a_failing_step_stops_no_later_one_and_is_logged_once(caplog):
+    steps = []
+
+    def step():
+        steps.append(1)
+        raise ZeroDivisionError
+
+    with repeating("division", 0.001, step):
+        eventually(lambda: len(steps) > 3, "more steps")
+        assert "ZeroDivisionError" in worker_faults()
+    assert caplog.text.count("the worker for division failed") == 1
+
+
+def test_a_worker_with_a_failure_handler_is_not_restarted():
+    failures = []
+    worker = Worker("once", lambda: 1 / 0, on_failure=failures.append)
+    worker.start()
+    worker.join(30)
+    assert not worker.is_alive()
+    assert [type(failure) for failure in failures] == [ZeroDivisionError]
+
+
+def test_a_hung_task_ends_the_process_with_an_error_but_waiting_for_work_does_not(monkeypatch):
+    monkeypatch.setattr(module, "_CHECK_S", 0.01)
+    begin, release, stop = threading.Event(), threading.Event(), threading.Event()
+
+    def work():
+        begin.wait()
+        with worker.task():
+            release.wait()
+
+    def serve():
+        with stopping_on_hang(stop):
+            assert not stop.wait(0.3)
+            begin.set()
+            assert stop.wait(30)
+
+    worker = Worker("a slow job", work, timeout_s=0.01)
+    worker.start()
+    try:
+        with pytest.raises(ViewfuseError, match="a slow job has hung"):
+            serve()
+    finally:
+        begin.set()
+        release.set()
+        worker.finish(30)
