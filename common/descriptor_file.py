@@ -21,7 +21,7 @@ import numpy as np
 
 from common.descriptor import Descriptor, Numbers
 from common.errors import InputError
-from common.files import replacing
+from common.files import naming, replacing
 from common.recipe import Recipe
 
 MAGIC = b"viewfuse descriptors\n"
@@ -55,6 +55,7 @@ class DescriptorWriter:
         stored = DescriptorFile(path)
         if stored.recipe != recipe:
             raise InputError(f"{path} holds descriptors of another recipe. Use another file.")
+        self._path = path
         self._end = stored.whole_bytes()
         self._file = path.open("r+b", buffering=0)
         self._file.truncate(self._end)
@@ -81,8 +82,9 @@ class DescriptorWriter:
             written = 0
             self._file.seek(self._end)
             try:
-                while written < len(block):
-                    written += self._file.write(block[written:])
+                with naming(self._path):
+                    while written < len(block):
+                        written += self._file.write(block[written:])
             except OSError:
                 self._file.truncate(self._end)
                 raise

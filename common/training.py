@@ -1,5 +1,8 @@
 """The settings of training, shared by the command line and a scene's config."""
 
+from collections.abc import Collection
+from typing import Self
+
 from pydantic import Field
 
 from common.settings import Preset, Settings
@@ -23,3 +26,11 @@ class TrainingSettings(Settings):
 
     sigma: float | None = Field(None, ge=0.001, le=1000)
     """The kernels' width σ. If unset: 0.5, or with `paper` the median distance in training."""
+
+    def for_views(self, views: Collection[str], *, of: Collection[str]) -> Self:
+        """The settings for a model of only some `views` `of` a scene, as when a camera is down."""
+        if self.mu is None:
+            return self
+        weights = dict(zip(sorted(of), self.mu, strict=True))
+        mu = tuple(weights[view] for view in sorted(views))
+        return self.model_copy(update={"mu": mu if any(mu) else None})

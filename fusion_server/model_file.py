@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +20,8 @@ from fusion_server.detector import Model, TrainingSummary
 
 FORMAT_VERSION = 1
 MAX_BYTES = 256 * 1024 * 1024
+_MAX_ARRAYS = 10_000
+_MAX_HEADER_BYTES = 16 * 1024 * 1024
 _HEADER = "viewfuse_header"
 
 
@@ -70,17 +73,30 @@ def with_recipes(model: Model, recipes: Mapping[str, Recipe]) -> Model:
 
 
 def _read_arrays(file: BinaryIO) -> dict[str, NDArray[Any]]:
+    if os.fstat(file.fileno()).st_size > MAX_BYTES:
+        raise ValueError("larger than any model")
     with zipfile.ZipFile(file) as archive:
-        if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
+        entries = archive.infolist()
+        if len(entries) > _MAX_ARRAYS or sum(entry.file_size for entry in entries) > MAX_BYTES:
             raise ValueError("larger than any model")
-        # Reading each entry whole is what checks its CRC.
         return {
-            name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
-            for name in archive.namelist()
+            entry.filename.removesuffix(".npy"): _read_array(archive, entry) for entry in entries
         }
 
 
+def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> NDArray[Any]:
+    # An entry may unpack to more than it states. zipfile stops at a given size only for these two.
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError("NumPy does not compress this way")
+    with archive.open(entry) as packed:
+        # Reading an entry to its end is what checks its CRC.
+        array: NDArray[Any] = np.load(io.BytesIO(packed.read(entry.file_size)), allow_pickle=False)
+    return array
+
+
 def _read_header(text: bytes, path: Path) -> _Header:
+    if len(text) > _MAX_HEADER_BYTES:
+        raise ValueError("larger than any header")
     fields = json.loads(text)
     if fields["version"] > FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer viewfuse. Upgrade this one.")

@@ -9,6 +9,7 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 from xml.etree.ElementTree import Element, ParseError
 
 import numpy as np
@@ -32,14 +33,19 @@ _HEAD_BYTES = 16 * 1024
 _MAX_DEPTH = 32
 _MAX_TITLE_LINES = 20
 _MOT_COLUMNS = "frame,id,left,top,width,height"
-_MOT_NAMES = (
-    r"frame.*|fr|f",
-    r".*id|track.*|identity.*|object|target",
-    r".*left|x1?|x_?min|bb(ox)?_?x|tl_?x",
-    r".*top|y1?|y_?min|bb(ox)?_?y|tl_?y",
-    r".*width|(bb(ox)?_?)?w",
-    r".*height|(bb(ox)?_?)?h",
+_MAX_LINE_LENGTH = 100_000
+
+# Each tuple lists a column's names from the most to the least definite.
+_NUMBER = r"(id|idx|index|no|nr|num|number)?"
+_FRAME_NAMES = (rf"frames?{_NUMBER}", r"fr|f")
+_ID_NAMES = (
+    rf"(track(er|let|ing)?|identity){_NUMBER}",
+    rf"(obj(ect)?|target|person|ped(estrian)?){_NUMBER}",
+    r"id",
+    r"(?!frame|image|img|class|cls|cat|label|type|cam|video|seq|scene|det|row|val).*id",
 )
+_BOX = r"(b+(ox)?|boundingbox|rect)"
+_AXES = (("x", "left", "right", "w|width"), ("y", "top", "bottom", "h|height"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,8 +159,10 @@ class _Rows:
             )
         self._numbers.extend((first, last, self._ids.setdefault(identity, len(self._ids)), *box))
 
-    def tracks(self, listed: range, fps: float | None, may_overlap: bool) -> Tracks:
-        """`listed` are the frames that the take has, with boxes or not."""
+    def tracks(
+        self, listed: range, fps: float | None, may_overlap: bool, origin: int = 0
+    ) -> Tracks:
+        """`listed` are the take's frames, with boxes or not. The file counts from `origin`."""
         rows = np.frombuffer(self._numbers).reshape(-1, 7)
         first, last, ids = rows[:, :3].astype(np.int64).T
         lengths = last - first + 1
@@ -170,8 +178,9 @@ class _Rows:
         if len(clashes) and not may_overlap:
             raise InputError(
                 f"{self._path} gives id {sorted(names)[ids[clashes[0]]]} two boxes in frame "
-                f"{frames[clashes[0]] + 1}. Give each recording a file of its own."
+                f"{frames[clashes[0]]}. Give each recording a file of its own."
             )
+        frames -= origin
         # A box with no area is how some tools write "not visible".
         keep = np.append(~repeated, True)[: len(frames)] & (boxes[:, 2:] > _LEAST_SIDE).all(axis=1)
         first_frame = listed.start if listed else int(frames[0])
@@ -225,28 +234,69 @@ def _add_viper_object(element: Element, identity: int, rows: _Rows) -> None:
             rows.add(int(first), int(last or first), identity, box)
 
 
+@dataclass(frozen=True, slots=True)
+class _Axis:
+    """The two columns that place a box along x or y."""
+
+    first: int
+    second: int
+    form: Literal["start, size", "start, end", "centre, size"] = "start, size"
+
+    def start_and_size(self, cells: list[str]) -> tuple[float, float]:
+        first, second = _number(cells[self.first]), _number(cells[self.second])
+        if self.form == "start, end":
+            return first, second - first
+        return (first - second / 2 if self.form == "centre, size" else first), second
+
+
+@dataclass(frozen=True, slots=True)
+class _Columns:
+    """Where a line of text has its frame, id and box. The defaults are MOTChallenge's."""
+
+    frame: int = 0
+    identity: int = 1
+    x: _Axis = _Axis(2, 4)
+    y: _Axis = _Axis(3, 5)
+
+    def read(self, cells: list[str]) -> tuple[int, int, list[float]]:
+        try:
+            (left, width), (top, height) = (
+                self.x.start_and_size(cells),
+                self.y.start_and_size(cells),
+            )
+            frame, identity = _number(cells[self.frame]), _number(cells[self.identity])
+        except IndexError:
+            raise ValueError(f"it has {len(cells)} columns") from None
+        if not (frame.is_integer() and identity.is_integer()):
+            raise ValueError("the frame and the id are not whole numbers")
+        if identity < 0:
+            raise ValueError("a negative id marks a detection that no tracker has followed")
+        return int(frame), int(identity), [left, top, width, height]
+
+
 def _read_mot(path: Path, data: bytes) -> Tracks:
-    rows, columns, titles = _Rows(path), list(range(6)), 0
+    if max(data.count(b"\n"), data.count(b"\r")) > MAX_BOXES + _MAX_TITLE_LINES:
+        raise InputError(f"{path} holds over {MAX_BOXES:,} lines. Split it into shorter takes.")
+    rows, columns, header, titles, origin = _Rows(path), _Columns(), None, 0, 1
     lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors="replace")
     for number, line in enumerate(lines, 1):
         try:
-            cells = _cells(line)
-            if not any(cells) or cells[0].startswith("#"):
+            if len(line) > _MAX_LINE_LENGTH:
+                raise ValueError(f"it is over {_MAX_LINE_LENGTH:,} characters long")
+            if line.isspace() or not any(cells := _cells(line)) or cells == header:
                 continue
+            is_comment = cells[0].startswith("#")
             if not rows and titles < _MAX_TITLE_LINES and sum(map(_is_number, cells)) < 4:
-                titles += 1
-                columns = _named_columns(cells) or columns
-                continue
-            if len(cells) <= max(columns):
-                raise ValueError(f"it has {len(cells)} columns")
-            frame, identity, *box = (_number(cells[column]) for column in columns)
-            if not (frame.is_integer() and identity.is_integer()):
-                raise ValueError("the frame and the id are not whole numbers")
-            if identity < 0:
-                raise ValueError("a negative id marks a detection that no tracker has followed")
-            if frame == 0:
-                raise ValueError("frames count from 1, so add 1 to each")
-            rows.add(int(frame) - 1, int(frame) - 1, int(identity), box)
+                titles += not is_comment
+                # NumPy writes the header as a comment.
+                if number <= 2 * _MAX_TITLE_LINES or not is_comment:
+                    named = _named_columns(_cells(line.lstrip("# ")), strict=not is_comment)
+                    columns, header = (named, cells) if named else (columns, header)
+            elif not is_comment:
+                frame, identity, box = columns.read(cells)
+                rows.add(frame, frame, identity, box)
+                # MOTChallenge counts from 1, and many trackers count from 0.
+                origin = min(origin, frame)
         except (ValueError, csv.Error) as error:
             raise InputError(
                 f"{path}, line {number}: {error}. Expected UTF-8 MOTChallenge text: {_MOT_COLUMNS}."
@@ -255,7 +305,7 @@ def _read_mot(path: Path, data: bytes) -> Tracks:
         raise InputError(
             f"{path} holds no boxes. Expected UTF-8 MOTChallenge text: {_MOT_COLUMNS}."
         )
-    return rows.tracks(range(1), None, may_overlap=False)
+    return rows.tracks(range(1), None, may_overlap=False, origin=origin)
 
 
 def _is_mot_line(line: str) -> bool:
@@ -285,14 +335,45 @@ def _is_number(cell: str) -> bool:
     return re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", cell, re.IGNORECASE) is not None
 
 
-def _named_columns(cells: list[str]) -> list[int] | None:
-    """Where a header puts the six columns. None for a line that is no header."""
-    names = [re.sub(r"[\s-]+", "_", cell.lower().strip("<> ")) for cell in cells]
-    columns: list[int] = []
-    for pattern in _MOT_NAMES:
-        matches = (at for at, name in enumerate(names) if re.fullmatch(pattern, name[:40]))
-        if (found := next((at for at in matches if at not in columns), None)) is not None:
-            columns.append(found)
-    if 4 <= len(columns) < 6:
+def _named_columns(cells: list[str], *, strict: bool = True) -> _Columns | None:
+    """Where a header puts the columns. None for a line that is no header.
+
+    If `strict`, a header that names only some is refused, as their order would be a guess.
+    """
+    names = [re.sub(r"\([^()]*\)|\[[^][]*]|px$|[^a-z0-9]", "", cell.lower()) for cell in cells]
+
+    def find(*patterns: str) -> int | None:
+        for pattern in patterns:
+            found = [at for at, name in enumerate(names) if re.fullmatch(pattern, name[:40])]
+            if len(found) > 1 and strict and len(cells) >= 6:
+                both = " and ".join(repr(cells[at][:40]) for at in found[:2])
+                raise ValueError(f"the columns {both} could mean the same. Rename or remove one")
+            if len(found) == 1:
+                return found[0]
+        return None
+
+    def axis(x: str, low: str, high: str, extent: str) -> _Axis | None:
+        # Corners are numbered 1 and 2, or 0 and 1.
+        first, last = "01" if find(rf"{_BOX}?{x}0") is not None else "12"
+        start = find(rf"{_BOX}?({low}|{x}({low}|min|tl|topleft|{first})|(min|tl|topleft){x})")
+        end = find(rf"{_BOX}?({high}|{x}({high}|max|br|{last})|(max|br|bottomright){x})")
+        centre = find(rf"{_BOX}?({x}(c|center|centre|mid)|(c|center|centre|mid){x})")
+        size = find(rf"{_BOX}({extent})", extent)
+        if start is None and centre is not None and size is not None:
+            return _Axis(centre, size, "centre, size")
+        # A bare x is the last resort: MOTChallenge has it for a place in the world.
+        if start is None and (start := find(rf"{_BOX}{x}", x)) is None:
+            return None
+        if end is not None:
+            return _Axis(start, end, "start, end")
+        return None if size is None else _Axis(start, size)
+
+    frame, identity = find(*_FRAME_NAMES), find(*_ID_NAMES)
+    x, y = (axis(*words) for words in _AXES)
+    if frame is not None and identity is not None and x and y:
+        return _Columns(frame, identity, x, y)
+    misplaced = frame not in (None, 0) or identity not in (None, 1)
+    is_partial = x or y or find("x") is not None or (misplaced and None not in (frame, identity))
+    if strict and is_partial and len(cells) >= 4:
         raise ValueError("the header does not name all six columns")
-    return columns if len(columns) == 6 else None
+    return None

@@ -1,10 +1,13 @@
 """The entry point: the list of commands, and how failures reach people."""
 
+import errno
 import io
 import signal
 import sys
+import tempfile
 from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -93,6 +96,17 @@ def main() -> None:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        print(f"error: {place}{error.strerror or error}", file=sys.stderr)
+        print(f"error: {_describe(error)}", file=sys.stderr)
         sys.exit(1)
+
+
+def _describe(error: OSError) -> str:
+    cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
+    if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        return str(cause)
+    if not error.filename:
+        return f"{cause}. Free some space where the output goes."
+    scratch = Path(tempfile.gettempdir())
+    if str(error.filename).startswith(str(scratch / "viewfuse-")):
+        return f"{scratch}: {error.strerror}. Free some space, or set TMPDIR to another folder."
+    return f"{cause}. Free some space on that disk."

@@ -12,6 +12,8 @@ from common.errors import InputError
 from viewfuse.phrases import printable
 
 MAX_BYTES = 8 << 20
+MAX_COLUMNS = 16_384
+"""As many as a spreadsheet can save."""
 _HEADER_WITHIN_ROWS = 100
 _COLUMNS = {
     "take": ("take",),
@@ -38,10 +40,11 @@ def read_labels(path: Path) -> list[Label]:
         rows = _rows(text, separator, path)
         for line, row in rows:
             if columns := _columns(row, f"{path}, line {line}"):
+                titles = _pick(row, columns)
                 return [
-                    _label([*cells, *[""] * len(row)], columns, separator, f"{path}, line {number}")
+                    _label(picked, separator, f"{path}, line {number}")
                     for number, cells in rows
-                    if cells != row and _is_data(cells, columns)
+                    if (picked := _pick(cells, columns)) != titles and _is_data(cells[0], picked)
                 ]
             if line > _HEADER_WITHIN_ROWS:
                 break
@@ -85,7 +88,13 @@ def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str
     line = 1
     try:
         for row in reader:
-            yield line, [" ".join(cell.split()) for cell in row]
+            if len(row) > MAX_COLUMNS:
+                raise InputError(
+                    f"{path}, line {line}, has over {MAX_COLUMNS:,} columns. Delete those that "
+                    "are not needed."
+                )
+            if any(row):
+                yield line, row
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}, is not CSV: {error}.") from None
@@ -93,7 +102,7 @@ def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str
 
 def _columns(row: Sequence[str], place: str) -> list[int] | None:
     """Where the three columns are, if this row is the header."""
-    titles = [re.sub(r"\(.*?\)|[^a-z]", "", cell.lower()) for cell in row]
+    titles = [cell and re.sub(r"\([^()]*\)|[^a-z]", "", cell.lower()) for cell in row]
     found = {
         column: next(
             ([i for i, title in enumerate(titles) if title == n] for n in names if n in titles), []
@@ -108,14 +117,18 @@ def _columns(row: Sequence[str], place: str) -> list[int] | None:
     return [places[0] for places in found.values()]
 
 
-def _is_data(cells: Sequence[str], columns: Sequence[int]) -> bool:
-    take, *frames = (cells[i] if i < len(cells) else "" for i in columns)
-    is_comment = cells and cells[0].startswith("#") and not all(map(_WHOLE.fullmatch, frames))
-    return bool(take or any(frames)) and not is_comment
+def _pick(cells: Sequence[str], columns: Sequence[int]) -> list[str]:
+    """A row's take, first frame and last frame."""
+    return [" ".join(cells[i].split()) if i < len(cells) else "" for i in columns]
 
 
-def _label(cells: Sequence[str], columns: Sequence[int], separator: str, place: str) -> Label:
-    take, first, last = (cells[i] for i in columns)
+def _is_data(first_cell: str, picked: Sequence[str]) -> bool:
+    is_comment = first_cell.lstrip().startswith("#") and not all(map(_WHOLE.fullmatch, picked[1:]))
+    return any(picked) and not is_comment
+
+
+def _label(picked: Sequence[str], separator: str, place: str) -> Label:
+    take, first, last = picked
     if not take:
         raise InputError(f"{place} names no take. Write the take's name in every row.")
     if not first and not last:

@@ -26,6 +26,20 @@ VIPER = """<viper xmlns="urn:viper" xmlns:data="urn:data"><data><sourcefile>
 </sourcefile></data></viper>"""
 
 
+def named(header):
+    """The boxes of `MOT` under a header. Columns that are no part of them hold 99."""
+    lines = [header]
+    for line in MOT.split():
+        frame, identity, left, top, w, h = map(float, line.split(",")[:6])
+        values = {"frame": frame, "id": identity, "track_id": identity}
+        values |= dict.fromkeys(["bb_left", "x_min", "x1"], left) | {"x_center": left + w / 2}
+        values |= dict.fromkeys(["bb_top", "y_min", "y1"], top) | {"y_center": top + h / 2}
+        values |= {"w": w, "bb_width": w, "x_max": left + w, "x2": left + w}
+        values |= {"h": h, "bb_height": h, "y_max": top + h, "y2": top + h}
+        lines.append(",".join(str(values.get(name, 99)) for name in header.split(",")))
+    return "\n".join(lines) + "\n"
+
+
 def saved(tmp_path, name, content):
     path = tmp_path / name
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -44,6 +58,14 @@ def saved(tmp_path, name, content):
         ("tabs.tsv", MOT.replace(",", "\t")),
         ("titled.csv", "Monday, camera 2\nFrame,ID,bb_left,bb_top,bb_width,bb_height\n" + MOT),
         ("reordered.csv", "id,frame,w,h,x,y\n7,1,30,40,10,20\n7,2,30,40,10,20\n8,2,3,4,1.5,2"),
+        ("from-0.txt", "0,7,10,20,30,40\n1,7,10,20,30,40\n1,8,1.5,2,3,4"),
+        ("world.csv", named("frame,id,x,y,z,conf,bb_left,bb_top,bb_width,bb_height")),
+        ("classes.csv", named("frame_width,frame,class_id,track_id,bb_left,bb_top,w,h")),
+        ("corners.csv", named("frame,id,x_min,y_min,x_max,y_max")),
+        ("corners-1.csv", named("frame,id,width,height,x1,y1,x2,y2")),
+        ("centres.csv", named("frame,id,x_center,y_center,w,h")),
+        ("numpy.txt", "# " + named("id,frame,bb_left,bb_top,w,h")),
+        ("joined.csv", named("frame,id,bb_left,bb_top,w,h") * 2),
         ("reversed.txt", "\n".join(MOT.split()[::-1] * 2)),
         ("unseen.txt", MOT + "1,8,5,5,0,0\n1,9,5,5,1e-300,1e-300\n"),
         ("caviar.xml", CAVIAR),
@@ -71,9 +93,13 @@ def test_each_form_gives_the_same_boxes(tmp_path, name, content):
         ("a.txt", MOT + "3,7,nan,20,30,40", "line 4: the box is not within"),
         ("a.txt", MOT + "2,7,11,20,30,40", "gives id 7 two boxes in frame 2"),
         ("a.txt", MOT + "1e12,7,11,20,30,40", "frame number is out of range"),
-        ("a.txt", "0,7,10,20,30,40", "frames count from 1"),
+        ("a.txt", "-1,7,10,20,30,40", "frame number is out of range"),
+        ("a.txt", MOT + "3,7" + ",1" * 60_000, "line 4: it is over 100,000 characters"),
+        ("a.csv", "frame,id,left,xmin,top,w,h\n" + MOT, "'left' and 'xmin' could mean the same"),
+        ("a.csv", "frame,class_id,x,y,w,h\n" + MOT, "header does not name all six"),
+        ("a.csv", "id,frame,a,b,c,d\n" + MOT, "header does not name all six"),
         ("a.txt", "1,-1,10,20,30,40", "detection that no tracker has followed"),
-        ("a.csv", "frame,id,x1,y1,x2,y2\n" + MOT, "header does not name all six"),
+        ("a.csv", "frame,id,x,y,z,conf\n" + MOT, "header does not name all six"),
         ("a.txt.gz", gzip.compress(MOT.encode())[:-12], "damaged gzip"),
         ("a.xml", CAVIAR[:-30], "damaged XML"),
         ("a.xml", CAVIAR.replace('w="30"', ""), "object 7: the attribute 'w' is missing"),
@@ -107,6 +133,11 @@ def test_the_size_limit_applies_after_unpacking(tmp_path, monkeypatch):
 )
 def test_other_files_are_not_taken_for_tracks(tmp_path, name, content):
     assert not is_track_file(saved(tmp_path, name, content))
+
+
+def test_too_many_lines_are_refused_before_they_are_read(tmp_path):
+    with pytest.raises(InputError, match="over 10,000,000 lines"):
+        read_tracks(saved(tmp_path, "a.txt.gz", gzip.compress(b"\n" * 11_000_000, 1)))
 
 
 def test_text_needs_a_rate_and_xml_has_one(tmp_path):
