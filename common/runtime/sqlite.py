@@ -150,7 +150,7 @@ def _code(error: BaseException) -> int:
 def _open(path: Path, options: str) -> sqlite3.Connection:
     return sqlite3.connect(
         f"{path.absolute().as_uri()}?{options}",
-        WAIT_S,
+        timeout=WAIT_S,
         uri=True,
         isolation_level=None,
         check_same_thread=False,

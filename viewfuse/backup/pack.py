@@ -126,7 +126,7 @@ class _Packer:
         try:
             with (
                 contextlib.closing(
-                    sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", 30, uri=True)
+                    sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", timeout=30, uri=True)
                 ) as live,
                 contextlib.closing(sqlite3.connect(snapshot)) as copy,
             ):
