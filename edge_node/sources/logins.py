@@ -84,7 +84,8 @@ class LoginGuard:
         else:
             at_s, count = max(record.doubted_s.values(), default=0.0), len(record.doubted_s)
         doubt_wait_s = self._left_s(at_s, _DOUBTS_S[min(count, len(_DOUBTS_S) - 1)])
-        return max(self._refusal_wait_s(record), doubt_wait_s)
+        pause_s = self._left_s(record.last_doubt_s, _DOUBTS_S[1])
+        return max(self._refusal_wait_s(record), doubt_wait_s, pause_s)
 
     @contextlib.contextmanager
     def turn(self, closed: threading.Event) -> Iterator[None]:

@@ -237,6 +237,8 @@ def connect_securely(address: str, pinned: str | None, timeout_s: float) -> ssl.
 
 def _handshake(address: str, timeout_s: float, *, verify: bool) -> ssl.SSLSocket:
     context = ssl.create_default_context() if verify else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # From Python 3.13 on, the default would refuse most home-made authorities.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if not verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         # Many cameras offer only RSA key exchange, which Python's own list leaves out.

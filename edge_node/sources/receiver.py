@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from common.runtime.backoff import Backoff
 from edge_node.sources.connection import Access, receive
 from edge_node.sources.faults import Fault, StreamError
 from edge_node.sources.logins import LoginGuard
@@ -24,7 +25,7 @@ _LASTING_S = 10.0
 _REPEAT_S = 60.0
 # A 403 usually means that the camera is full, but a few cameras refuse a password with it. So the
 # pauses grow, and faster while the password has never worked.
-_FORBIDDEN_PAUSES_S = {True: (2.0, 4.0, 8.0, 15.0, 30.0), False: (5.0, 15.0, 45.0, 135.0, 300.0)}
+_FORBIDDEN_PAUSES = {True: Backoff(2.0, 30.0), False: Backoff(5.0, 300.0, factor=3.0)}
 
 
 class Receiver:
@@ -46,7 +47,7 @@ class Receiver:
         self._owes_good_news = True
 
     def run(self) -> None:
-        pause_s = _FIRST_PAUSE_S
+        pauses = Backoff(_FIRST_PAUSE_S, _LONGEST_PAUSE_S)
         while not self._closed.is_set():
             started_s = time.monotonic()
             try:
@@ -54,14 +55,13 @@ class Receiver:
             except StreamError as error:
                 self._report(error.fault)
             lasted_s = time.monotonic() - started_s
-            pause_s = (
-                _FIRST_PAUSE_S if lasted_s > _LASTING_S else min(2 * pause_s, _LONGEST_PAUSE_S)
-            )
-            rest_s = max(pause_s - 0.5 - lasted_s, 0.0)
-            if self.fault is Fault.FORBIDDEN and not self._access.holds_password:
-                pauses_s = _FORBIDDEN_PAUSES_S[self._guard.proven or not self._access.password]
-                rest_s = pauses_s[min(self._forbidden, len(pauses_s) - 1)]
+            if lasted_s > _LASTING_S:
+                pauses.reset()
+            rest_s = max(pauses.fail() - 0.5 - lasted_s, 0.0)
+            if self.fault is Fault.FORBIDDEN:
                 self._forbidden += 1
+                is_sure = self._guard.proven or not self._access.password
+                rest_s = _FORBIDDEN_PAUSES[is_sure].delay_s(self._forbidden)
             # The cameras of one recorder fail together, and should not all return together.
             self._closed.wait(rest_s + random.uniform(0.05, 0.5))
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections import deque
 
 _WINDOW_S = 30.0
@@ -15,6 +16,7 @@ _LATE_S = 0.3
 _LATE_FOR_S = 1.0
 _DOUBT_S = 60.0
 _TROUBLES = 4
+_SHORTEST_STEP_S = 0.004
 _ARRIVALS_S = 6.0
 _JITTER_S = 0.08
 
@@ -47,9 +49,9 @@ class Timeline:
 
     def place(self, stamp_s: float | None, arrival_s: float) -> tuple[float, bool]:
         """A frame's capture time, and whether the step from the frame before is unknown."""
-        by_arrivals = self._arrivals.place(arrival_s)
-        by_stamps = self._stamps.place(stamp_s, arrival_s)
-        time_s, cut = by_stamps or by_arrivals
+        if by_stamps := self._stamps.place(stamp_s, arrival_s):
+            self._arrivals.note(arrival_s)
+        time_s, cut = by_stamps or self._arrivals.place(arrival_s)
         switched, self._stamped = self._stamped != bool(by_stamps), bool(by_stamps)
         return time_s, cut or switched
 
@@ -62,7 +64,9 @@ class _ByStamps:
         self._lag = Slewed()
         self._stamp_s = self._last_lag_s = self._late_since_s = math.inf
         self._settled_s = self._doubted_until_s = -math.inf
-        self._falling_behind = 0
+        self._falling_behind = self._hurried = 0
+        self._catching_up = False
+        self._steps_s: deque[float] = deque(maxlen=64)
         self._troubles_s = deque([-math.inf] * _TROUBLES, maxlen=_TROUBLES)
 
     def place(self, stamp_s: float | None, arrival_s: float) -> tuple[float, bool] | None:
@@ -77,7 +81,9 @@ class _ByStamps:
         slow = step_s > 0 and lag_s - self._last_lag_s > 0.5 * step_s
         self._falling_behind = self._falling_behind + 1 if slow else 0
         self._last_lag_s = lag_s
-        if self._falling_behind >= 8:
+        if hurried := self._is_hurried(step_s):
+            self._trouble(arrival_s)
+        if self._falling_behind >= 8 or self._hurried >= 4:
             self._doubted_until_s = arrival_s + _DOUBT_S
         late = lag_s - self._lag.value_s > _LATE_S
         self._late_since_s = min(self._late_since_s, arrival_s) if late else math.inf
@@ -95,7 +101,18 @@ class _ByStamps:
             self._trouble(arrival_s)
         if arrival_s < self._doubted_until_s:
             return None
-        return stamp_s + self._lag.value_s, cut or self._falling_behind >= 3
+        return stamp_s + self._lag.value_s, cut or hurried or self._falling_behind >= 3
+
+    def _is_hurried(self, step_s: float) -> bool:
+        """A relay that stamps frames as they reach it gives a burst far too short steps."""
+        if not 0 < step_s < math.inf:
+            return False
+        self._steps_s.append(step_s)
+        usual_s = statistics.median(self._steps_s)
+        hurried = step_s < max(_SHORTEST_STEP_S, (0.8 if self._catching_up else 0.4) * usual_s)
+        self._catching_up = hurried or step_s > 2.5 * usual_s
+        self._hurried = self._hurried + 1 if hurried else 0
+        return hurried
 
     def _least_lag(self, arrival_s: float, lag_s: float) -> float:
         while self._lags and self._lags[-1][1] >= lag_s:
@@ -128,6 +145,11 @@ class _ByArrivals:
         self._slow = self._behind = 0
         # A server may open with a burst of old frames, so the first rate is taken over longer.
         self._least_span_s = 1.0
+
+    def note(self, arrival_s: float) -> None:
+        """Keep the arrival of a frame that was timed by its stamp."""
+        self._arrivals_s.append(arrival_s)
+        self._period_s = 0.0
 
     def place(self, arrival_s: float) -> tuple[float, bool]:
         recent_s, period_s, lost = self._arrivals_s, self._period_s, False

@@ -60,3 +60,23 @@ def test_a_folder_that_cannot_be_written_still_holds_until_a_restart(guard, tmp_
         alone.refused()
     assert alone.wait_s() == RETRY_S
     assert "cannot write" in caplog.text
+
+
+@pytest.mark.parametrize("cameras", [1, 16])
+def test_a_password_that_may_have_changed_is_tried_five_times_in_half_an_hour(guard, cameras):
+    guard().accepted()
+    start_s, tried_s = guard.now_s, []
+    for second in range(0, 1800, 5):
+        guard.now_s = start_s + second
+        for channel in range(cameras):
+            if not guard(channel).wait_s():
+                guard(channel).doubted()
+                tried_s.append(second)
+    assert (tried_s[:2], len(tried_s)) == ([0, 5], 5)
+
+
+def test_a_channel_that_keeps_hanging_up_holds_back_no_other(guard):
+    for _ in range(5):
+        guard(1).doubted()
+        guard.now_s += 10
+    assert (guard(1).wait_s(), guard(2).wait_s()) == (RETRY_S - 10, 0)

@@ -87,3 +87,35 @@ def test_a_cameras_drifting_crystal_builds_up_no_delay():
     times_s, cuts = placed(true_s * (1 - 3e-4), true_s)
     assert np.abs(times_s - true_s).max() < 0.01
     assert not cuts[1:].any()
+
+
+def stalling(true_s, every_s, stall_s, spacing_s):
+    """Arrivals over a link that stops again and again, and then catches up."""
+    arrivals_s = np.maximum(true_s, true_s // every_s * every_s + stall_s)
+    for number in range(1, len(true_s)):
+        arrivals_s[number] = max(arrivals_s[number], arrivals_s[number - 1] + spacing_s)
+    return arrivals_s
+
+
+@pytest.mark.parametrize("stamped", [False, True], ids=["unstamped", "stamped-by-a-relay"])
+@pytest.mark.parametrize("fps", [10, 30])
+@pytest.mark.parametrize(
+    "link",
+    [(2, 0.5, 0.0125), (0.5, 0.49, 0.001), (1, 0.99, 0.002), (10, 2, 0.01), (5, 1, 0.02)],
+    ids=str,
+)
+def test_frames_that_arrive_in_bursts_never_look_like_fast_movement(link, fps, stamped):
+    true_s = 1003 + np.arange(60 * fps) / fps
+    arrivals_s = stalling(true_s, *link)
+    times_s, cuts = placed(arrivals_s if stamped else [None] * len(true_s), arrivals_s)
+    errors = speed_errors(times_s, cuts, true_s)
+    assert np.count_nonzero(errors > 1.25) <= 2
+    assert np.mean(np.abs(errors - 1) < 0.12) > 0.9
+    assert cuts.mean() < 0.1
+
+
+def test_unstamped_frames_that_are_lost_leave_a_cut():
+    true_s = TRUE_S[np.arange(1500) % 100 < 88]
+    times_s, cuts = placed([None] * len(true_s), arriving(true_s, 0.005))
+    assert speed_errors(times_s, cuts, true_s) == pytest.approx(1, abs=0.12)
+    assert cuts.mean() < 0.15
