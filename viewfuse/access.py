@@ -124,10 +124,7 @@ class SiteAccess:
         ]
 
     def _record(self, logins: Logins, action: str, detail: str) -> None:
-        try:
-            audit.record(self._site.server_state(logins.server), _who(), action, detail=detail)
-        except StorageError as error:
-            print(f"warning: this is not in the audit trail. {error}", file=sys.stderr)
+        record_command(self._site, logins.server, action, detail)
 
     def _where(self, servers: Sequence[Logins]) -> str:
         names = ", ".join(logins.server for logins in servers)
@@ -139,6 +136,14 @@ class SiteAccess:
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         text = "\n".join("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
         return text if rows else ""
+
+
+def record_command(site: Site, server: str, action: str, detail: str, scene: str = "") -> None:
+    """Add what a command did to a server's audit trail, under the name of the shell's user."""
+    try:
+        audit.record(site.server_state(server), _who(), action, scene=scene, detail=detail)
+    except StorageError as error:
+        print(f"warning: this is not in the audit trail. {error}", file=sys.stderr)
 
 
 def _who() -> str:

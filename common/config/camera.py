@@ -29,7 +29,7 @@ class CameraConfig(Settings):
     """A PEM file with the camera's own TLS certificate, relative to the site folder. The camera
     must then show exactly this one, whatever its name and dates."""
 
-    delay_s: float = Field(0.0, ge=0, le=2)
+    delay_s: float = Field(0.0, ge=0, le=5)
     """How long the camera's encoder holds a picture. It is taken off the capture time."""
 
     masks: Masks = ()

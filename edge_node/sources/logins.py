@@ -83,9 +83,9 @@ class LoginGuard:
             at_s, count = record.last_doubt_s, record.doubts
         else:
             at_s, count = max(record.doubted_s.values(), default=0.0), len(record.doubted_s)
+            count += record.doubts > count
         doubt_wait_s = self._left_s(at_s, _DOUBTS_S[min(count, len(_DOUBTS_S) - 1)])
-        pause_s = self._left_s(record.last_doubt_s, _DOUBTS_S[1])
-        return max(self._refusal_wait_s(record), doubt_wait_s, pause_s)
+        return max(self._refusal_wait_s(record), doubt_wait_s)
 
     @contextlib.contextmanager
     def turn(self, closed: threading.Event) -> Iterator[None]:

@@ -20,11 +20,11 @@ def entry(who: str, action: str, *, scene: str = "", event: str = "", detail: st
     return Change("audit", object(), lambda connection: connection.execute(statement, values))
 
 
-def record(server_state: Path, who: str, action: str, *, detail: str = "") -> None:
+def record(server_state: Path, who: str, action: str, *, scene: str = "", detail: str = "") -> None:
     """Add an entry from a command, whether or not the server runs. Raises StorageError."""
     server_state.mkdir(parents=True, exist_ok=True)
     with closing(Database(server_state)) as database, database.writing() as connection:
-        entry(who, action, detail=detail).write(connection)
+        entry(who, action, scene=scene, detail=detail).write(connection)
 
 
 def trail(
