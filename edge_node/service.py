@@ -11,6 +11,7 @@ import cv2
 
 from common.errors import InputError, ViewfuseError
 from common.messages import MissCause, Ping
+from common.runtime.worker import Worker, stopping_on_hang
 from common.site import CameraId, Site
 from edge_node.assignment import Assignments, Feed, NotConfiguredError, ReplayFeed
 from edge_node.clock import ServerClock
@@ -58,18 +59,19 @@ class Edge:
         """Until `stop` is set or the camera leaves the config."""
         desk = EvidenceDesk(lambda: self._pipeline, self._uplink.send_piece, self._clock.now_s)
         lasting = [
-            self._start(lambda: self._uplink.run(stop, self._status, desk.ask), stop),
-            self._start(desk.serve_pictures, stop),
-            self._start(desk.serve_clips, stop),
+            self._start("the link", lambda: self._uplink.run(stop, self._status, desk.ask), stop),
+            self._start("pictures", desk.serve_pictures, stop),
+            self._start("clips", desk.serve_clips, stop),
         ]
         working = self._start_pipeline(stop)
         try:
-            while not stop.is_set():
-                self._show_life(alive_file)
-                if self._assignments.changed() and (pipeline := self._reread(stop)):
-                    self._replace_pipeline(pipeline, working[0])
-                    working = self._start_pipeline(stop)
-                stop.wait(_TICK_S)
+            with stopping_on_hang(stop):
+                while not stop.is_set():
+                    self._show_life(alive_file)
+                    if self._assignments.changed() and (pipeline := self._reread(stop)):
+                        self._replace_pipeline(pipeline, working[0])
+                        working = self._start_pipeline(stop)
+                    stop.wait(_TICK_S)
         finally:
             stop.set()
             self._uplink.wake()
@@ -81,25 +83,22 @@ class Edge:
         if self._failure:
             raise self._failure
 
-    def _start(self, work: Callable[[], None], stop: threading.Event) -> threading.Thread:
-        """A thread whose failure ends the process, which its supervisor then starts afresh."""
+    def _start(self, name: str, work: Callable[[], None], stop: threading.Event) -> Worker:
+        """A worker whose failure ends the process, which its supervisor then starts afresh."""
 
-        def guarded() -> None:
-            try:
-                work()
-            except BaseException as failure:  # noqa: BLE001 (`run` raises it again)
-                self._failure = failure
-                stop.set()
+        def fail(failure: BaseException) -> None:
+            self._failure = failure
+            stop.set()
 
-        thread = threading.Thread(target=guarded, daemon=True)
-        thread.start()
-        return thread
+        worker = Worker(name, work, on_failure=fail)
+        worker.start()
+        return worker
 
-    def _start_pipeline(self, stop: threading.Event) -> list[threading.Thread]:
-        threads = [self._start(self._pipeline.run, stop)]
+    def _start_pipeline(self, stop: threading.Event) -> list[Worker]:
+        workers = [self._start("describing frames", self._pipeline.run, stop)]
         if isinstance(source := self._pipeline.source, Stream):
-            threads.append(self._start(source.receive, stop))
-        return threads
+            workers.append(self._start("the camera", source.receive, stop))
+        return workers
 
     def _open(self, feed: Feed) -> Pipeline:
         site, clock = self._site, self._clock
@@ -133,7 +132,7 @@ class Edge:
         self._feed = assignment.feed
         return pipeline
 
-    def _replace_pipeline(self, pipeline: Pipeline, thread: threading.Thread) -> None:
+    def _replace_pipeline(self, pipeline: Pipeline, thread: Worker) -> None:
         earlier, self._pipeline = self._pipeline, pipeline
         earlier.close()
         self._earlier_damaged += earlier.source.damaged

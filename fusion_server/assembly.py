@@ -75,10 +75,12 @@ def serve(
         service.registry.register(StatusCollector(service.status))
         ProcessCollector(registry=service.registry)
         if scores:
-            service.companions.append(ScoreLog(scores))
+            service.companions.append(score_log := ScoreLog(scores))
+            service.faults["scores"] = lambda: score_log.fault
         store = attach_store(service)
         learning = attach_learning(service, store)
         logins = Logins(site, reader.server, strict=False)
+        service.faults |= {"store": lambda: store.storage().fault, "logins": lambda: logins.fault}
         stack.enter_context(repeating("checking logins", _LOGINS_CHECK_S, logins.check))
         stack.enter_context(serving(attach_console(service, store, learning, logins), console))
         stack.enter_context(serving(metrics_app(service.registry, service.status), metrics))

@@ -117,6 +117,13 @@ class StatusCollector(Collector):
             "1 while the config or a key has a fault; the log names it.",
             bool(status.config_error),
         )
+        yield metric_family(
+            Gauge,
+            "server_fault",
+            "1 while this part of the server has a fault; `viewfuse status` names it.",
+            "part",
+            ((part, bool(fault)) for part, fault in status.faults.items()),
+        )
 
 
 def _scene_metrics(status: ServerStatus) -> Iterator[Metric]:

@@ -29,6 +29,7 @@ from common.messages import (
     Pong,
     decode,
 )
+from common.runtime.worker import worker_faults
 from common.site import CameraId, Site
 from fusion_server.events import Event
 from fusion_server.metrics import latency_histogram
@@ -79,6 +80,8 @@ class FusionService:
         self.roster = roster
         self.scenes: dict[str, Scene] = {}
         self.companions: list[Companion] = []
+        self.faults: dict[str, Callable[[], str]] = {"workers": worker_faults}
+        """Gives each part's fault for the status. Called on the scoring thread, so no I/O."""
         self.registry = CollectorRegistry()
         self.on_event: Callable[[Scene, Event], None] = Scene.tell
         """Gets each event when it is raised and when it closes, and sees to `Scene.tell`."""
@@ -319,4 +322,5 @@ class FusionService:
             scenes=tuple(scene.status(now_s) for scene in self.scenes.values()),
             refused_edges=self._link.refused,
             config_error=self.roster.error,
+            faults={part: fault() for part, fault in self.faults.items()},
         )

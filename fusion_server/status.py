@@ -1,7 +1,7 @@
 """A snapshot of a fusion server, from which metrics, `viewfuse status` and the console are made."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from common.messages import Condition, MissCause
@@ -136,3 +136,5 @@ class ServerStatus:
     refused_edges: int
     config_error: str
     """Why the latest change to the site folder was not taken; empty if it was."""
+    faults: Mapping[str, str] = field(default_factory=dict)
+    """For each part of the server, such as `store`, its fault as a sentence; empty if none."""

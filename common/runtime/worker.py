@@ -4,13 +4,15 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from common.errors import ViewfuseError
 from common.runtime.backoff import Backoff
 
 log = logging.getLogger(__name__)
+Item = TypeVar("Item")
 
 TIMEOUT_S = 120.0
 FAULT_SHOWN_S = 600.0
@@ -67,6 +69,10 @@ class Worker(threading.Thread):
         """Note progress. The next beat is due within the timeout."""
         self._deadline_s = time.monotonic() + self._timeout_s
 
+    def rest(self) -> None:
+        """Note that the worker waits for work, which may take any time."""
+        self._deadline_s = math.inf
+
     @contextmanager
     def task(self) -> Iterator[None]:
         """One timed piece of work. An error in it is reported, and the code after it goes on."""
@@ -76,7 +82,7 @@ class Worker(threading.Thread):
         except Exception as error:  # noqa: BLE001 - logged, and shown as a fault
             self.report(error)
         finally:
-            self._deadline_s = math.inf
+            self.rest()
 
     def report(self, error: BaseException) -> None:
         """Log an unexpected error, and show it as this worker's fault."""
@@ -104,11 +110,25 @@ class Worker(threading.Thread):
                 self.report(error)
             else:
                 return
-            self._deadline_s = math.inf
+            self.rest()
             if time.monotonic() - started_s > _LOG_REPEAT_S:
                 backoff.reset()
             if self._finishing.wait(backoff.fail()):
                 return
+
+
+def timed(items: Iterable[Item]) -> Iterator[Item]:
+    """On a worker's thread, each item must be made within the worker's timeout."""
+    worker = threading.current_thread()
+    if not isinstance(worker, Worker):
+        yield from items
+        return
+    worker.beat()
+    for item in items:
+        worker.rest()
+        yield item
+        worker.beat()
+    worker.rest()
 
 
 def workers() -> list[Worker]:

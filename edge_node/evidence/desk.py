@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from common.errors import InputError
 from common.messages import EvidencePiece, EvidenceRequest
+from common.runtime.worker import timed
 from edge_node.evidence.clips import LONGEST_S, Clip
 from edge_node.evidence.footage import Footage
 from edge_node.evidence.pictures import jpeg
@@ -103,7 +104,7 @@ class EvidenceDesk:
 
     def _serve(self, waiting: "queue.SimpleQueue[EvidenceRequest | None]") -> None:
         while (request := waiting.get()) and not self._closed:
-            for piece in self.answer(request):
+            for piece in timed(self.answer(request)):
                 if not self._send(piece):
                     break
             if request.kind != "live":

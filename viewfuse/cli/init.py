@@ -36,7 +36,8 @@ def init(
 
     from common.config.site import ServerConfig
     from common.site import Site
-    from fusion_server.console.access.first_login import FIRST_USER, make_first_login
+    from fusion_server.console.access.first_login import make_first_login
+    from fusion_server.console.access.people import FIRST_USER
     from viewfuse.sites import NewCamera, init_site
 
     site = Site(folder)
@@ -52,6 +53,7 @@ def init(
     print(f"Start watching with: viewfuse up {shlex.quote(str(folder))}")
     if path := make_first_login(site):
         print(f"Then log in at {server.console_link} as {FIRST_USER}; the password is in {path}")
+        print("That file is deleted at the first login, so keep the password or change it.")
     if address:
         print(
             f"The console answers on this machine only. To open it at {address} too, set "

@@ -1,12 +1,13 @@
 import sys
 import threading
+import time
 
 import pytest
 
 from common.errors import ViewfuseError
 from common.runtime import worker as module
 from common.runtime.backoff import Backoff
-from common.runtime.worker import Worker, repeating, stopping_on_hang, worker_faults
+from common.runtime.worker import Worker, repeating, stopping_on_hang, timed, worker_faults
 from tests.support.processes import eventually
 
 
@@ -53,6 +54,24 @@ def test_a_worker_with_a_failure_handler_is_not_restarted():
     worker.join(30)
     assert not worker.is_alive()
     assert [type(failure) for failure in failures] == [ZeroDivisionError]
+
+
+def test_the_making_of_an_item_is_timed_and_its_use_is_not():
+    hung = []
+
+    def note():
+        time.sleep(0.002)
+        hung.append(worker.hung)
+
+    def work():
+        for _ in timed(note() for _ in range(2)):
+            note()
+        note()
+
+    worker = Worker("items", work, timeout_s=0)
+    worker.start()
+    worker.join(30)
+    assert hung == [True, False, True, False, False]
 
 
 def test_a_hung_task_ends_the_process_with_an_error_but_waiting_for_work_does_not(monkeypatch):
