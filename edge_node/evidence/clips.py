@@ -28,11 +28,12 @@ class Clip:
         options = {"preset": "superfast", "tune": "zerolatency", "crf": "26", "profile": "main"}
         options |= {"maxrate": "2000000", "bufsize": "2000000"}
         self._stream = self._container.add_stream("libx264", _MOST_FPS, options)
-        self._stream.width, self._stream.height = self._size = fitted_size(first)
-        self._stream.pix_fmt = "yuv420p"
-        self._stream.time_base = self._stream.codec_context.time_base = _TICK
-        self._stream.codec_context.thread_count = 1
-        self._stream.codec_context.gop_size = 2 * _MOST_FPS
+        encoder = self._stream.codec_context
+        encoder.width, encoder.height = self._size = fitted_size(first)
+        encoder.pix_fmt = "yuv420p"
+        self._stream.time_base = encoder.time_base = _TICK
+        encoder.thread_count = 1
+        encoder.gop_size = 2 * _MOST_FPS
         self._to_colours, self._to_video = VideoReformatter(), VideoReformatter()
         self._slot = -1
         self.add(start_s, first)

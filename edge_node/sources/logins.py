@@ -82,8 +82,8 @@ class LoginGuard:
         if self._camera in record.doubted_s:
             at_s, count = record.last_doubt_s, record.doubts
         else:
-            at_s, count = max(record.doubted_s.values(), default=0.0), len(record.doubted_s)
-            count += record.doubts > count
+            at_s = max(record.doubted_s.values(), default=0.0)
+            count = min(record.doubts, 2 * len(record.doubted_s))
         doubt_wait_s = self._left_s(at_s, _DOUBTS_S[min(count, len(_DOUBTS_S) - 1)])
         return max(self._refusal_wait_s(record), doubt_wait_s)
 
