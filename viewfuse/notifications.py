@@ -7,7 +7,12 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from common.config.file import editing, entry, validate
-from common.config.notifications import MqttConfig, WebhookConfig, check_web_address
+from common.config.notifications import (
+    HeartbeatConfig,
+    MqttConfig,
+    WebhookConfig,
+    check_web_address,
+)
 from common.config.site import SiteConfig
 from common.errors import InputError
 from common.settings import check_name
@@ -63,6 +68,62 @@ def remove_target(site: Site, name: str) -> None:
         is_webhook = isinstance(find_target(before, name), WebhookConfig)
         section = entry(document, "notifications", "webhooks" if is_webhook else "mqtt")
         del section[next(key for key in section if str(key) == name)]
+    _remove_unused_secrets(site, before)
+
+
+def set_heartbeat(
+    site: Site,
+    server: str | None,
+    address: str,
+    interval_s: float,
+    certificate: Path | None = None,
+) -> HeartbeatConfig:
+    """Replaces the server's earlier heartbeat, if it has one."""
+    try:
+        secrets = {"url_secret": check_web_address(address.strip())}
+    except ValueError:
+        raise InputError("That is no address. Write https://HOST/PATH.") from None
+    if certificate:
+        tls_context(site, str(certificate.absolute()))
+        secrets["certificate"] = certificate.read_text(errors="ignore").strip()
+    with editing(site.config_path) as document:
+        before = validate(document, site.config_path)
+        server = _heartbeat_server(before, server)
+        files = {key: _free_name(site, f"heartbeat-{server}", key) for key in secrets}
+        settings: dict[str, Any] = {**files, "interval_s": interval_s}
+        if certificate:
+            settings["certificate"] = f"secrets/{files['certificate']}"
+        entry(document, "notifications", "heartbeats")[server] = settings
+        config = validate(document, site.config_path)
+        for key, secret in secrets.items():
+            site.write_secret(files[key], secret)
+    _remove_unused_secrets(site, before)
+    return config.notifications.heartbeats[server]
+
+
+def remove_heartbeat(site: Site, server: str | None) -> None:
+    with editing(site.config_path) as document:
+        before = validate(document, site.config_path)
+        if server not in before.notifications.heartbeats:
+            server = _heartbeat_server(before, server)
+        if server not in before.notifications.heartbeats:
+            raise InputError(f'Server "{server}" has no heartbeat.')
+        section = entry(document, "notifications", "heartbeats")
+        del section[next(key for key in section if str(key) == server)]
+    _remove_unused_secrets(site, before)
+
+
+def _heartbeat_server(config: SiteConfig, server: str | None) -> str:
+    if server is None and len(config.servers) == 1:
+        return next(iter(config.servers))
+    if server is None or server not in config.servers:
+        raise InputError(
+            f"Each server has a heartbeat of its own. Give --server: {', '.join(config.servers)}."
+        )
+    return server
+
+
+def _remove_unused_secrets(site: Site, before: SiteConfig) -> None:
     for secret in _secrets_in_use(before) - _secrets_in_use(site.read_config()):
         site.secret_path(secret).unlink(missing_ok=True)
 
@@ -134,5 +195,8 @@ def _secrets_in_use(config: SiteConfig) -> set[str]:
     names |= {name for hook in webhooks for name in (hook.url_secret, hook.signing_secret)}
     certificates = [Path(camera.certificate or "") for camera in cameras]
     certificates += [Path(t.certificate or "") for t in config.notifications.targets.values()]
+    for heartbeat in config.notifications.heartbeats.values():
+        names.add(heartbeat.url_secret)
+        certificates.append(Path(heartbeat.certificate or ""))
     names |= {path.name for path in certificates if path.parent == Path("secrets")}
     return {name for name in names if name}

@@ -32,6 +32,8 @@ def _scene_lines(scene: SceneStatus) -> Iterator[str]:
         raised = datetime.fromtimestamp(scene.recent_events[0].raised_s, UTC).astimezone()
         facts.append(f"last event {raised:%Y-%m-%d %H:%M:%S}")
     yield f"{scene.name}: {', '.join(facts)}"
+    if scene.fault:
+        yield f"  fault: {scene.fault}"
     learning = scene.learning
     if learning.waiting_for:
         stage = " is overdue" if learning.overdue else f", {learning.progress:.0%}"
@@ -47,11 +49,17 @@ def _camera_facts(camera: CameraStatus) -> str:
     if not camera.up:
         return f"DOWN  {camera.state.replace('_', ' ')}. {ADVICE[camera.state]}"
     facts = [f"{camera.rate_hz:.1f} fps"]
-    if camera.learning:
+    if camera.cause == "learning":
         facts.append("learning")
+    else:
+        facts.append(f"coverage {camera.coverage:.0%}")
     if camera.score is not None:
         facts.append(f"score {camera.score:.2f}")
     facts += [f"{count} dropped as {reason}" for reason, count in camera.dropped.items() if count]
     if camera.playing:
         facts.append(f"playing {''.join(filter(str.isprintable, camera.playing))}")
-    return f"up    {', '.join(facts)}"
+    line = f"up    {', '.join(facts)}"
+    if camera.cause is None or camera.cause == "learning":
+        return line
+    loss = "Frames were lost" if camera.scored else "NOT SCORED"
+    return f"{line}. {loss}: {camera.cause.replace('_', ' ')}. {ADVICE[camera.cause]}"

@@ -7,7 +7,8 @@ from pydantic import Field, field_validator, model_validator
 
 from common.settings import Name, Settings
 
-NoticeType = Literal["event.raised", "event.closed", "scene.blind", "scene.recovered"]
+GapNoticeType = Literal["scene.blind", "scene.recovered", "scene.degraded", "scene.gap"]
+NoticeType = Literal["event.raised", "event.closed", GapNoticeType]
 
 
 def check_web_address(address: str) -> str:
@@ -124,12 +125,26 @@ class MqttConfig(TargetConfig):
         return self.port or (8883 if self.tls else 1883)
 
 
+class HeartbeatConfig(Settings):
+    url_secret: Name
+    """The file under `secrets/` that holds the address to call."""
+
+    interval_s: float = Field(60, ge=1, le=86_400)
+    """The time between two calls."""
+
+    certificate: str | None = None
+    """A PEM file to trust for TLS in place of the public authorities, relative to the site."""
+
+
 class NotificationsConfig(Settings):
     webhooks: dict[Name, WebhookConfig] = Field(default_factory=dict, max_length=20)
     """The addresses that get a signed POST for each notice, by name."""
 
     mqtt: dict[Name, MqttConfig] = Field(default_factory=dict, max_length=5)
     """The brokers that get each notice and each scene's state, by name."""
+
+    heartbeats: dict[Name, HeartbeatConfig] = Field(default_factory=dict)
+    """The address that each server calls regularly while it scores, by the server's name."""
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:

@@ -122,12 +122,13 @@ tests:
               reason: unsteady
               summary: Camera plaza/north is down (unsteady). Check its power, network and address with `viewfuse probe`.
 
-  - name: a blind scene is an alert, and a degraded one is not
+  - name: a blind scene is an alert with its cause, and a degraded one is not blind
     interval: 5s
     input_series:
       - {series: 'viewfuse_scene_state{scene="plaza",state="blind"}', values: 0 1x8}
       - {series: 'viewfuse_scene_state{scene="hall",state="blind"}', values: 0x9}
       - {series: 'viewfuse_scene_state{scene="hall",state="degraded"}', values: 1x9}
+      - {series: 'viewfuse_coverage_loss{scene="plaza",camera="north",cause="model_lost"}', values: _ 1x8}
     alert_rule_test:
       - {eval_time: 20s, alertname: ViewfuseSceneBlind, exp_alerts: []}
       - eval_time: 25s
@@ -135,7 +136,68 @@ tests:
         exp_alerts:
           - exp_labels: {service: viewfuse, severity: critical, scene: plaza, state: blind}
             exp_annotations:
-              summary: No camera of plaza is usable, so no event can be raised there. Watch it by other means, and see why with `viewfuse status`.
+              summary: No camera of plaza is being scored (model_lost), so no event can be raised there. Watch it by other means, and see why with `viewfuse status`.
+
+  - name: low coverage is an alert, but not while learning, blind, or just after one outage
+    interval: 10s
+    input_series:
+      - {series: 'viewfuse_coverage_ratio{scene="plaza",camera="north"}', values: 0.4x9}
+      - {series: 'viewfuse_coverage_loss{scene="plaza",camera="north",cause="overloaded"}', values: 1x9}
+      - {series: 'viewfuse_scene_state{scene="plaza",state="blind"}', values: 0 1 0 1 0 1 0 1 0 1}
+      - {series: 'viewfuse_coverage_ratio{scene="plaza",camera="new"}', values: 0x9}
+      - {series: 'viewfuse_coverage_loss{scene="plaza",camera="new",cause="learning"}', values: 1x9}
+      - {series: 'viewfuse_coverage_ratio{scene="hall",camera="north"}', values: 0x9}
+      - {series: 'viewfuse_scene_state{scene="hall",state="blind"}', values: 1x9}
+      - {series: 'viewfuse_coverage_ratio{scene="yard",camera="north"}', values: 1 0.75x4 1x3}
+    alert_rule_test:
+      - {eval_time: 50s, alertname: ViewfuseSceneDegraded, exp_alerts: []}
+      - eval_time: 80s
+        alertname: ViewfuseSceneDegraded
+        exp_alerts:
+          - exp_labels: {service: viewfuse, severity: warning, scene: plaza, camera: north}
+            exp_annotations:
+              summary: Only 40% of plaza/north is scored (overloaded), so events there may be missed. `viewfuse status` says what to do.
+
+  - name: an event that is found late is an alert, though it is old
+    interval: 15s
+    input_series:
+      - {series: 'viewfuse_late_event_timestamp_seconds{scene="plaza"}', values: _x12 37.5x3 stale}
+      - *info
+    alert_rule_test:
+      - eval_time: 200s
+        alertname: ViewfuseAbnormalEvent
+        exp_alerts:
+          - exp_labels: {service: viewfuse, severity: critical, scene: plaza, raised: "37", found: late}
+            exp_annotations:
+              summary: Abnormal movement in plaza at 1970-01-01 00:00:37 +0000 UTC, found late, after an outage. Look at the event.
+              link: http://console/scenes/plaza
+      - {eval_time: 250s, alertname: ViewfuseAbnormalEvent, exp_alerts: []}
+
+  - name: a lost model or a failing detector is an alert
+    interval: 5s
+    input_series:
+      - {series: 'viewfuse_scene_fault{scene="plaza"}', values: 0 1x8}
+      - {series: 'viewfuse_scene_fault{scene="hall"}', values: 0x9}
+    alert_rule_test:
+      - eval_time: 25s
+        alertname: ViewfuseSceneFault
+        exp_alerts:
+          - exp_labels: {service: viewfuse, severity: critical, scene: plaza}
+            exp_annotations:
+              summary: plaza has lost a model, or one of its detectors fails. `viewfuse status` says which, and what to do.
+
+  - name: a heartbeat that keeps failing is an alert
+    interval: 15s
+    input_series:
+      - {series: 'viewfuse_heartbeat_up{instance="east:9470"}', values: 1 0x10}
+    alert_rule_test:
+      - {eval_time: 60s, alertname: ViewfuseHeartbeatFailing, exp_alerts: []}
+      - eval_time: 150s
+        alertname: ViewfuseHeartbeatFailing
+        exp_alerts:
+          - exp_labels: {service: viewfuse, severity: warning, instance: "east:9470"}
+            exp_annotations:
+              summary: The server at east:9470 cannot call its heartbeat address. Its console and log say why.
 
   - name: one server of two that does not answer is an alert
     interval: 5s

@@ -26,6 +26,18 @@ groups:
             {{ with printf "viewfuse_scene_info{scene=%q}" $labels.scene | query -}}
             {{ first . | label "url" }}{{ end }}
 
+      # An event in the frames that an edge kept through an outage. The series lasts a minute.
+      - alert: ViewfuseAbnormalEvent
+        expr: count_values without () ("raised", floor(viewfuse_late_event_timestamp_seconds))
+        labels: {service: viewfuse, severity: critical, found: late}
+        annotations:
+          summary: >-
+            Abnormal movement in {{ $labels.scene }} at {{ $labels.raised | humanizeTimestamp }},
+            found late, after an outage. Look at the event.
+          link: >-
+            {{ with printf "viewfuse_scene_info{scene=%q}" $labels.scene | query -}}
+            {{ first . | label "url" }}{{ end }}
+
   - name: viewfuse-health
     interval: 5s
     rules:
@@ -60,8 +72,35 @@ groups:
         labels: {service: viewfuse, severity: critical}
         annotations:
           summary: >-
-            No camera of {{ $labels.scene }} is usable, so no event can be raised there. Watch it by
+            No camera of {{ $labels.scene }} is being scored
+            {{- with printf "viewfuse_coverage_loss{scene=%q,cause!='learning'}" $labels.scene | query }}
+            ({{ first . | label "cause" }}){{ end }}, so no event can be raised there. Watch it by
             other means, and see why with `viewfuse status`.
+
+      # Coverage looks back a minute, so the wait keeps one short outage from firing this as well.
+      # A scene that keeps going blind for less than that alert's wait does fire it.
+      - alert: ViewfuseSceneDegraded
+        expr: |
+          viewfuse_coverage_ratio < 0.8
+          unless ignoring (cause) viewfuse_coverage_loss{cause="learning"}
+          unless on (scene) min_over_time(viewfuse_scene_state{state="blind"}[20s]) == 1
+        for: 1m
+        labels: {service: viewfuse, severity: warning}
+        annotations:
+          summary: >-
+            Only {{ $value | humanizePercentage }} of {{ $labels.scene }}/{{ $labels.camera }} is scored
+            {{- with printf "viewfuse_coverage_loss{scene=%q,camera=%q}" $labels.scene $labels.camera | query }}
+            ({{ first . | label "cause" }}){{ end }}, so events there may be missed.
+            `viewfuse status` says what to do.
+
+      - alert: ViewfuseSceneFault
+        expr: viewfuse_scene_fault == 1
+        for: 20s
+        labels: {service: viewfuse, severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.scene }} has lost a model, or one of its detectors fails. `viewfuse status`
+            says which, and what to do.
 
       - alert: ViewfuseServerDown
         expr: up{job="viewfuse"} == 0 or absent(up{job="viewfuse"})
@@ -132,6 +171,15 @@ groups:
           summary: >-
             The server at {{ $labels.instance }} cannot store events or evidence. Free space on its
             disk, or mend the disk, before restarting it: unwritten events wait in its memory.
+
+      - alert: ViewfuseHeartbeatFailing
+        expr: viewfuse_heartbeat_up == 0
+        for: 2m
+        labels: {service: viewfuse, severity: warning}
+        annotations:
+          summary: >-
+            The server at {{ $labels.instance }} cannot call its heartbeat address. Its console and
+            log say why.
 
       - alert: ViewfuseNotificationsStuck
         expr: viewfuse_outbox_oldest_age_seconds > 120

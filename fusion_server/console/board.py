@@ -5,19 +5,21 @@ import gzip
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from pydantic import TypeAdapter
 
 from fusion_server.console.shapes import Event, SceneGlance, glance
+from fusion_server.notify.notices import cause_words
 from fusion_server.service import FusionService
 from fusion_server.status import SceneStatus
 from fusion_server.store.facade import Store
 from fusion_server.store.records import Blindness
 
 _NEWEST_ALARMS = 5
+_MOST_NAMED = 3
 _STATES = ("blind", "degraded", "learning", "watching")
 
 
@@ -93,6 +95,9 @@ class Board:
         faults = [server.config_error, self._store.storage().fault]
         if failing := [target.name for target in self._store.targets() if target.error]:
             faults.append(f"Notifications do not reach {', '.join(failing)}.")
+        if error := self._store.heartbeat_error():
+            faults.append(f"The heartbeat address cannot be called. {error}")
+        faults += _scene_faults(server.scenes, self._store.degraded_views())
         status = Status(
             server=server.name,
             time_s=server.time_s,
@@ -103,6 +108,25 @@ class Board:
         )
         json = _as_json(status)
         return Posting(json, gzip.compress(json, 1), scenes)
+
+
+def _scene_faults(
+    scenes: Sequence[SceneStatus], degraded_views: Mapping[str, Sequence[str]]
+) -> list[str]:
+    """Lost models and failing detectors, and the cameras whose loss people have been told of."""
+    faults = [f"{scene.name}: {scene.fault}" for scene in scenes if scene.fault]
+    views = [
+        f"{scene.name}/{camera.name} ({cause_words(camera.cause)}, {camera.coverage:.0%} scored)"
+        for scene in scenes
+        if scene.state == "degraded"
+        for camera in scene.cameras
+        if camera.cause and camera.name in degraded_views.get(scene.name, ())
+    ]
+    if more := len(faults[_MOST_NAMED:]):
+        faults[_MOST_NAMED:] = [f"{more} more scenes have a fault."]
+    if more := len(views[_MOST_NAMED:]):
+        views[_MOST_NAMED:] = [f"{more} more"]
+    return [*faults, f"Not watched in full: {', '.join(views)}." if views else ""]
 
 
 def _worst_first(scene: SceneGlance) -> tuple[bool, int, str]:

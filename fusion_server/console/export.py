@@ -50,12 +50,16 @@ class Exporter:
     def csv(self, filter: EventFilter, console_url: str) -> Iterator[str]:
         def rows(events: Sequence[StoredEvent]) -> str:
             return _csv(
-                [*(cell(event) for cell in _COLUMNS.values()), f"{console_url}/events/{event.id}"]
+                [
+                    *(cell(event) for cell in _COLUMNS.values()),
+                    f"{console_url}/events/{event.id}",
+                    "yes" if event.found_late else "",
+                ]
                 for event in events
             )
 
         # Without the byte order mark, spreadsheets garble names and notes that are not ASCII.
-        yield "\ufeff" + _csv([[*_COLUMNS, "url"]])
+        yield "\ufeff" + _csv([[*_COLUMNS, "url", "found_late"]])
         yield from self._paced(filter, rows)
 
     def json(self, filter: EventFilter, root: str) -> Iterator[str]:

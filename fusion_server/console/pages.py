@@ -16,7 +16,7 @@ STATIC = Path(__file__).parent / "static"
 
 router = APIRouter(include_in_schema=False)
 
-_SECTIONS = ("", "scenes", "events", "models", "settings")
+_SECTIONS = ("", "scenes", "events", "gaps", "models", "settings")
 _TEMPLATES = Environment(
     loader=PackageLoader("fusion_server.console"),
     autoescape=True,

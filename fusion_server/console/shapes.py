@@ -10,7 +10,7 @@ from common.config.site import SceneConfig
 from common.settings import DetectorName
 from fusion_server import plain_words
 from fusion_server.detector import Cause
-from fusion_server.status import CameraState, LearningStatus, SceneState, SceneStatus
+from fusion_server.status import CameraState, LearningStatus, LossCause, SceneState, SceneStatus
 from fusion_server.store.records import (
     Evidence,
     Mark,
@@ -52,6 +52,8 @@ class Event(Shape):
     closed: bool
     interrupted: bool
     """The server stopped during the event, so it may have lasted longer."""
+    found_late: bool
+    """It happened during a gap, and was found afterwards in what the edges had kept."""
     settled: bool
     """Its trace and evidence will change no more."""
     peak: float
@@ -95,12 +97,18 @@ class Event(Shape):
 # Plain dataclasses: hundreds are made each second, and they need no checking.
 @dataclass(slots=True)
 class CameraGlance:
-    """`learning`: no model knows its view yet. `pictures`: they may leave its edge."""
+    """`learning`: no model knows its view yet. `pictures`: they may leave its edge.
+
+    `coverage` is the share of the last minute that was scored, and `cause` why it is not all.
+    """
 
     name: str
     state: CameraState
     learning: bool
     pictures: bool
+    scored: bool
+    coverage: float
+    cause: LossCause | None
 
 
 @dataclass(slots=True)
@@ -116,6 +124,7 @@ class SceneGlance:
     learning: LearningStatus
     quiet: QuietState
     cameras: Sequence[CameraGlance]
+    fault: str
 
 
 def glance(scene: SceneStatus, config: SceneConfig, quiet: QuietState) -> SceneGlance:
@@ -129,8 +138,17 @@ def glance(scene: SceneStatus, config: SceneConfig, quiet: QuietState) -> SceneG
         last_event_s=latest.raised_s if latest else None,
         learning=scene.learning,
         quiet=quiet,
+        fault=scene.fault,
         cameras=[
-            CameraGlance(each.name, each.state, each.learning, config.cameras[each.name].pictures)
+            CameraGlance(
+                each.name,
+                each.state,
+                each.learning,
+                config.cameras[each.name].pictures,
+                each.scored,
+                round(each.coverage, 2),
+                each.cause,
+            )
             for each in scene.cameras
             if each.name in config.cameras
         ],

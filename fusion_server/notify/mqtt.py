@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import secrets
 import selectors
 import ssl
@@ -17,14 +18,27 @@ from common.keys import public_key_path, read_key
 from common.site import Site
 from fusion_server.notify.notices import Notice
 from fusion_server.notify.transport import TIMEOUT_S, DeliveryError, tls_context, unreachable
+from fusion_server.status import SceneStatus
 
 KEEPALIVE_S = 15
 
-States = Callable[[], Mapping[str, str]]
+States = Callable[[], Mapping[str, Mapping[str, str]]]
+"""Gives each scene's retained payloads, by the last part of their topic."""
 
 _PROTOCOLS = {5: MQTTProtocolVersion.MQTTv5, 3: MQTTProtocolVersion.MQTTv311}
 _CONNECTED = 0
 """Stands for the connection among the broker's answers; message ids start at 1."""
+
+
+def retained_payloads(status: SceneStatus, *, scoring: bool) -> dict[str, str]:
+    """Coverage is rounded to steps of 0.05, so that it is not published at every look."""
+    cameras = {
+        camera.name: {"coverage": round(camera.coverage * 20) / 20, "cause": camera.cause}
+        if scoring
+        else {"coverage": 0.0, "cause": "server_down"}
+        for camera in status.cameras
+    }
+    return {"state": status.state if scoring else "blind", "coverage": json.dumps(cameras)}
 
 
 class Broker:
@@ -55,9 +69,10 @@ class Broker:
         self._turn(self._client or self._connect(), 0.0)
         states = self._states() if self._states else {}
         wanted = {f"{self._own_topic}/availability": "online"} | {
-            self._topic(scene, "state"): state
-            for scene, state in states.items()
+            self._topic(scene, leaf): text
+            for scene, payloads in states.items()
             if self._config.follows(scene)
+            for leaf, text in payloads.items()
         }
         # An empty retained message deletes the state of a scene that is gone.
         gone = dict.fromkeys(self._published.keys() - wanted.keys(), "")

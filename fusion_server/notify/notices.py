@@ -2,14 +2,15 @@
 
 import json
 import time
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from common.config.notifications import GapNoticeType
 from fusion_server.plain_words import headline
-from fusion_server.status import ADVICE, SceneStatus
+from fusion_server.status import ADVICE, LossCause, SceneStatus
 from fusion_server.store.event_table import new_id
-from fusion_server.store.records import StoredEvent
+from fusion_server.store.records import Gap, StoredEvent
 
 FORMAT_VERSION = 1
 
@@ -41,6 +42,8 @@ def of_event(sender: Sender, event: StoredEvent) -> Notice:
     else:
         seconds = event.end_s - event.start_s
         stage, text = "closed", f"the event ended after {seconds:.1f} s, peak {event.peak:.2f}"
+    if event.found_late:
+        text = f"found late, from {_clock(event.start_s)}: {text}"
     described = {
         "id": event.id,
         "start_s": round(event.start_s, 3),
@@ -52,27 +55,50 @@ def of_event(sender: Sender, event: StoredEvent) -> Notice:
         "detectors": event.detectors,
         "model_versions": dict(event.model_versions),
         "interrupted": event.interrupted,
+        "found_late": event.found_late,
     }
     id, type, page = f"{event.id}-{stage}", f"event.{stage}", f"/events/{event.id}"
     return _notice(sender, id, type, event.scene, event.id, text, page, event=described)
 
 
-def of_sight(sender: Sender, status: SceneStatus) -> Notice:
-    """A scene has gone blind, or is blind no more."""
-    if status.state == "blind":
-        down = next((camera for camera in status.cameras if not camera.up), None)
-        stage, text = "blind", "blind, so nothing is being watched"
-        text += f". {down.name}: {ADVICE[down.state].rstrip('.')}" if down else ""
+def of_gap(sender: Sender, type: GapNoticeType, status: SceneStatus, gap: Gap) -> Notice:
+    """A scene or some of its views are not being scored, or were not."""
+    cameras, why = ", ".join(gap.cameras), ADVICE[gap.cause].rstrip(".")
+    extent = "watched only in part" if gap.partial else "not watched"
+    if gap.end_s is None:
+        text = f"degraded, with {cameras} {extent}"
+        if type == "scene.blind":
+            text = "keeps going blind" if gap.partial else "blind, so nothing is being watched"
+        text += f" since {_clock(gap.start_s)}. {cameras}: {why}"
     else:
-        stage, text = "recovered", f"no longer blind, and now {status.state}"
-    id, scene = f"{new_id(time.time())}-{stage}", status.name
-    more = {"state": status.state, "cameras": {c.name: c.state for c in status.cameras}}
-    return _notice(sender, id, f"scene.{stage}", scene, scene, text, f"/scenes/{scene}", **more)
+        length = timedelta(seconds=round(gap.end_s - gap.start_s))
+        text = f"{cameras} {'were' if gap.cameras[1:] else 'was'} {extent} from "
+        text += f"{_clock(gap.start_s)}, for {length}. Cause: {cause_words(gap.cause)}"
+        if gap.scored_late_s >= 1:
+            text += f". So far {gap.scored_late_s:.0f} s of that were scored late"
+        if type == "scene.recovered":
+            text = f"no longer blind, and now {status.state}. {text}"
+    id, scene = f"{new_id(time.time())}-{type.removeprefix('scene.')}", status.name
+    more = {
+        "state": status.state,
+        "cameras": {camera.name: camera.state for camera in status.cameras},
+        "coverage": {camera.name: round(camera.coverage, 2) for camera in status.cameras},
+        "gap": asdict(gap),
+    }
+    return _notice(sender, id, type, scene, scene, text, f"/scenes/{scene}", **more)
+
+
+def cause_words(cause: LossCause) -> str:
+    return cause.replace("_", " ")
 
 
 def of_test(sender: Sender) -> Notice:
     id = f"{new_id(time.time())}-test"
     return _notice(sender, id, "test", "", id, "this is a test, and nothing has happened", "/")
+
+
+def _clock(time_s: float) -> str:
+    return f"{datetime.fromtimestamp(time_s, UTC).astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
 def _notice(

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from common.config.notifications import WebhookConfig
@@ -68,7 +69,8 @@ class Notifier:
             for target, courier in self._targets.values()
             if target.follows(notice.scene) and notice.type in target.notices
         ]
-        rows = [courier.outbox.storing(notice) for courier in couriers]
+        # The value lets others see which scenes have notices that are not yet on the disk.
+        rows = [replace(each.outbox.storing(notice), value=notice.scene) for each in couriers]
         return rows, [partial(courier.post, [notice]) for courier in couriers]
 
     def states(self) -> list[TargetState]:

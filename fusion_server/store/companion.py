@@ -13,6 +13,7 @@ def attach(service: FusionService) -> Store:
     store = Store(works)
     service.companions.append(works)
     service.on_event = works.on_event
+    service.on_backlog = works.on_backlog
     service.on_evidence = lambda camera, piece: works.transfers.take(camera, piece, time.time())
     service.registry.register(StoreCollector(store, works))
     return store

@@ -27,7 +27,7 @@ _EVIDENCE = TypeAdapter(tuple[Evidence, ...])
 _NOTES = TypeAdapter(tuple[Note, ...])
 
 _PLAIN = ("id", "scene", "start_s", "raised_s", "end_s", "peak", "peak_s", "quiet")
-_SWITCHES = ("closed", "interrupted", "settled")
+_SWITCHES = ("closed", "interrupted", "found_late", "settled")
 _NEWEST_FIRST = "ORDER BY raised_s DESC, id DESC"
 _ALARMING = "acknowledged_s IS NULL AND quiet IS NULL"
 
@@ -51,6 +51,10 @@ def save(connection: sqlite3.Connection, event: StoredEvent) -> None:
         f"ON CONFLICT (id) DO UPDATE SET {updates}",
         tuple(values.values()),
     )
+
+
+def set_span(connection: sqlite3.Connection, event: StoredEvent) -> None:
+    _update(connection, event.id, start_s=event.start_s, end_s=event.end_s)
 
 
 def set_mark(connection: sqlite3.Connection, event: str, mark: Mark | None) -> None:
@@ -186,6 +190,7 @@ def _event(row: Any) -> StoredEvent:
         **{name: row[name] for name in _PLAIN},
         closed=bool(row["closed"]),
         interrupted=bool(row["interrupted"]),
+        found_late=bool(row["found_late"]),
         settled=bool(row["settled"]),
         causes=_CAUSES.validate_json(row["causes"]),
         detectors=tuple(json.loads(row["detectors"])),

@@ -3,16 +3,17 @@
 import math
 import sqlite3
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import cast, get_args
 
 from common.config.site import SceneConfig
 from common.errors import InputError, StorageError
 from common.site import CameraId
-from fusion_server.store import audit, event_table
+from fusion_server.status import LossCause
+from fusion_server.store import audit, event_table, gaps
 from fusion_server.store.download import zipped
 from fusion_server.store.flags import Flag
 from fusion_server.store.gathering import PRIVATE
@@ -24,6 +25,7 @@ from fusion_server.store.records import (
     EventFilter,
     EventPage,
     EvidenceKind,
+    Gap,
     LivePicture,
     Mark,
     NoPictureError,
@@ -257,22 +259,28 @@ class Store:
         stamp = _stamp(who)
         flag = Flag(stamp.who, stamp.time_s, stamp.time_s + seconds)
         entry = audit.entry(who, "snoozed", scene=scene, detail=f"{math.ceil(seconds / 60)} min")
-        self._submit(self._works.flags.put("snooze", scene, flag), entry)
+        self._submit(*self._replace_snooze(scene, flag), entry)
         return self.quiet_state(scene)
 
     def end_snooze(self, scene: str, who: str) -> QuietState:
         if self.quiet_state(scene).snooze:
             entry = audit.entry(who, "ended snooze", scene=scene)
-            self._submit(self._works.flags.put("snooze", scene, None), entry)
+            self._submit(*self._replace_snooze(scene, None), entry)
         return self.quiet_state(scene)
 
     def blind_alarms(self) -> list[Blindness]:
         """A spell stays here until it is acknowledged, also if the scene sees again."""
-        service = self._works.service
+        service, flags = self._works.service, self._works.flags
         return [
-            Blindness(scene, flag.time_s, flag.until_s or None)
+            Blindness(
+                scene,
+                flag.time_s,
+                flag.until_s or None,
+                cast(LossCause, flag.who) or None,
+                earlier.time_s if (earlier := flags.get("blind_earlier", scene)) else None,
+            )
             for scene in service.roster.config.scenes_on(service.name)
-            if (flag := self._works.flags.get("blind_alarm", scene))
+            if (flag := flags.get("blind_alarm", scene))
         ]
 
     def acknowledge_blind(self, scene: str, who: str) -> None:
@@ -281,11 +289,29 @@ class Store:
         stamp = _stamp(who)
         flag = self._works.flags.put("blind_acknowledged", scene, Flag(stamp.who, stamp.time_s))
         alarm = self._works.flags.put("blind_alarm", scene, None)
-        self._submit(flag, alarm, audit.entry(who, "acknowledged blind", scene=scene))
+        earlier = self._works.flags.put("blind_earlier", scene, None)
+        self._submit(flag, alarm, earlier, audit.entry(who, "acknowledged blind", scene=scene))
 
     def blind_acknowledged(self, scene: str) -> Stamp | None:
         flag = self._works.flags.get("blind_acknowledged", scene)
         return Stamp(flag.who, flag.time_s) if flag else None
+
+    def gaps(
+        self,
+        scene: str | None = None,
+        since_s: float | None = None,
+        until_s: float | None = None,
+        limit: int = MAX_PAGE,
+    ) -> list[Gap]:
+        """The gaps that overlap a span, the latest start first, written yet or not."""
+        span_s = since_s or 0.0, math.inf if until_s is None else until_s
+        unwritten = [gap for gap in self._writer.waiting("gap").values() if gap]
+        with self._database.reading() as connection:
+            return gaps.select(connection, unwritten, scene, span_s, _page_size(limit))
+
+    def degraded_views(self) -> Mapping[str, Sequence[str]]:
+        """For each scene that has any, the cameras of whose outage people have been told."""
+        return self._works.lookout.degraded_views
 
     def score_history(self, scene: str, since_s: float = 0.0, max_points: int = 600) -> Trace:
         views = self._scene(scene).cameras
@@ -305,6 +331,9 @@ class Store:
 
     def targets(self) -> list[TargetState]:
         return self._works.notifier.states()
+
+    def heartbeat_error(self) -> str:
+        return self._works.heartbeat.error or ""
 
     def test_target(self, name: str, who: str) -> str:
         """Send a test notice now. Returns why it was not delivered, or nothing."""
@@ -335,6 +364,16 @@ class Store:
         if config is None or config.server != service.name:
             raise NotFoundError("This server has no such scene.")
         return config
+
+    def _replace_snooze(self, scene: str, flag: Flag | None) -> list[Change]:
+        """The one before is remembered, for events that are found late."""
+        flags, now_s = self._works.flags, time.time()
+        before = flags.get("snooze", scene)
+        changes = [flags.put("snooze", scene, flag)]
+        if before:
+            ended = replace(before, until_s=min(before.until_s, now_s))
+            changes.append(flags.put("earlier_snooze", scene, ended))
+        return changes
 
     def _unwritten(self) -> dict[str, StoredEvent]:
         return {id: event for id, (event, _) in self._writer.waiting("event").items()}

@@ -7,7 +7,16 @@ from typing import Literal
 
 from fusion_server.store.writer import Change
 
-FlagKind = Literal["snooze", "blind_alarm", "blind_acknowledged", "blind_told", "scraped"]
+FlagKind = Literal[
+    "snooze",
+    "earlier_snooze",
+    "blind_alarm",
+    "blind_earlier",
+    "blind_acknowledged",
+    "blind_told",
+    "degraded_told",
+    "scraped",
+]
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,20 +58,28 @@ class Gathering:
         self._errands = [_Errand(evidence) for evidence in event.evidence]
         self._transfers = transfers
         self._save = save
-        self._now_s = 0.0
+        self._now_s = self._lag_s = 0.0
+        self._found_late = event.found_late
 
     @property
     def evidence(self) -> tuple[Evidence, ...]:
         return tuple(errand.evidence for errand in self._errands)
 
-    def advance(self, event: StoredEvent, scene: Scene | None, now_s: float) -> bool:
-        """Ask for what is due. True when nothing is left to ask or to wait for."""
-        self._now_s = now_s
+    def advance(
+        self, event: StoredEvent, scene: Scene | None, now_s: float, lag_s: float = 0.0
+    ) -> bool:
+        """Ask for what is due. True when nothing is left to ask or to wait for.
+
+        `lag_s` is how late the scene's frames come, and so also reach the edges' rings.
+        """
+        self._now_s, self._lag_s = now_s, lag_s
         waiting = [e for e in self._errands if not self._advance(e, event, scene, now_s)]
         return event.closed and not waiting
 
     def conclude(self) -> tuple[Evidence, ...]:
         late = "The server was not running while the edge still held it."
+        if self._found_late:
+            late = f"The event was found late, and an edge holds only {RING_S:.0f} s of video."
         return tuple(
             replace(e, state="missing", note=e.note or late) if e.state == "pending" else e
             for e in self.evidence
@@ -90,7 +98,7 @@ class Gathering:
             if evidence.state != "ready":
                 errand.evidence = replace(evidence, state="private", note=PRIVATE)
             return True
-        span_s = wanted_span(event, evidence.kind, now_s)
+        span_s = wanted_span(event, evidence.kind, now_s - self._lag_s)
         if span_s is None:
             return False
         if (

@@ -56,6 +56,16 @@ class StoreCollector(Collector):
             "scene",
             list(works.unscraped.items()),
         )
+        yield family(
+            Gauge,
+            "late_event_timestamp_seconds",
+            "When an event happened that was just found late. Absent after a minute.",
+            "scene",
+            works.late_alerts(),
+        )
+        if (error := works.heartbeat.error) is not None:
+            text = "0 while the latest call to the heartbeat address has failed."
+            yield family(Gauge, "heartbeat_up", text, "", [(not error,)])
         yield from _target_metrics(self._store.targets())
 
 

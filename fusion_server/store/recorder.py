@@ -3,7 +3,7 @@
 import math
 import sqlite3
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
@@ -12,6 +12,7 @@ from fusion_server.detector import Cause
 from fusion_server.events import QUIET_S, Event
 from fusion_server.scene import Scene
 from fusion_server.store import event_table
+from fusion_server.store.backlog import LateEvent
 from fusion_server.store.gathering import MARGIN_S, PRIVATE, Gathering
 from fusion_server.store.records import Evidence, EvidenceKind, QuietReason, StoredEvent
 from fusion_server.store.traces import GrowingTrace, History, Points
@@ -20,9 +21,14 @@ from fusion_server.watch import Step
 
 _SAVE_S = 0.9
 _LAST_FRAMES_S = 1.0
-"""The frames of an instant are scored by this long after it."""
+"""The frames of an instant are scored by this long after it, beyond the scene's lag."""
+_MAX_LAG_S = 12.0
 _SETTLE_S = 360.0
 """After this long, a closed event is left as it is, whatever the clock has done."""
+RECALL_S = 900.0
+"""Events are remembered for longer than an edge keeps descriptors, to be recognised in those."""
+_SAME_INCIDENT_S = QUIET_S + 1.0
+"""Events this close are one incident. A crash loses up to a second of an event's progress."""
 _MAX_CAUSES, _MAX_PATHS, _MAX_PATH_POINTS = 32, 16, 64
 
 
@@ -67,6 +73,9 @@ class Recorder:
         self._writer = writer
         self._gather = gather
         self._incidents: dict[str, list[_Incident]] = {}
+        self._lags_s: dict[str, float] = {}
+        """How far behind the clock each scene is scored."""
+        self._settled: dict[str, StoredEvent] = {}
 
     def observe(self, scene: Scene, steps: Sequence[Step]) -> None:
         history = self.histories.get(scene.name) or self._new_history(scene)
@@ -75,6 +84,7 @@ class Recorder:
             if step.judgements:
                 time_s = step.frame.time_s
                 history.add(time_s, step.judgements)
+                self._lags_s[scene.name] = min(max(time.time() - time_s, 0.0), _MAX_LAG_S)
                 for incident in incidents:
                     if not incident.event.closed or time_s <= incident.event.end_s + MARGIN_S:
                         incident.trace.add(time_s, step.judgements)
@@ -97,8 +107,34 @@ class Recorder:
         incident = next(i for i in self._incidents[scene.name] if not i.event.closed)
         incident.event = _progressed(incident.event, event)
         # Only a stop closes an event before its scene has been calm for a while.
-        incident.close(interrupted=now_s - event.end_s < QUIET_S - MAX_LEAD_S)
+        calm_s = now_s - self._lags_s.get(scene.name, 0.0) - event.end_s
+        incident.close(interrupted=calm_s < QUIET_S - MAX_LEAD_S)
         return incident.event, incident.change()
+
+    def add_late(
+        self, scene: Scene, late: LateEvent, quiet: QuietReason | None, now_s: float
+    ) -> tuple[StoredEvent, Change] | None:
+        """None if the incident is stored already. That event is then lengthened to cover it."""
+        event = late.event
+        following = {i.event.id: i for i in self._incidents.get(scene.name, ())}
+        for known in (*(i.event for i in following.values()), *self._settled.values()):
+            apart_s = max(known.start_s - event.end_s, event.start_s - known.end_s)
+            # A quiet event must not hide one that people should hear of.
+            if (
+                known.scene == scene.name
+                and apart_s <= _SAME_INCIDENT_S
+                and (quiet or not known.quiet)
+            ):
+                self._lengthen(known, event, following.get(known.id))
+                return None
+        incident = self._follow(_stored(scene, event, quiet), late.trace)
+        incident.close(interrupted=not event.closed)
+        incident.gathering.advance(incident.event, scene, now_s)
+        return incident.event, incident.change()
+
+    def recall(self, events: Iterable[StoredEvent]) -> None:
+        """Take note of an earlier run's recent events."""
+        self._settled |= {event.id: event for event in events if event.settled}
 
     def end_quiet(
         self, is_quiet: Callable[[str], bool], now_s: float
@@ -127,14 +163,28 @@ class Recorder:
         for name, history in list(self.histories.items()):
             if name not in scenes or history.views != tuple(scenes[name].cameras):
                 del self.histories[name]
+                self._lags_s.pop(name, None)
         changes = []
         for name, incidents in list(self._incidents.items()):
             changes += [i.change() for i in incidents if self._advance(i, scenes.get(name), now_s)]
+            self.recall(incident.event for incident in incidents)
             incidents[:] = [incident for incident in incidents if not incident.event.settled]
             if not incidents:
                 del self._incidents[name]
+        self._settled = {id: e for id, e in self._settled.items() if now_s - e.end_s < RECALL_S}
         if changes:
             self._writer.submit(changes)
+
+    def _lengthen(self, known: StoredEvent, late: Event, incident: _Incident | None) -> None:
+        start_s, end_s = min(known.start_s, late.start_s), max(known.end_s, late.end_s)
+        longer = replace(known, start_s=float(start_s), end_s=float(end_s))
+        if incident:
+            incident.event = longer
+            change = incident.change()
+        else:
+            self._settled[known.id] = longer
+            change = Change("event span", known.id, lambda db: event_table.set_span(db, longer))
+        self._writer.submit([change])
 
     def _new_history(self, scene: Scene) -> History:
         rate_hz = max(camera.recipe.max_rate_hz for camera in scene.cameras.values())
@@ -151,8 +201,9 @@ class Recorder:
         event = before = incident.event
         if not event.closed and scene and (active := scene.watch.tracker.active):
             event = _progressed(event, active)
-        gathered = incident.gathering.advance(event, scene, now_s)
-        over = gathered and now_s > event.end_s + MARGIN_S + _LAST_FRAMES_S
+        lag_s = self._lags_s.get(event.scene, 0.0)
+        gathered = incident.gathering.advance(event, scene, now_s, lag_s)
+        over = gathered and now_s - lag_s > event.end_s + MARGIN_S + _LAST_FRAMES_S
         if over or time.monotonic() > incident.settle_by_s:
             incident.event = replace(event, evidence=incident.gathering.conclude(), settled=True)
             self.missed_evidence += sum(e.state == "missing" for e in incident.event.evidence)
@@ -175,6 +226,7 @@ def _stored(scene: Scene, event: Event, quiet: QuietReason | None) -> StoredEven
         detectors=event.detectors,
         model_versions={name: scene.models[name].version for name in scene.known_views},
         quiet=quiet,
+        found_late=event.found_late,
         evidence=tuple(
             Evidence(view, kind)
             if camera.pictures

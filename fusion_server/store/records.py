@@ -7,6 +7,7 @@ from typing import Literal
 from common.errors import InputError, ViewfuseError
 from common.settings import DetectorName
 from fusion_server.detector import Cause
+from fusion_server.status import LossCause
 
 Verdict = Literal["real", "false"]
 QuietReason = Literal["snoozed", "disarmed"]
@@ -75,6 +76,8 @@ class StoredEvent:
     closed: bool = False
     interrupted: bool = False
     """The server stopped during the event, so `end_s` is only the last that it saw."""
+    found_late: bool = False
+    """It was found in descriptors that an edge kept through an outage."""
     quiet: QuietReason | None = None
     """Why nobody was notified."""
     evidence: tuple[Evidence, ...] = ()
@@ -150,6 +153,25 @@ class Blindness:
     since_s: float
     until_s: float | None
     """None while it is still blind."""
+    cause: LossCause | None
+    earlier_since_s: float | None
+    """When the first began, if earlier spells are unacknowledged too."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """A time in which some of a scene's cameras were not scored."""
+
+    scene: str
+    cameras: tuple[str, ...]
+    start_s: float
+    end_s: float | None
+    """None while it lasts."""
+    cause: LossCause
+    partial: bool = False
+    """Some of its pictures were scored, but too few."""
+    scored_late_s: float = 0.0
+    """How much of it was scored afterwards, from what the edges kept."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,8 @@ class Leftovers:
     unsettled: list[tuple[StoredEvent, Points | None]]
     latest: list[StoredEvent]
     """Of each scene that has an event."""
+    recent: list[StoredEvent]
+    """Those that an edge's backlog may hold again."""
     unscraped: set[str]
     """The scenes with a recent event that notified, and that no scrape has seen."""
     notices: dict[str, list[Notice]]
@@ -43,6 +45,7 @@ def read_leftovers(
                 for scene in scenes
                 for event in event_table.page(connection, EventFilter(scene), None, 1).events
             ],
+            recent=event_table.select(connection, "WHERE raised_s > ?", started_s - UNSCRAPED_S),
             unscraped={scene for (scene,) in connection.execute(unseen, (seen_s,))},
             notices=outbox.stored(connection),
         )

@@ -79,4 +79,18 @@ STEPS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX audit_by_event ON audit (event) WHERE event != ''",
         "CREATE TABLE runs (from_s REAL PRIMARY KEY, until_s REAL NOT NULL)",
     ),
+    (
+        "ALTER TABLE events ADD COLUMN found_late INTEGER NOT NULL DEFAULT 0",
+        """CREATE TABLE gaps (
+            scene TEXT NOT NULL,
+            camera TEXT NOT NULL,
+            start_s REAL NOT NULL,
+            end_s REAL,
+            cause TEXT NOT NULL,
+            partial INTEGER NOT NULL,
+            scored_late_s REAL NOT NULL,
+            PRIMARY KEY (scene, start_s, camera)
+        )""",
+        "CREATE INDEX gaps_by_time ON gaps (start_s)",
+    ),
 )

@@ -2,22 +2,29 @@
 
 import contextlib
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
+from common.config.notifications import GapNoticeType
 from common.errors import DamagedDatabaseError, StorageError, ViewfuseError
 from common.runtime.worker import Worker
 from common.site import CameraId
 from fusion_server.events import Event
 from fusion_server.notify import notices
+from fusion_server.notify.heartbeat import HeartbeatSender
+from fusion_server.notify.mqtt import retained_payloads
 from fusion_server.notify.notices import Notice
 from fusion_server.notify.notifier import Notifier
 from fusion_server.scene import Scene
 from fusion_server.service import FusionService, NotAnsweringError
 from fusion_server.status import SceneStatus
 from fusion_server.store import audit
+from fusion_server.store.backlog import LateEventCollector
+from fusion_server.store.checkpoints import CheckpointFiles
 from fusion_server.store.database import Database
 from fusion_server.store.evidence_files import EvidenceFiles
 from fusion_server.store.flags import Flag, Flags
@@ -26,9 +33,9 @@ from fusion_server.store.herald import Herald
 from fusion_server.store.keeper import Keeper
 from fusion_server.store.live import LivePictures
 from fusion_server.store.lookout import Lookout
-from fusion_server.store.quiet import quiet_state
+from fusion_server.store.quiet import past_quiet_reason, quiet_state
 from fusion_server.store.recorder import Recorder
-from fusion_server.store.records import StoredEvent
+from fusion_server.store.records import Gap, StoredEvent
 from fusion_server.store.recovery import Leftovers, read_leftovers
 from fusion_server.store.retention import Retention
 from fusion_server.store.transfers import Done, Failed, Transfers
@@ -37,8 +44,9 @@ from fusion_server.watch import Step
 
 log = logging.getLogger(__name__)
 
-_TOLD_BY_S = 4.0
+_TOLD_BY_S = 15.0
 """An event is in the metrics by this long after the capture of the frame that raised it."""
+_LATE_ALERT_S = 60.0
 
 
 class Works:
@@ -52,6 +60,8 @@ class Works:
         self.flags = Flags()
         self.unscraped: dict[str, float] = {}
         """When a scene's earlier event became due an alert: after a restart, or a snooze."""
+        self._late_alerts: dict[str, tuple[float, float]] = {}
+        self._late = LateEventCollector()
         self._started_s = time.time()
         self._latest_raised_s = 0.0
         self._closed = threading.Event()
@@ -73,10 +83,14 @@ class Works:
         self.recorder = Recorder(
             self.writer, lambda e: Gathering(e, self.transfers, self._keeper.save)
         )
-        self._lookout = Lookout(self.flags, self.writer, self._tell_of_sight)
-        self.notifier = Notifier(
-            service.site, service.name, self.writer, lambda: self._lookout.states
+        self._checkpoints = CheckpointFiles(folder / "checkpoints")
+        self.lookout = Lookout(self.flags, self.writer, self._checkpoints, self._tell_of_gap)
+        self.heartbeat = HeartbeatSender(
+            service.site,
+            lambda: service.roster.config.notifications.heartbeats.get(service.name),
+            self.lookout.is_turning,
         )
+        self.notifier = Notifier(service.site, service.name, self.writer, self._retained_payloads)
         self.notifier.configure(service.roster.config)
         if leftovers:
             self._resume(leftovers)
@@ -108,21 +122,36 @@ class Works:
     def observe(self, scene: Scene, steps: Sequence[Step]) -> None:
         self.recorder.observe(scene, steps)
 
+    def on_backlog(self, scene: Scene, steps: Sequence[Step]) -> None:
+        self.lookout.add_late_scores(scene.name, steps)
+        self._late.add(scene.name, tuple(scene.cameras), steps, time.time())
+
     def tick(self, now_s: float) -> None:
         self.notifier.configure(self.service.roster.config)
         self.transfers.expire(now_s)
         self.recorder.tick(self.service.scenes, now_s)
         self._tell_of_outlasting(now_s)
-        self._lookout.tick(self.service.scenes, now_s)
+        self._record_late(now_s)
+        self.lookout.tick(self.service.scenes, now_s)
         self.live.forget_unwatched()
 
     def close(self) -> None:
         self._closed.set()
+        self.heartbeat.close()
+        self._record_late(math.inf)
         self._herald.close()
         self.notifier.close()
         self._keeper.close()
         self.writer.close()
         self.database.close()
+        self._checkpoints.close()
+
+    def late_alerts(self) -> list[tuple[str, float]]:
+        """From any thread. When each scene's late event happened, if it was just found."""
+        alerts = list(self._late_alerts.items())
+        return [
+            (scene, raised_s) for scene, (raised_s, until_s) in alerts if time.monotonic() < until_s
+        ]
 
     def note_scrape(self) -> None:
         """From any thread. Remembers up to when Prometheus has been shown the events."""
@@ -161,8 +190,29 @@ class Works:
             told = partial(self._soon, partial(tell, scenes[event.scene]))
             self._announce([change, entry], self._notice_of(event), told)
 
-    def _tell_of_sight(self, status: SceneStatus, changes: Sequence[Change]) -> None:
-        self._announce(changes, notices.of_sight(self.notifier.sender, status))
+    def _record_late(self, complete_by_s: float) -> None:
+        for name, late in self._late.complete(complete_by_s):
+            if (scene := self.service.scenes.get(name)) is None:
+                continue
+            quiet = past_quiet_reason(self.flags, name, scene.config, late.event.raised_s)
+            # As with a live event, one that outlasts its snooze alerts.
+            quiet = past_quiet_reason(self.flags, name, scene.config, late.event.end_s) and quiet
+            if added := self.recorder.add_late(scene, late, quiet, time.time()):
+                event, change = added
+                log.warning("%s: event %s was found late", name, event.id)
+                self._announce([change], self._notice_of(replace(event, closed=False)))
+                self._announce([], self._notice_of(event))
+                if not quiet:
+                    self._late_alerts[name] = event.raised_s, time.monotonic() + _LATE_ALERT_S
+
+    def _tell_of_gap(
+        self, type: GapNoticeType, status: SceneStatus, gap: Gap, changes: Sequence[Change]
+    ) -> None:
+        self._announce(changes, notices.of_gap(self.notifier.sender, type, status, gap))
+
+    def _retained_payloads(self) -> dict[str, dict[str, str]]:
+        statuses, scoring = self.lookout.statuses, self.lookout.is_turning()
+        return {name: retained_payloads(each, scoring=scoring) for name, each in statuses.items()}
 
     def _soon(self, work: Callable[[], object]) -> None:
         # A stuck scoring thread fails every scrape, which is an alert of its own.
@@ -202,6 +252,7 @@ class Works:
     def _resume(self, leftovers: Leftovers) -> None:
         now_s = time.time()
         self.notifier.resume(leftovers.notices)
+        self.recorder.recall(leftovers.recent)
         for event, points in leftovers.unsettled:
             if self.recorder.follows(event):
                 continue

@@ -57,16 +57,11 @@ def add(
       viewfuse notify add site home mqtts://viewfuse@broker.example --password-file password.txt
     """
     from common.config.notifications import WebhookConfig
-    from common.site import Site, read_password
+    from common.site import Site
     from viewfuse.deployment.write import refresh
     from viewfuse.notifications import add_target
 
-    if address and address_file:
-        raise InputError("Give the address or --address-file, not both.")
-    if address_file:
-        address = read_password(address_file)
-    if not address and not (sys.stdin.isatty() and (address := getpass.getpass("Address: "))):
-        raise InputError("There is no address. Give it after the name, or with --address-file.")
+    address = _address(address, address_file, "the name")
     site, ask = Site(folder), password_asker(password_file)
     target = add_target(site, name, address, ask, scenes=scene or (), certificate=certificate)
     print(f"Added {name}. Try it with: viewfuse notify test {folder} {name}")
@@ -74,6 +69,66 @@ def add(
         print(f"Its receiver verifies signatures with {site.secret_path(target.signing_secret)}")
     for line in refresh(site):
         print(line)
+
+
+@notify_app.command("heartbeat")
+def heartbeat(
+    folder: SiteFolder,
+    address: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="ADDRESS",
+            help="The address to call. Leave it out to be asked, which keeps it out of the "
+            "shell's history.",
+        ),
+    ] = None,
+    address_file: Annotated[
+        Path | None, typer.Option(metavar="F", help="A file with the address.")
+    ] = None,
+    every: Annotated[
+        int, typer.Option(metavar="SECONDS", min=1, max=86_400, help="The time between calls.")
+    ] = 60,
+    server: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which server, if the site has several.")
+    ] = None,
+    certificate: Annotated[
+        Path | None, typer.Option(metavar="PEM", help="Trust this certificate for TLS.")
+    ] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Stop calling.")] = False,
+) -> None:
+    """Have a server call an address regularly, so that an outside service notices when it dies.
+
+    Examples:
+      viewfuse notify heartbeat site --address-file ping-address.txt
+      viewfuse notify heartbeat site --remove
+    """
+    from common.site import Site
+    from viewfuse.deployment.write import refresh
+    from viewfuse.notifications import remove_heartbeat, set_heartbeat
+
+    if remove and (address or address_file):
+        raise InputError("Give an address or --remove, not both.")
+    if remove:
+        remove_heartbeat(Site(folder), server)
+        print("Removed the heartbeat.", *refresh(Site(folder)), sep="\n")
+        return
+    address = _address(address, address_file, "the folder")
+    set_heartbeat(Site(folder), server, address, every, certificate)
+    print(f"The server calls it every {every} s while it runs. The console shows if that fails.")
+    for line in refresh(Site(folder)):
+        print(line)
+
+
+def _address(address: str | None, address_file: Path | None, after: str) -> str:
+    from common.site import read_password
+
+    if address and address_file:
+        raise InputError("Give the address or --address-file, not both.")
+    if address_file:
+        address = read_password(address_file)
+    if not address and not (sys.stdin.isatty() and (address := getpass.getpass("Address: "))):
+        raise InputError(f"There is no address. Give it after {after}, or with --address-file.")
+    return address
 
 
 @notify_app.command("list")
@@ -92,7 +147,9 @@ def show(folder: SiteFolder) -> None:
         kind = "webhook" if name in notifications.webhooks else "mqtt"
         scenes = ", ".join(target.scenes or ["all scenes"])
         print(f"{name:{width}}  {kind:7}  {whereabouts(target)}  ({scenes})")
-    if not width:
+    for server, beat in notifications.heartbeats.items():
+        print(f"heartbeat of {server}: secrets/{beat.url_secret}, every {beat.interval_s:g} s")
+    if not width and not notifications.heartbeats:
         print("There are none. Add one with `viewfuse notify add`.", file=sys.stderr)
 
 

@@ -23,7 +23,7 @@ router = APIRouter(prefix="/scenes/{scene}", tags=["Scenes"])
 
 @dataclass(slots=True)
 class Camera(CameraGlance):
-    """`advice` says what its state means. The counts run from the server's or edge's start."""
+    """`advice` says what is wrong, if anything. Counts run from the server's or edge's start."""
 
     advice: str
     score: float | None
@@ -176,7 +176,10 @@ def _camera(camera: CameraStatus, config: CameraConfig) -> Camera:
         state=camera.state,
         learning=camera.learning,
         pictures=config.pictures,
-        advice=ADVICE[camera.state],
+        scored=camera.scored,
+        coverage=round(camera.coverage, 2),
+        cause=camera.cause,
+        advice=ADVICE[camera.cause if camera.up and camera.cause else camera.state],
         score=camera.score,
         rate_hz=camera.rate_hz,
         playing=camera.playing,

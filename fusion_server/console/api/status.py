@@ -1,12 +1,15 @@
 """The state of the whole server, and its alarms."""
 
-from fastapi import APIRouter, Request, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from fusion_server.console.board import Status
 from fusion_server.console.context import Anyone, Console
 from fusion_server.console.shapes import Shape
-from fusion_server.store.records import StorageState
+from fusion_server.store.facade import MAX_PAGE
+from fusion_server.store.records import Gap, StorageState
 
 router = APIRouter(tags=["Status and alarms"])
 
@@ -24,6 +27,19 @@ class Acknowledged(Shape):
 
 class BlindScenes(Shape):
     scenes: list[str] = Field(min_length=1, max_length=10_000)
+
+
+class GapSearch(Shape):
+    scene: str | None = None
+    since_s: float | None = None
+    """Still going on at this instant, or later."""
+    until_s: float | None = None
+    """Started before this instant. For the next page, give the last gap's `start_s`."""
+    limit: int = Field(MAX_PAGE, ge=1, le=MAX_PAGE)
+
+
+class GapList(Shape):
+    gaps: list[Gap]
 
 
 @router.get("/status", response_model=Status)
@@ -53,6 +69,12 @@ def acknowledge_blind_scenes(blind: BlindScenes, console: Console, caller: Anyon
         console.store.acknowledge_blind(scene, caller.name)
     console.board.outdate()
     return Acknowledged(count=len(waiting))
+
+
+@router.get("/gaps")
+def list_gaps(search: Annotated[GapSearch, Query()], console: Console) -> GapList:
+    """When cameras were not watched, and why. The latest start comes first."""
+    return GapList(gaps=console.store.gaps(**search.model_dump()))
 
 
 @router.get("/storage")

@@ -37,12 +37,16 @@ def site(tmp_path, monkeypatch):
     return make_site(tmp_path / "site", {"plaza": ["north"], "yard": ["north"]}, trained=False)
 
 
+def payloads(states):
+    return {scene: {"state": state} for scene, state in dict(states).items()}
+
+
 @contextmanager
 def notifying(site, states=None):
     with (
         closing(Database(site.folder)) as database,
         closing(Writer(database)) as writer,
-        closing(Notifier(site, "main", writer, lambda: dict(states or {}))) as notifier,
+        closing(Notifier(site, "main", writer, lambda: payloads(states or {}))) as notifier,
     ):
         notifier.configure(site.read_config())
         with database.reading() as connection:

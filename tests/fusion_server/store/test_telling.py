@@ -11,7 +11,7 @@ import pytest
 from common.config.file import editing, entry
 from common.config.schedule import DAYS
 from common.errors import StorageError
-from fusion_server.store import herald, lookout
+from fusion_server.store import gaps, herald, lookout
 from fusion_server.store.database import Database
 from fusion_server.store.writer import Change, Writer
 from tests.support.processes import eventually
@@ -198,7 +198,9 @@ def test_an_event_that_no_scrape_saw_is_flagged_after_a_restart_until_one_has(si
 def test_a_blind_spell_is_told_once_despite_a_snooze_and_stands_until_acknowledged(
     site, monkeypatch
 ):
-    monkeypatch.setattr(lookout, "STARTING_S", 0)
+    for module in (gaps, lookout):
+        monkeypatch.setattr(module, "STARTING_S", 0)
+    monkeypatch.setattr(lookout, "LASTING_S", 2)
     with Receiver() as receiver:
         add_webhook(site, "pager", receiver.url, scenes=["yard"])
         with running_store(site) as (_, store):
@@ -206,7 +208,6 @@ def test_a_blind_spell_is_told_once_despite_a_snooze_and_stands_until_acknowledg
             eventually(lambda: len(store.blind_alarms()) == 2, "both are blind")
             store.acknowledge_blind("plaza", "ann")
         with running_store(site) as (_, store), ScriptedEdge(site, "yard/north"):
-            monkeypatch.setattr(lookout, "STARTING_S", 30)
             eventually(lambda: receiver.taken("scene.recovered"), "yard sees")
             [spell] = store.blind_alarms()
             assert spell.scene == "yard"

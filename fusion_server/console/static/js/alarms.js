@@ -6,6 +6,7 @@ import { h } from "./dom.js";
 import * as format from "./format.js";
 import { icon } from "./icons.js";
 import { acknowledgeOutage, live, me, now } from "./live.js";
+import { CAUSES } from "./parts.js";
 import { current } from "./router.js";
 import { sound } from "./sound.js";
 
@@ -86,7 +87,7 @@ function eventBar({ count, events: [event] }) {
     "event",
     "event",
     h("a", { href: link`/events/${event.id}` }, `${event.scene}: ${event.headline}`),
-    [format.time(event.raised_s), ` · ${event.closed ? format.ago(event.raised_s) : "ongoing"}`, more],
+    [format.time(event.raised_s), ` · ${event.closed ? format.ago(event.raised_s) : "ongoing"}`, event.found_late && " · found late", more],
     !here && h("a.button.wide", { href: link`/events/${event.id}` }, "See event"),
     acknowledgeAll("button.wide"),
     acknowledge(event.id, () => post(path`/events/${event.id}/acknowledgement`)),
@@ -95,12 +96,16 @@ function eventBar({ count, events: [event] }) {
 
 function blindBar(spells) {
   const still = spells.filter((spell) => !spell.until_s);
-  const [first] = still.length ? still : spells;
+  const [first] = still.length ? still : spells.toSorted((a, b) => b.until_s - a.until_s);
   const names = (still.length ? still : spells).map((spell) => spell.scene);
   const verb = [["was", "were"], ["is", "are"]][Number(still.length > 0)][Number(names.length > 1)];
   const text = still.length
     ? `Not watched since ${format.moment(first.since_s)}.`
     : `From ${format.moment(first.since_s)}, for ${format.duration(first.until_s - first.since_s)}.`;
+  const cause = first.cause && ` ${CAUSES[first.cause]}.`;
+  const earliest_s = Math.min(...spells.map((spell) => spell.earlier_since_s ?? Infinity));
+  const earlier = earliest_s < Infinity && ` There were earlier outages, from ${format.moment(earliest_s)} on.`;
+  const gaps = h("a", { href: spells.length > 1 ? link`/gaps` : link`/gaps?scene=${first.scene}` }, "All gaps");
   const others = still.length > 0 && spells.length > still.length && ` ${spells.length - still.length} more went blind and recovered.`;
   const href = spells.length > 1 ? link`/` : link`/scenes/${first.scene}`;
   const all = () => post("/alarms/blind/acknowledgement", { scenes: spells.map((spell) => spell.scene) });
@@ -108,7 +113,7 @@ function blindBar(spells) {
     still.length ? "blind" : "fault past",
     "blind",
     h("a", { href }, `${format.listed(names, 3)} ${verb} blind`),
-    [text, others],
+    [text, cause, earlier, others, " ", gaps],
     href !== root + current.place && h("a.button.wide", { href }, spells.length > 1 ? "See scenes" : "See scene"),
     acknowledge(names.join(), all),
   );

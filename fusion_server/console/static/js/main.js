@@ -3,6 +3,7 @@ import { h } from "./dom.js";
 import { startPolling } from "./live.js";
 import { eventPage } from "./pages/event.js";
 import { eventsPage } from "./pages/events.js";
+import { gapsPage } from "./pages/gaps.js";
 import { masksPage } from "./pages/masks.js";
 import { modelsPage } from "./pages/models.js";
 import { overviewPage } from "./pages/overview.js";
@@ -26,6 +27,7 @@ startRouter([
   [/^\/scenes\/([^/]+)\/schedule$/, schedulePage],
   [/^\/events$/, eventsPage],
   [/^\/events\/([^/]+)$/, eventPage],
+  [/^\/gaps$/, gapsPage],
   [/^\/models(?:\/([^/]+))?$/, modelsPage],
   [/^\/settings(?:\/([^/]+))?$/, settingsPage],
   [/^/, missingPage],

@@ -17,7 +17,24 @@ export const CAMERA_STATES = {
   frozen: "Frozen",
   dark: "Dark or covered",
   turned_away: "Turned away",
+  unknown: "Unknown fault",
 };
+
+export const CAUSES = {
+  ...CAMERA_STATES,
+  learning: "Still learning",
+  overloaded: "Overloaded",
+  broken_stream: "Broken stream",
+  unsteady: "Unsteady picture",
+  scorer_failed: "Detector failed",
+  model_lost: "Model lost",
+  server_down: "Server down",
+};
+
+export const coverage = (camera) => `${Math.round(camera.coverage * 100)}%`;
+
+/** Up, and either scored in full or waiting for its first model. */
+export const isWorking = (camera) => camera.state === "ok" && (!camera.cause || camera.cause === "learning");
 
 export const badge = (kind, symbol, text) => h("span.badge", { class: kind }, icon(symbol), text);
 
@@ -35,18 +52,16 @@ export function quietBadge({ snooze, armed }) {
 
 /** One sentence on why a scene is in its state. */
 export function situation(scene) {
-  const down = scene.cameras.filter((camera) => camera.state !== "ok");
-  const learning = scene.cameras.filter((camera) => camera.state === "ok" && camera.learning);
-  const names = (cameras) => format.listed(cameras.map((camera) => camera.name));
-  const are = (cameras) => (cameras.length === 1 ? "is" : "are");
-  const lacks = [
-    down.length && `${names(down)} ${are(down)} down`,
-    learning.length && `${names(learning)} ${are(learning)} still learning`,
-  ].filter(Boolean);
+  const loss = (camera) => {
+    const cause = CAUSES[camera.state === "ok" ? camera.cause : camera.state].toLowerCase();
+    return camera.scored ? `${coverage(camera)} of the last minute scored, ${cause}` : cause;
+  };
+  const losing = Map.groupBy(scene.cameras.filter((camera) => camera.cause || camera.state !== "ok"), loss);
+  const lacks = [...losing].map(([why, cameras]) => `${format.listed(cameras.map((camera) => camera.name))} (${why})`);
   if (scene.state === "blind") return `Nothing here is watched: ${lacks.join("; ")}.`;
   if (scene.state === "learning") return "No event can be raised until it has learned what is normal.";
   if (scene.event_active) return `${scene.headline}, since ${format.second(scene.last_event_s)}.`;
-  if (scene.state === "degraded") return `Watching with fewer views: ${lacks.join("; ")}.`;
+  if (scene.state === "degraded") return `Not watched in full: ${lacks.join("; ")}.`;
   return scene.score >= 1 ? "The score is over its threshold." : "Movement is normal.";
 }
 
@@ -74,6 +89,7 @@ export function eventBadges(event) {
     verdict === "false" && badge("", "close", "False alarm"),
     !verdict && !event.acknowledged && !event.quiet && event.closed && badge("new", "bell", "New"),
     !verdict && event.acknowledged && badge("", "check", "Acknowledged"),
+    event.found_late && badge("degraded", "undo", "Found late"),
     event.quiet && badge("", "quiet", event.quiet === "snoozed" ? "Snoozed" : "Not armed"),
     event.kept && badge("", "keep", "Kept"),
   ];

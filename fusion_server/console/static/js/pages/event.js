@@ -113,6 +113,7 @@ export function eventPage(page, id) {
         ".padded.stack",
         h("p", event.explanation),
         event.interrupted && h("p.soft", "The server stopped during this event, so it may have lasted longer."),
+        event.found_late && h("p.soft", "It happened while the scene was not watched, and was found late in what the edges had kept."),
         event.quiet && h("p.soft", `Nobody was alerted: the scene was ${event.quiet === "snoozed" ? "snoozed" : "not armed"}.`),
         parts.facts([
           ["Began", format.time(event.start_s)],

@@ -83,8 +83,9 @@ export function overviewPage(page) {
     if (!live.status) return parts.loading();
     const { scenes } = live.status;
     const cameras = scenes.flatMap((scene) => scene.cameras);
-    const working = cameras.filter((camera) => camera.state === "ok").length;
-    const text = `${format.counted(scenes.length, "scene")} · ${working} of ${format.counted(cameras.length, "camera")} working`;
+    const working = cameras.filter(parts.isWorking).length;
+    const counts = `${format.counted(scenes.length, "scene")} · ${working} of ${format.counted(cameras.length, "camera")} working`;
+    const text = [`${counts} · `, h("a", { href: link`/gaps` }, "Gaps")];
     return [
       parts.heading(live.stale ? "State unknown" : summary(scenes), {
         text: live.stale ? `Last heard from at ${format.moment(live.status.time_s)}` : text,
@@ -119,7 +120,7 @@ function summary(scenes) {
 }
 
 function cameraCount({ cameras }) {
-  const working = cameras.filter((camera) => camera.state === "ok").length;
+  const working = cameras.filter(parts.isWorking).length;
   return h("span.fact", { title: "Cameras working" }, icon("camera"), `${working} of ${cameras.length}`);
 }
 

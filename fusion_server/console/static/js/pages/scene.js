@@ -36,7 +36,7 @@ export function scenePage(page, name) {
       h(
         "figcaption",
         h("strong", camera.name),
-        down ? h("span.soft", camera.advice)
+        down || (!camera.scored && !parts.isWorking(camera)) ? h("span.soft", camera.advice)
           : camera.learning ? parts.badge("learning", "learning", "Learning")
           : [parts.meter(camera.score, viewColour(views, camera.name)), h("span.number", format.score(camera.score))],
       ),
@@ -66,7 +66,10 @@ export function scenePage(page, name) {
     return [
       camera.name,
       [h("strong", camera.name), camera.playing && h("small", `Replaying ${camera.playing}`)],
-      parts.badge(up ? "watching" : "degraded", up ? "check" : "degraded", parts.CAMERA_STATES[camera.state]),
+      parts.isWorking(camera)
+        ? parts.badge("watching", "check", parts.CAMERA_STATES.ok)
+        : parts.badge("degraded", "degraded", parts.CAUSES[up ? camera.cause : camera.state]),
+      h("span", { title: "The share of the last minute that was scored" }, parts.coverage(camera)),
       up ? `${camera.rate_hz.toFixed(1)} a second` : "–",
       h("span", { title: losses }, lost.toLocaleString()),
       isAdmin && h(
@@ -127,7 +130,11 @@ export function scenePage(page, name) {
         h(
           ".stack.perishable",
           !single && scorePanel(scene, views),
-          parts.panel("Cameras", null, parts.table(["Camera", "State", "Frames", "Frames lost", ""], scene.cameras.map(cameraRow))),
+          parts.panel(
+            "Cameras",
+            h("a", { href: link`/gaps?scene=${name}` }, "Gaps of this scene"),
+            parts.table(["Camera", "State", "Coverage", "Frames", "Frames lost", ""], scene.cameras.map(cameraRow)),
+          ),
         ),
         parts.panel(
           "Events",
@@ -147,7 +154,7 @@ export function scenePage(page, name) {
 
 function notices(scene) {
   const { learning, quiet, state } = scene;
-  const relearning = state !== "learning" && scene.cameras.some((camera) => camera.learning);
+  const relearning = state !== "learning" && !scene.fault && scene.cameras.some((camera) => camera.learning);
   const until = (time_s) => format.moment(time_s, format.minute);
   return [
     state === "blind" && parts.notice("blind", "blind", h("strong", "This scene is blind. "), parts.situation(scene)),
