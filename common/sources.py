@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
@@ -19,28 +20,63 @@ _PASSWORD_FIELD = re.compile(
     r"(?<=[?&;/_])((?:loginpas|password|passwd|pass|pwd|token)=)((?:(?!_channel=)[^&])+)",
     re.IGNORECASE,
 )
-_CUT = re.compile(r"(.+)@(\d{1,12})?-(\d{1,12})?", re.DOTALL)
+_BOUND = r"(\d{1,12}|\d{1,5}(?::[0-5]\d){1,2}(?:\.\d{1,6})?)?"
+_CUT = re.compile(rf"(.+)@{_BOUND}-{_BOUND}", re.DOTALL)
+
+Bound = int | timedelta
+"""One end of a cut: a frame's position from 0, or a time since the recording's first frame."""
 
 
 @dataclass(frozen=True, slots=True)
 class Cut:
-    """A recording, or its frames `first` to `last`: counted from 0, both included."""
+    """A recording, or its part from `first` to `last`. A last frame is included; a time is not."""
 
     path: Path
-    first: int = 0
-    last: int | None = None
+    first: Bound = 0
+    last: Bound | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.first and self.last is None
+
+    def __str__(self) -> str:
+        """The text that `parse_cut` reads."""
+        if self.is_whole:
+            return str(self.path)
+        return f"{self.path}@{_bound_text(self.first)}-{_bound_text(self.last)}"
 
 
 def parse_cut(text: str | Path, base: Path = Path()) -> Cut:
-    """Read `PATH`, `PATH@FIRST-LAST`, `PATH@FIRST-` or `PATH@-LAST`, relative to `base`."""
+    """Read `PATH`, `PATH@FIRST-LAST` or `PATH@1:00-2:00`, relative to `base`. Ends are optional."""
     whole = base / typed_path(text)
     match = _CUT.fullmatch(str(whole))
     if not match or whole.exists():
         return Cut(whole)
-    first, last = int(match[2] or 0), int(match[3]) if match[3] else None
-    if last is not None and last < first:
-        raise InputError(f"{text} ends before it starts. Write the cut as PATH@FIRST-LAST.")
+    first, last = _bound(match[2] or "0"), _bound(match[3]) if match[3] else None
+    if first and last is not None:
+        if isinstance(first, int) and isinstance(last, int):
+            backwards = last < first
+        elif isinstance(first, timedelta) and isinstance(last, timedelta):
+            backwards = last <= first
+        else:
+            raise InputError(f"{text} mixes a frame and a time. Write @30-120 or @0:30-2:00.")
+        if backwards:
+            raise InputError(f"{text} ends before it starts. Write the cut as PATH@FIRST-LAST.")
     return Cut(Path(match[1]), first, last)
+
+
+def _bound(text: str) -> Bound:
+    if ":" not in text:
+        return int(text)
+    parts = reversed(text.split(":"))
+    return timedelta(seconds=sum(float(part) * 60**power for power, part in enumerate(parts)))
+
+
+def _bound_text(bound: Bound | None) -> str:
+    if isinstance(bound, timedelta):
+        minutes, seconds = divmod(bound.total_seconds(), 60)
+        return f"{minutes:.0f}:{seconds:09.6f}".rstrip("0").rstrip(".")
+    return "" if bound is None else str(bound)
 
 
 def is_address(source: str) -> bool:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from viewfuse.evaluation.run import Evaluation, evaluate_dataset
 from viewfuse.method import choose_method
 from viewfuse.progress import Progress
 from viewfuse.scanning import Scan, check_views, scan_take
-from viewfuse.takes import GivenTake, GivenTakes, note_unused_fps, open_takes
+from viewfuse.takes import GivenTake, GivenTakes, Start, Take, note_unused_fps, open_takes
 from viewfuse.training import train_takes
 
 PathLike = str | os.PathLike[str]
@@ -37,6 +38,8 @@ class Descriptors:
     """The crowd detector's numbers, shape (frames, numbers)."""
     behaviour: Sequence[dict[str, Numbers]]
     """The behaviour detector's tables for each frame. Empty without that detector."""
+    start: datetime | None = None
+    """The scene's local time at the take's time 0, if it is known."""
 
 
 def describe(
@@ -44,17 +47,19 @@ def describe(
     *,
     fps: float | None = None,
     views: Sequence[str] | None = None,
+    start: Start | Sequence[Start] | None = None,
+    join: bool | None = None,
     progress: bool = False,
     **options: Any,
 ) -> dict[str, Descriptors]:
     """The numbers that each view's edge would send. The options are those of `train`."""
     shown, method = Progress(progress), choose_method(**options)
-    opened = open_takes(take, fps=fps, views=views, progress=shown)
+    opened = open_takes(take, fps=fps, views=views, start=start, join=join, progress=shown)
     if len(opened) != 1:
         raise InputError(f"describe takes one take, not {len(opened)}. Call it for each.")
     with Spool(shown) as spool:
         (described,) = spool.describe(opened, method.recipes(list(opened[0].views)))
-        return {view: _in_memory(file) for view, file in described.files.items()}
+        return {view: _in_memory(file, opened[0]) for view, file in described.files.items()}
 
 
 def train(
@@ -62,6 +67,8 @@ def train(
     *,
     fps: float | None = None,
     views: Sequence[str] | None = None,
+    start: Start | Sequence[Start] | None = None,
+    join: bool | None = None,
     progress: bool = False,
     **options: Any,
 ) -> Model:
@@ -72,7 +79,7 @@ def train(
     `mu`, `nu`, `sigma`, `masks`, `site`, `scene`, `max_rate_hz` and `width_px`.
     """
     shown, method = Progress(progress), choose_method(**options)
-    opened = open_takes(takes, fps=fps, views=views, progress=shown)
+    opened = open_takes(takes, fps=fps, views=views, start=start, join=join, progress=shown)
     note_unused_fps(opened, fps, shown)
     return train_takes(opened, method, shown)
 
@@ -92,12 +99,14 @@ def scan(
     *,
     fps: float | None = None,
     views: Sequence[str] | None = None,
+    start: Start | Sequence[Start] | None = None,
+    join: bool | None = None,
     progress: bool = False,
 ) -> list[Scan]:
     """The scores and events of each take, in the order given."""
     shown = Progress(progress)
     loaded = load(model) if isinstance(model, str | os.PathLike) else model
-    opened = open_takes(takes, fps=fps, views=views, progress=shown)
+    opened = open_takes(takes, fps=fps, views=views, start=start, join=join, progress=shown)
     note_unused_fps(opened, fps, shown)
     check_views(opened, list(loaded.recipes), "the model", shown)
     with Spool(shown) as spool, closing(spool.describe(opened, loaded.recipes)) as described:
@@ -109,17 +118,18 @@ def evaluate(
     *,
     fps: float | None = None,
     views: Sequence[str] | None = None,
+    join: bool | None = None,
     cache: bool = True,
     progress: bool = False,
     **options: Any,
 ) -> Evaluation:
     """Train on a data set's `train/`, and measure on its `test/`. Options are those of `train`."""
     shown, method = Progress(progress), choose_method(**options)
-    opened = open_dataset(typed_path(dataset), fps, views, shown)
+    opened = open_dataset(typed_path(dataset), fps, views, shown, join)
     return evaluate_dataset(opened, method, shown, cache=cache)
 
 
-def _in_memory(file: DescriptorFile) -> Descriptors:
+def _in_memory(file: DescriptorFile, take: Take) -> Descriptors:
     rows = list(file)
     return Descriptors(
         frames=np.array([row.frame for row in rows], np.int64),
@@ -128,4 +138,5 @@ def _in_memory(file: DescriptorFile) -> Descriptors:
             len(rows), file.recipe.motion_size
         ),
         behaviour=[dict(row.behaviour or {}) for row in rows] if file.recipe.behaviour else [],
+        start=take.clock_at(0),
     )

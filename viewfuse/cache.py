@@ -21,6 +21,7 @@ from common.files import PARTIAL_SUFFIX, replace_text
 from common.recipe import Recipe
 from edge_node.sources.folder import frame_files
 from edge_node.sources.recordings import Recording
+from viewfuse.segments import JoinedRecording
 from viewfuse.track_file import TrackFile
 
 MAX_BYTES = 2 << 30
@@ -30,6 +31,7 @@ _DESCRIBING = (
     "common.descriptor_file",
     "edge_node.describer",
     "edge_node.sources.recordings",
+    "viewfuse.segments",
     "viewfuse.track_file",
 )
 _LIBRARIES = ("av", "numba", "numpy", "opencv-python-headless", "pillow")
@@ -56,12 +58,23 @@ class DescriptorCache:
 
     def path(self, view: Recording | TrackFile, recipe: Recipe) -> Path:
         source = view.path.resolve()
-        shape = (str(source), view.first, view.frame_count, view.fps, recipe.model_dump_json())
+        shape = (
+            str(source),
+            view.first,
+            view.frame_count,
+            view.fps,
+            view.duration_s,
+            recipe.model_dump_json(),
+        )
         key = hashlib.sha256(self._code + ascii(shape).encode())
-        for name in frame_files(source) if source.is_dir() else [""]:
-            with contextlib.suppress(OSError):
-                file = (source / name).stat()
-                key.update(ascii((name, file.st_size, file.st_mtime_ns, file.st_ctime_ns)).encode())
+        pieces = [s.path for s in view.segments] if isinstance(view, JoinedRecording) else [source]
+        for piece in pieces:
+            for path in [piece / n for n in frame_files(piece)] if piece.is_dir() else [piece]:
+                with contextlib.suppress(OSError):
+                    file = path.stat()
+                    key.update(
+                        ascii((path, file.st_size, file.st_mtime_ns, file.st_ctime_ns)).encode()
+                    )
         return self.folder / f"{key.hexdigest()[:32]}{SUFFIX}"
 
     def find(self, path: Path) -> tuple[DescriptorFile, int] | None:

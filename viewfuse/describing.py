@@ -32,6 +32,7 @@ from viewfuse.arrays import FrameArray
 from viewfuse.cache import DescriptorCache, cache_folder
 from viewfuse.phrases import counted, duration
 from viewfuse.progress import Advance, Progress
+from viewfuse.segments import JoinedRecording
 from viewfuse.takes import Take, View
 from viewfuse.track_file import TrackFile
 
@@ -121,6 +122,8 @@ class Spool:
     def _described(
         self, take: Take, spooled: Mapping[str, tuple[DescriptorFile, int]]
     ) -> DescribedTake:
+        for note in take.notes:
+            self._progress.note(note)
         if damaged := sum(count for _, count in spooled.values()):
             self._progress.note(f'skipped {counted(damaged, "damaged frame")} in "{take.name}".')
         return DescribedTake(take, {name: file for name, (file, _) in spooled.items()}, damaged)
@@ -169,7 +172,7 @@ def _descriptors(view: View, recipe: Recipe, spare_core: bool) -> Generator[Desc
         yield from view.descriptors(recipe)
         return
     describer = Describer(recipe)
-    if spare_core and isinstance(view, VideoFile):
+    if spare_core and isinstance(view, VideoFile | JoinedRecording):
         with closing(_read_ahead(view.frames(width_px=recipe.width_px))) as frames:
             yield from filter(None, map(describer.add, _wanted(frames, describer)))
     else:

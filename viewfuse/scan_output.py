@@ -11,16 +11,25 @@ from fusion_server.events import Event
 from viewfuse.describing import DescribedTake
 from viewfuse.outputs import spreadsheet_text
 from viewfuse.phrases import clock, counted, duration, listed
-from viewfuse.scanning import event_fields, judge
+from viewfuse.scanning import clock_text, event_fields, judge
+from viewfuse.takes import Take
 from viewfuse.track_file import TrackFile
 
 
 class ScanOutput:
+    """The lines, scores and events of a scan. Scores have a column of clock times if `dated`."""
+
     def __init__(
-        self, model: Model, say: Callable[[str], None], scores: TextIO | None, events: TextIO | None
+        self,
+        model: Model,
+        say: Callable[[str], None],
+        scores: TextIO | None,
+        events: TextIO | None,
+        dated: bool = False,
     ) -> None:
         self._model = model
         self._say = say
+        self._dated = dated
         self._events_file = events
         self._rows = csv.writer(scores, lineterminator="\n") if scores else None
         self._views: Sequence[str] = list(model.recipes) if len(model.recipes) > 1 else []
@@ -29,10 +38,10 @@ class ScanOutput:
         self._unjudged: list[str] = []
         if self._rows:
             per_view = (f"score_{view}" for view in self._views)
-            self._rows.writerow(["take", "frame", "time_s", "score", *per_view])
+            self._rows.writerow(["take", "frame", "time_s", "score", *per_view, *["clock"] * dated])
 
     def add(self, described: DescribedTake) -> None:
-        name = described.take.name
+        take, name = described.take, described.take.name
         cell = spreadsheet_text(name)
         highest, events = None, 0
         latest_s = blind_s = 0.0
@@ -40,11 +49,14 @@ class ScanOutput:
             if isinstance(found, Event):
                 events += 1
                 self._say(
-                    f"{name}: event from {clock(found.start_s)} to {clock(found.end_s)}, "
+                    f"{name}: event from {clock(found.start_s)} to {clock(found.end_s)}"
+                    f"{clock_phrase(take, found.start_s)}, "
                     f"peak {found.peak:.2f}: {causes_phrase(found, bool(self._views))}"
                 )
                 if self._events_file:
-                    self._events_file.write(json.dumps(event_fields(name, found)) + "\n")
+                    self._events_file.write(
+                        json.dumps(event_fields(name, found, take.clock_at)) + "\n"
+                    )
                 continue
             blind_s += _blind(found.time_s - latest_s)
             latest_s = found.time_s
@@ -52,7 +64,9 @@ class ScanOutput:
                 highest = found
             if self._rows:
                 scores = [found.score, *map(found.view_scores.get, self._views)]
-                cells = ("" if score is None else f"{score:.7g}" for score in scores)
+                cells = ["" if score is None else f"{score:.7g}" for score in scores]
+                if self._dated:
+                    cells.append(clock_text(at) if (at := take.clock_at(found.time_s)) else "")
                 self._rows.writerow([cell, found.frame, f"{found.time_s:.6f}", *cells])
         if highest is None:
             self._unjudged.append(name)
@@ -60,6 +74,7 @@ class ScanOutput:
         elif not events:
             self._say(
                 f"{name}: no event; highest score {highest.score:.2f} at {clock(highest.time_s)}"
+                f"{clock_phrase(take, highest.time_s)}"
             )
         blind_s += _blind(described.take.duration_s - latest_s)
         tracks = all(isinstance(view, TrackFile) for view in described.take.views.values())
@@ -79,6 +94,11 @@ class ScanOutput:
         if self._unjudged:
             text += f" {counted(len(self._unjudged), 'take')} could not be judged."
         return text
+
+
+def clock_phrase(take: Take, time_s: float) -> str:
+    """Such as ` (2026-03-02 14:00:07)`. It is empty for a take whose start is unknown."""
+    return f" ({at:%Y-%m-%d %H:%M:%S})" if (at := take.clock_at(time_s)) else ""
 
 
 def _blind(gap_s: float) -> float:

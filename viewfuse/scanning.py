@@ -3,8 +3,9 @@
 import itertools
 import math
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,18 @@ class Scan:
     duration_s: float
     damaged: int
     """How many frames could not be decoded."""
+    start: datetime | None = None
+    """The scene's local time at the take's time 0, if it is known."""
+    clock_times: NDArray[np.datetime64] | None = None
+    """The same for each frame that was scored."""
+
+    def clock_at(self, time_s: float) -> datetime | None:
+        """The scene's local time at a time of the take, such as an event's `start_s`."""
+        if self.clock_times is None or not len(self.times_s):
+            return self.start and self.start + timedelta(seconds=time_s)
+        near = min(int(np.searchsorted(self.times_s, time_s)), len(self.times_s) - 1)
+        clock: datetime = self.clock_times[near].item()
+        return clock + timedelta(seconds=round(time_s - self.times_s[near], 3))
 
 
 def check_views(
@@ -119,6 +132,8 @@ def scan_take(model: Model, described: DescribedTake) -> Scan:
         scores.append(found.score)
         for view, column in by_view.items():
             column.append(found.view_scores.get(view, math.nan))
+    take = described.take
+    clocks = None if take.start_s is None else np.fromiter(map(take.clock_at, times_s), "M8[ms]")
     return Scan(
         take=described.take.name,
         frames=np.array(frames, np.int64),
@@ -128,6 +143,8 @@ def scan_take(model: Model, described: DescribedTake) -> Scan:
         events=tuple(events),
         duration_s=described.take.duration_s,
         damaged=described.damaged,
+        start=take.clock_at(0),
+        clock_times=clocks,
     )
 
 
@@ -137,8 +154,16 @@ def _own_name(described: DescribedTake) -> dict[str, str]:
     return dict(zip(described.files, views, strict=False)) if len(views) == 1 else {}
 
 
-def event_fields(take: str, event: Event) -> dict[str, Any]:
-    """An event as JSON values."""
+def clock_text(clock: datetime) -> str:
+    return clock.isoformat(timespec="milliseconds")
+
+
+def event_fields(
+    take: str, event: Event, clock_at: Callable[[float], datetime | None] = lambda _: None
+) -> dict[str, Any]:
+    """An event as JSON values, with its clock times if they are known."""
+    times_s = {"start": event.start_s, "raised": event.raised_s, "end": event.end_s}
+    clocks = {f"{n}_time": clock_text(at) for n, s in times_s.items() if (at := clock_at(s))}
     return {
         "take": take,
         "start_s": round(event.start_s, 6),
@@ -152,4 +177,5 @@ def event_fields(take: str, event: Event) -> dict[str, Any]:
             {"view": c.view, "reason": c.reason, "region": [round(float(x), 3) for x in c.region]}
             for c in event.causes
         ],
+        **clocks,
     }

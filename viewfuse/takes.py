@@ -1,16 +1,19 @@
 """Takes: what people name on the command line, opened, checked and named."""
 
 import bisect
+import itertools
 import math
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from common.errors import InputError
 from common.sources import Cut, is_address, parse_cut
+from edge_node.sources.cuts import SAME_INSTANT_S, cut_frames, empty_cut
 from edge_node.sources.folder import LITTER, PICTURE_SUFFIXES, frame_files
 from edge_node.sources.recordings import (
     Recording,
@@ -20,11 +23,14 @@ from edge_node.sources.recordings import (
     take_views,
     view_entries,
 )
-from edge_node.sources.video import VideoFile
+from edge_node.sources.video import UnreadableError
 from viewfuse.arrays import FrameArray, Frames, is_frames
-from viewfuse.phrases import duration, listed, printable
+from viewfuse.phrases import counted, listed, printable
 from viewfuse.progress import Progress
+from viewfuse.recorders import Cameras, recorded_cameras
+from viewfuse.segments import JoinedRecording, skipped_note
 from viewfuse.track_file import TrackFile, holds_tracks
+from viewfuse.wall_clock import local_time, named_start, parse_start
 
 MAX_VIEWS = 32
 LONE_VIEW = "camera"
@@ -39,15 +45,31 @@ _STRAY_SUFFIXES = frozenset(
     {".db", ".ini", ".txt", ".md", ".pdf", ".csv", ".json", ".xml", ".log", ".srt", ".thm"}
     | {".xlsx", ".ods", ".m", *PICTURE_SUFFIXES}
 )
-# Containers keep times to the millisecond.
-_SAME_INSTANT_S = 0.0015
 
 
 @dataclass(frozen=True, slots=True)
 class Take:
+    """One recording of a scene, by one view or several."""
+
     name: str
     views: Mapping[str, View]
     """In the order of their names. The first gives the take its frame numbers."""
+    start_s: float | None = None
+    """The instant of its time 0, in seconds since 1970, if it is known."""
+
+    def clock_at(self, time_s: float) -> datetime | None:
+        """The scene's local date and time at this time of the take, if its start is known."""
+        if self.start_s is None:
+            return None
+        if isinstance(lead := self._lead, JoinedRecording):
+            time_s -= lead.clock_shift_s(time_s)
+        return local_time(self.start_s + time_s)
+
+    @property
+    def notes(self) -> list[str]:
+        """What its views have assumed or skipped so far."""
+        views = (v for v in self.views.values() if not isinstance(v, FrameArray | TrackFile))
+        return [printable(note) for view in views for note in view.notes]
 
     @property
     def duration_s(self) -> float:
@@ -57,7 +79,7 @@ class Take:
     def frames(self) -> range:
         """The first view's frame numbers, counting on at its rate while other views last."""
         lead = self._lead
-        beyond = math.floor((self.duration_s - lead.duration_s + _SAME_INSTANT_S) * lead.fps)
+        beyond = math.floor((self.duration_s - lead.duration_s + SAME_INSTANT_S) * lead.fps)
         return range(lead.first, lead.first + lead.frame_count + beyond)
 
     def time_of(self, frame: int) -> float:
@@ -67,8 +89,10 @@ class Take:
 
     def frame_at(self, time_s: float) -> int:
         """The frame that is showing at this time."""
+        if isinstance(lead := self._lead, JoinedRecording) and time_s < lead.duration_s:
+            return lead.frame_at(time_s)
         frames = self.frames
-        shown = bisect.bisect_right(frames, time_s + _SAME_INSTANT_S, key=self.time_of)
+        shown = bisect.bisect_right(frames, time_s + SAME_INSTANT_S, key=self.time_of)
         return frames[max(0, shown - 1)]
 
     @property
@@ -85,39 +109,97 @@ GivenTake = Take | Source | Mapping[str, Source]
 GivenTakes = GivenTake | Iterable[GivenTake]
 
 
+Start = str | datetime
+
+
 def open_takes(
     given: GivenTakes,
     *,
     fps: float | None = None,
     views: Sequence[str] | None = None,
+    start: Start | Sequence[Start] | None = None,
+    join: bool | None = None,
     progress: Progress | None = None,
 ) -> list[Take]:
-    """Open one take or several, so that whatever is wrong with any shows before work begins."""
+    """Open one take or several, so that whatever is wrong with any shows before work begins.
+
+    `start` is when each take's recording began. `join` says whether the files in a folder follow
+    each other, where names, times and pictures do not. An unreadable take among others is skipped.
+    """
     check_fps(fps)
     progress = progress or Progress()
+    several = _without_strays(list(_several(given)), progress)
     takes: dict[object, tuple[Take, Cut | None]] = {}
-    for number, one in enumerate(_without_strays(list(_several(given)), progress), start=1):
-        if isinstance(one, str | os.PathLike):
-            cut = _cut(one)
-            key = replace(cut, path=cut.path.resolve())
-            if key in takes:
-                progress.note(f"{cut.path} is given more than once, and is used once.")
-            else:
-                takes[key] = _open_path(cut, fps, views, progress), cut
+    unreadable = []
+    for number, (one, start_s) in enumerate(zip(several, _starts(start, several), strict=True), 1):
+        cut = _cut(one) if isinstance(one, str | os.PathLike) else None
+        key = replace(cut, path=cut.path.resolve()) if cut else number
+        if cut and key in takes:
+            progress.note(f"{cut.path} is given more than once, and is used once.")
+            continue
+        if cut:
+            try:
+                take = _open_path(cut, fps, views, join, progress)
+            except UnreadableError as error:
+                unreadable.append(error)
+                continue
         elif isinstance(one, Take):
-            takes[number] = one, None
+            take = one
         else:
             sources = one if isinstance(one, Mapping) else {LONE_VIEW: one}
-            takes[number] = _open_sources(f"take {number}", sources, fps, views), None
+            take = _open_sources(f"take {number}", sources, fps, views, join, progress)
+        takes[key] = take if start_s is None else _dated(take, start_s), cut
+    _skip(unreadable, bool(takes), progress)
     if not takes:
         raise InputError("there are no takes. Give at least one video file or folder.")
-    for view in (view for take, _ in takes.values() for view in take.views.values()):
-        if isinstance(view, VideoFile) and view.missing_s:
-            progress.note(
-                f"{view.path} ends {duration(view.missing_s)} earlier than its header says. "
-                "It may be damaged, or not copied whole."
-            )
+    for take, _ in takes.values():
+        for note in take.notes:
+            progress.note(note)
+    _note_consecutive([take for take, _ in takes.values()], progress)
     return _named_apart(list(takes.values()))
+
+
+def _starts(start: Start | Sequence[Start] | None, takes: Sequence[object]) -> list[float | None]:
+    starts = [start] if isinstance(start, Start) else list(start or ())
+    if starts and len(starts) != len(takes):
+        raise InputError(
+            f"there are {counted(len(takes), 'take')}, but {counted(len(starts), 'start time')}.\n"
+            "Give --start once for each take, in their order, or put the times in their names."
+        )
+    return [*map(parse_start, starts)] if starts else [None] * len(takes)
+
+
+def _dated(take: Take, start_s: float | None = None) -> Take:
+    """The take with its start, given when its recording began, or else as that recording says."""
+    lead = next(iter(take.views.values()))
+    if isinstance(lead, FrameArray):
+        return replace(take, start_s=start_s)
+    if start_s is None and not isinstance(lead, JoinedRecording):
+        named = named_start(Path(os.path.normpath(lead.path.absolute())))
+        start_s = named and named.start_s
+    if start_s is None and not isinstance(lead, TrackFile):
+        start_s = lead.stamped_s
+    return replace(take, start_s=None if start_s is None else start_s + lead.skipped_s)
+
+
+def _skip(unreadable: Sequence[UnreadableError], others_remain: bool, progress: Progress) -> None:
+    if unreadable and not others_remain:
+        raise unreadable[0]
+    for error in unreadable:
+        progress.note(printable(skipped_note(error)))
+
+
+def _note_consecutive(takes: Sequence[Take], progress: Progress) -> None:
+    for one, following in itertools.pairwise(takes):
+        if not (one.start_s and following.start_s and one.paths and following.paths):
+            continue
+        folder = one.paths[0].parent
+        follows = abs(following.start_s - one.start_s - one.duration_s) < 2
+        if follows and one.paths != following.paths and folder == following.paths[0].parent:
+            progress.note(
+                f"files in {folder} follow each other, but are given as separate takes. "
+                "Give the folder, so that an event across two files is one event."
+            )
 
 
 def note_unused_fps(takes: Iterable[Take], fps: float | None, progress: Progress) -> None:
@@ -168,42 +250,118 @@ def _cut(text: str | os.PathLike[str]) -> Cut:
 
 
 def _open_path(
-    cut: Cut, fps: float | None, wanted: Sequence[str] | None, progress: Progress
+    cut: Cut, fps: float | None, wanted: Sequence[str] | None, join: bool | None, progress: Progress
 ) -> Take:
     name = printable(entry_name(cut.path))
+    if cut.path.is_dir() and not join:
+        _refuse_data_set(cut.path, chosen=bool(wanted))
+    if cameras := recorded_cameras(cut.path, fps, join, progress):
+        return _open_cameras(name, cut, cameras, fps, wanted, progress)
     found = {printable(view): path for view, path in take_views(cut.path, holds_tracks).items()}
     paths = {view: found[view] for view in _chosen(name, list(found), wanted)}
     if cut.path not in found.values():
-        _refuse_folder_of_takes(cut.path, paths, chosen=bool(wanted))
+        if any(
+            path.is_dir() and not frame_files(path) and view_entries(path, holds_tracks)
+            for path in paths.values()
+        ):
+            raise _folder_of_takes(cut.path, paths)
         if name.lower() in _SPLITS and len(paths) > 1 and not wanted:
             progress.note(
                 f"{cut.path} is read as one take, seen by {listed(paths)} at the same time. "
                 f"If these are separate takes, give {cut.path}/*"
             )
     _refuse_too_many(str(cut.path), len(paths))
-    if len(paths) == 1 or (cut.first, cut.last) == (0, None):
-        return Take(name, {v: _open_view(replace(cut, path=p), fps) for v, p in paths.items()})
+    if len(paths) == 1:
+        views = {view: _open_view(replace(cut, path=path), fps) for view, path in paths.items()}
+        return _dated(Take(name, views))
+
+    views, unreadable = {}, []
+    for view, path in paths.items():
+        try:
+            views[view] = _open_view(Cut(path), fps)
+        except UnreadableError as error:
+            unreadable.append(error)
+    _skip(unreadable, bool(views), progress)
+    if cut.is_whole:
+        return _dated(Take(name, views))
 
     # The cut counts the first view's frames. The others, at whatever rate, follow it in time.
-    lead_name, *others = paths
+    lead_name, *others = views
     lead = _open_view(replace(cut, path=paths[lead_name]), fps)
-    start_s = _open_view(Cut(paths[lead_name], 0, cut.last), fps).time_of(lead.first)
+    start_s = views[lead_name].time_of(lead.first)
     end_s = math.inf if cut.last is None else start_s + lead.duration_s
-    views = {lead_name: lead}
+    cut_views = {lead_name: lead}
     for other in others:
-        whole = _open_view(Cut(paths[other]), fps)
+        whole = views[other]
         frames = range(whole.first, whole.first + whole.frame_count)
         first, stop = (
-            bisect.bisect_left(frames, time_s - _SAME_INSTANT_S, key=whole.time_of)
+            bisect.bisect_left(frames, time_s - SAME_INSTANT_S, key=whole.time_of)
             for time_s in (start_s, end_s)
         )
         if first < stop:
-            views[other] = _open_view(Cut(paths[other], frames[first], frames[stop - 1]), fps)
-    return Take(name, views)
+            cut_views[other] = _open_view(Cut(paths[other], frames[first], frames[stop - 1]), fps)
+    return _dated(Take(name, cut_views))
+
+
+def _open_cameras(
+    name: str,
+    cut: Cut,
+    cameras: Cameras,
+    fps: float | None,
+    wanted: Sequence[str] | None,
+    progress: Progress,
+) -> Take:
+    """A recorder's folder, whose cameras are the views. Time 0 is the earliest one's start."""
+    cameras = {printable(camera): segments for camera, segments in cameras.items()}
+    chosen = _chosen(name, list(cameras), wanted)
+    _refuse_too_many(str(cut.path), len(chosen))
+    views, unreadable = {}, []
+    for camera in chosen:
+        try:
+            views[camera] = JoinedRecording(cut.path, cameras[camera], fps)
+        except UnreadableError as error:
+            unreadable.append(error)
+    _skip(unreadable, bool(views), progress)
+    _share_start(list(views.values()), len(views))
+    if files := sum(len(view.segments) for view in views.values() if len(view.segments) > 1):
+        progress.note(
+            f"{printable(str(cut.path))} is read as one recording of {counted(files, 'file')}"
+            + (f", seen by {listed(views)}." if len(views) > 1 else ".")
+        )
+    if cut.is_whole:
+        return _dated(Take(name, views))
+
+    lead = next(iter(views.values()))
+    if isinstance(cut.first, timedelta) or isinstance(cut.last, timedelta):
+        from_s, until_s = (
+            bound.total_seconds() if isinstance(bound, timedelta) else otherwise
+            for bound, otherwise in ((cut.first, 0.0), (cut.last, math.inf))
+        )
+        exact = False
+    else:
+        if not lead.has_frame(cut.first if cut.last is None else cut.last):
+            cut_frames(cut.path, lead.frame_count, cut.first, cut.last, lead.time_of)
+        from_s, exact = lead.time_of(cut.first), True
+        until_s = math.inf if cut.last is None else lead.time_of(cut.last) + 2 * SAME_INSTANT_S
+    kept = {n: view for n, view in views.items() if view.cut(from_s, until_s, exact_numbers=exact)}
+    if not kept:
+        raise empty_cut(cut.path, lead.duration_s + from_s)
+    return _dated(Take(name, kept))
+
+
+def _share_start(joined: Sequence[JoinedRecording], views: int) -> None:
+    start_s = min((view.stamped_s for view in joined if view.stamped_s), default=None)
+    for view in joined:
+        view.stamped_s, view.numbers_gaps = view.stamped_s and start_s, views > 1
 
 
 def _open_sources(
-    name: str, sources: Mapping[str, Source], fps: float | None, wanted: Sequence[str] | None
+    name: str,
+    sources: Mapping[str, Source],
+    fps: float | None,
+    wanted: Sequence[str] | None,
+    join: bool | None,
+    progress: Progress,
 ) -> Take:
     if not sources or not all(isinstance(view, str) for view in sources):
         raise InputError(f"{name} must map each view's name to a path or to frames.")
@@ -212,12 +370,21 @@ def _open_sources(
     for view in _chosen(name, sorted(sources), wanted):
         source = sources[view]
         if isinstance(source, str | os.PathLike):
-            views[view] = _open_view(_cut(source), fps)
+            cut = _cut(source)
+            cameras = recorded_cameras(cut.path, fps, join, progress) or {}
+            if len(cameras) == 1:
+                (views[view],) = _open_cameras(
+                    name, cut, cameras, fps, None, progress
+                ).views.values()
+            else:
+                views[view] = _open_view(cut, fps)
         elif is_frames(source):
             views[view] = FrameArray(source, fps)
         else:
             raise InputError(f"{name} holds a {type(source).__name__}, not a path or frames.")
-    take = Take(name, views)
+    joined = [v for v in views.values() if isinstance(v, JoinedRecording) and not v.skipped_s]
+    _share_start(joined, len(views))
+    take = _dated(Take(name, views))
     folders = {path.absolute().parent.name for path in take.paths}
     return replace(take, name=printable(folders.pop()) or name) if len(folders) == 1 else take
 
@@ -247,26 +414,26 @@ def _chosen(take: str, views: list[str], wanted: Sequence[str] | None) -> list[s
     return [view for view in views if view in chosen]
 
 
-def _refuse_folder_of_takes(folder: Path, entries: Mapping[str, Path], chosen: bool) -> None:
-    """Clips that follow each other must not be fused as if they were views of one instant."""
-    if splits := [name for name in entries if name.lower() in _SPLITS and entries[name].is_dir()]:
+def _refuse_data_set(folder: Path, chosen: bool) -> None:
+    """A data set's clips are neither views of one instant nor one camera's consecutive files."""
+    entries = {entry_name(path): path for path in view_entries(folder, holds_tracks)}
+    splits = [name for name in entries if name.lower() in _SPLITS and entries[name].is_dir()]
+    if splits and not chosen:
         raise InputError(
             f"{folder} is a data set, not a take.\n"
             f"Give its takes, as in {folder / splits[-1]}/*, or run `viewfuse evaluate {folder}`."
         )
-    nested = any(
-        path.is_dir() and not frame_files(path) and view_entries(path, holds_tracks)
-        for path in entries.values()
+    if entries and entry_name(folder).lower() in _SPLITS and not chosen:
+        beside = (path.name.lower() for path in folder.resolve().parent.iterdir())
+        if any(map(_CLIP_NAME.fullmatch, entries)) or "labels.csv" in beside:
+            raise _folder_of_takes(folder, entries)
+
+
+def _folder_of_takes(folder: Path, names: Iterable[str]) -> InputError:
+    return InputError(
+        f"{folder} holds takes ({listed(names)}), not the views of one take.\n"
+        f"Give them one by one: {folder}/*\nIf each is one camera's consecutive files, add --join."
     )
-    named_so = entry_name(folder).lower() in _SPLITS and (
-        any(_CLIP_NAME.fullmatch(name) for name in entries)
-        or any(path.name.lower() == "labels.csv" for path in folder.resolve().parent.iterdir())
-    )
-    if nested or (named_so and not chosen):
-        raise InputError(
-            f"{folder} holds takes ({listed(entries)}), not the views of one take.\n"
-            f"Give them one by one: {folder}/*"
-        )
 
 
 def _refuse_too_many(take: str, views: int) -> None:

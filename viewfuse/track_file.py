@@ -7,6 +7,7 @@ from pathlib import Path
 from common.descriptor import Descriptor
 from common.errors import InputError
 from common.recipe import Recipe
+from common.sources import Bound
 from edge_node.sources.cuts import cut_frames
 
 # Only these are worth loading the behaviour detector's readers for.
@@ -27,16 +28,17 @@ class TrackFile:
     damaged = 0
     has_timestamps = False
 
-    def __init__(self, path: Path, fps: float | None, first: int, last: int | None) -> None:
+    def __init__(self, path: Path, fps: float | None, first: Bound, last: Bound | None) -> None:
         from viewfuse.behaviour.tracks import track_extent
 
         start, count, self.fps = track_extent(path, fps)
-        cut = cut_frames(path, start + count, max(first, start), last)
+        first = max(first, start) if isinstance(first, int) else first
+        cut = cut_frames(path, start + count, first, last, lambda frame: (frame - start) / self.fps)
         self.path = path
         self.first = cut.start
         self.frame_count = len(cut)
         self.duration_s = len(cut) / self.fps
-        self._skipped_s = (cut.start - start) / self.fps
+        self.skipped_s = (cut.start - start) / self.fps
 
     def time_of(self, index: int) -> float:
         return (index - self.first) / self.fps
@@ -58,4 +60,4 @@ class TrackFile:
             if descriptor.frame >= self.first + self.frame_count:
                 return
             if descriptor.frame >= self.first:
-                yield replace(descriptor, time_s=descriptor.time_s - self._skipped_s)
+                yield replace(descriptor, time_s=descriptor.time_s - self.skipped_s)

@@ -12,6 +12,7 @@ from viewfuse.describing import DescribedTake, Spool
 from viewfuse.method import Method
 from viewfuse.phrases import clock, counted, duration, listed
 from viewfuse.progress import Progress
+from viewfuse.scan_output import clock_phrase
 from viewfuse.takes import LONE_VIEW, Take
 
 
@@ -70,7 +71,7 @@ def fit(
     return train_model(detector, takes, recipes, settings)
 
 
-def summary_lines(model: Model) -> list[str]:
+def summary_lines(model: Model, takes: Sequence[Take] = ()) -> list[str]:
     """What a model learned from, for people."""
     summary, views = model.summary, list(model.recipes)
     lines = [
@@ -89,9 +90,15 @@ def summary_lines(model: Model) -> list[str]:
         "false events a day, and for no lower rate."
     )
     if summary.dropped:
+        by_name = {take.name: take for take in takes}
         lines.append("Left out as isolated and unusual (check that they were abnormal):")
         lines += [
             f"  {stretch.take}  {clock(stretch.start_s)} to {clock(stretch.end_s)}"
+            + (
+                clock_phrase(by_name[stretch.take], stretch.start_s)
+                if stretch.take in by_name
+                else ""
+            )
             for stretch in summary.dropped
         ]
     return lines

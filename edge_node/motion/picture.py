@@ -8,18 +8,22 @@ from common.settings import Masks
 from edge_node.frames import Picture
 from edge_node.motion.flow import SIZE_STEP_PX
 
+# The shapes, short of 9:16, of a camera that stands on its side.
+_TURNED_ASPECTS = (11 / 9, 5 / 4, 4 / 3, 16 / 10)
+
 
 class Shrinker:
     """Scales frames of one size to `width` and the nearest height that the flow accepts."""
 
     def __init__(self, source_shape: tuple[int, ...], width: int) -> None:
         rows, columns = self.source_shape = source_shape
-        exact_height = width * rows / columns
+        aspect = _unsqueezed_aspect(rows, columns)
+        exact_height = width * aspect
         steps = round(min(exact_height, 4 * width) / SIZE_STEP_PX)
         self.shape = (max(steps, 2) * SIZE_STEP_PX, width)
         self.stretch = exact_height / self.shape[0]
         """The height of a pixel over its width."""
-        self.speed_stretch = width * _usual_aspect(rows / columns) / self.shape[0]
+        self.speed_stretch = width * _usual_aspect(aspect) / self.shape[0]
         """The same, were the picture of the usual shape."""
         # OpenCV averages areas quickly only at a ratio of two, and interpolating does not alias
         # below that ratio.
@@ -38,6 +42,15 @@ class Shrinker:
             luma = half
         cv2.resize(luma, self.shape[::-1], self._small, interpolation=cv2.INTER_LINEAR)
         return self._small
+
+
+def _unsqueezed_aspect(rows: int, columns: int) -> float:
+    """Height over width of the view itself. Recorders save space by halving either, unflagged."""
+    aspect = rows / columns
+    if columns in (640, 704, 720) and rows in (240, 288) and aspect < 0.45:
+        return 2 * aspect
+    is_turned = any(abs(aspect / turned - 1) < 0.012 for turned in _TURNED_ASPECTS)
+    return aspect / 2 if 1.05 < aspect < 1.7 and not is_turned else aspect
 
 
 def _usual_aspect(aspect: float) -> float:

@@ -3,16 +3,22 @@
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 from av.video import VideoFrame
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from common.errors import InputError
+from common.sources import Bound
 from edge_node.frames import Frame, Picture
 from edge_node.sources.cuts import cut_frames
+from edge_node.sources.timetable import timetable
+from edge_node.sources.video import UnreadableError
 
 DEFAULT_FPS = 7.0
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp")
@@ -24,6 +30,9 @@ _COLOUR_WIDTH_PX = 640
 _HEADERS_CHECKED = 1000
 # What Pillow's decoders raise on a damaged file.
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+_LAST_NUMBER = re.compile(r"(?<=[0-9])(?:\.([0-9]+))?(?=[^0-9]*$)")
+_CAMERA_NUMBER = re.compile(r"^(.*?(?:cam|camera|ch|channel|view)[ _-]?[0-9]+)(?=\D+[0-9])")
+_UNIX_TIME = re.compile(r"\D*(1[0-9]{9})(?:\.?([0-9]{3}|[0-9]{6}|[0-9]{9})|\.([0-9]+))?\D*")
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
@@ -50,38 +59,105 @@ def frame_files(folder: Path) -> list[str]:
     ]
     # Among numbered frames, a Folder.jpg or a mask.png is a stray.
     numbered = [name for name in names if re.search("[0-9]", name)]
-    return sorted(numbered if 2 * len(numbered) > len(names) else names, key=natural_order)
+    names = numbered if 2 * len(numbered) > len(names) else names
+    # 1.25 comes before 1.3, unless a name such as 1.10 shows that these are two whole numbers.
+    fractions = (found[1] for name in names if (found := _LAST_NUMBER.search(name)))
+    if any(fraction and fraction != "0" and fraction.endswith("0") for fraction in fractions):
+        return sorted(names, key=natural_order)
+    return sorted(names, key=lambda name: natural_order(_LAST_NUMBER.sub(_padded, name, 1)))
+
+
+def _padded(fraction: re.Match[str]) -> str:
+    return f".{fraction[1] or '':0<20}"
+
+
+def _main_series(folder: Path, names: list[str]) -> list[str]:
+    """The frames without their marked copies, masks or thumbnails, which share their numbers."""
+    series: dict[str, dict[tuple[str, ...], str]] = defaultdict(dict)
+    for name in names:
+        camera = found[1] if (found := _CAMERA_NUMBER.match(name.lower())) else ""
+        rest = name.lower().removeprefix(camera)
+        series[camera + re.sub("[0-9]+", "#", rest)][tuple(re.findall("[0-9]+", rest))] = name
+    # ZoneMinder's captures are its frames. Elsewhere, a copy's name adds to the original's.
+    main = min(series, key=lambda form: ("capture" not in form, -len(series[form]), len(form)))
+    left_out: set[str] = set()
+    for form, files in series.items():
+        shared = sum(numbers in series[main] for numbers in files if numbers)
+        stem, main_stem = form.rpartition(".")[0], main.rpartition(".")[0]
+        if form == main or not (2 * shared > len(files) or "-capture" in main):
+            continue
+        derived = main_stem in stem or "capture" in main or 2 * len(files) < len(series[main])
+        if not derived:
+            one, other = (next(iter(each.values())) for each in (series[main], files))
+            raise InputError(
+                f"{folder} holds two series of frames, such as {one} and {other}.\n"
+                "Keep each camera's frames in a folder of its own."
+            )
+        left_out.update(files.values())
+    return [name for name in names if name not in left_out]
+
+
+def _named_times_s(names: list[str]) -> list[float]:
+    """Each frame's time, if all are named by their Unix time."""
+    times_s = []
+    for name in names:
+        if not (found := _UNIX_TIME.fullmatch(name)):
+            return []
+        times_s.append(float(f"{found[1]}.{found[2] or found[3] or 0}"))
+    return times_s
 
 
 class FrameFolder:
-    """See `Recording`."""
-
-    has_timestamps = False
+    """A `Recording` in a folder of pictures."""
 
     def __init__(
-        self, path: Path, fps: float | None = None, first: int = 0, last: int | None = None
+        self, path: Path, fps: float | None = None, first: Bound = 0, last: Bound | None = None
     ) -> None:
         self.path = path
-        self._names = frame_files(path)
+        names = frame_files(path)
+        self._names = names and _main_series(path, names)
         if len(self._names) < 2:
-            raise InputError(
+            raise UnreadableError(
                 f"{path} holds {'only one frame' if self._names else 'no frames'}.\n"
                 "A frame folder has numbered JPEG, PNG or TIFF pictures directly inside it."
             )
-        self._cut = cut_frames(path, len(self._names), first, last)
-        self.first = first
-        self.frame_count = len(self._cut)
+        self.notes: list[str] = []
+        if others := len(names) - len(self._names):
+            self.notes.append(
+                f"{path}: the frames are the series of {self._names[0]}. "
+                f"Other pictures ({others}) are left out."
+            )
+        named_s = _named_times_s(self._names)
+        self.has_timestamps = bool(named_s) and not fps
         self.fps = fps or DEFAULT_FPS
+        self._times_s = np.arange(len(self._names)) / self.fps
+        if self.has_timestamps:
+            table = timetable(np.array(named_s) - named_s[0], self.fps)
+            self._times_s, self.fps = table.times_s, table.fps
+        elif not fps:
+            self.notes.append(
+                f"frame folders are read at {DEFAULT_FPS:g} frames a second. If the camera's rate "
+                "is another, all speeds are wrong: give it with --fps."
+            )
+        self._cut = cut_frames(path, len(self._names), first, last, self._times_s.item)
+        self.first = self._cut.start
+        self.skipped_s = float(self._times_s[self.first])
+        self.frame_count = len(self._cut)
         self.duration_s = self.frame_count / self.fps
+        if self.has_timestamps:
+            self.duration_s = self.time_of(self._cut[-1]) + 1 / self.fps
         self._damaged: set[int] = set()
         self._reference: tuple[str, tuple[int, int]] | None = None
         self._check_headers()
+        self.stamped_s = named_s[0] if named_s else _taken_s(path / self._names[0])
 
     @property
     def damaged(self) -> int:
         return len(self._damaged)
 
     def time_of(self, index: int) -> float:
+        if self.has_timestamps:
+            return float(self._times_s[index]) - self.skipped_s
         return (index - self.first) / self.fps
 
     def frames(
@@ -111,13 +187,14 @@ class FrameFolder:
             try:
                 with self._open(index) as image:
                     image.draft("RGB", (_COLOUR_WIDTH_PX, 1))
-                    picture = np.asarray(_eight_bit(image).convert("RGB"))
+                    picture = np.asarray(_upright(image).convert("RGB"))
             except _DAMAGE:
                 continue
             yield self.time_of(index), VideoFrame.from_ndarray(picture, format="rgb24")
 
     def _from(self, time_s: float) -> range:
-        return self._cut[max(0, math.ceil(time_s * self.fps - 1e-6)) :]
+        start = np.searchsorted(self._times_s, self.skipped_s + max(0.0, time_s) - 1e-6)
+        return range(int(start), self._cut.stop)
 
     def _check_headers(self) -> None:
         for index in self._cut[:: math.ceil(self.frame_count / _HEADERS_CHECKED)]:
@@ -131,10 +208,12 @@ class FrameFolder:
     def _open(self, index: int) -> Image.Image:
         name = self._names[index]
         image = Image.open(self.path / name, formats=_FORMATS)
-        width, height = image.size
-        self._reference = self._reference or (name, image.size)
+        # Given a name, Pillow maps a plain TIFF into memory, and garbles one that lies sideways.
+        image.filename = ""
+        width, height = image.size[::-1] if _is_sideways(image) else image.size
+        self._reference = self._reference or (name, (width, height))
         other, size = self._reference
-        if image.size != size:
+        if (width, height) != size:
             image.close()
             raise InputError(
                 f"{self.path} holds frames of different sizes: {other} is {size[0]}×{size[1]}, "
@@ -149,7 +228,7 @@ class FrameFolder:
         return image
 
     def _unreadable(self) -> InputError:
-        return InputError(
+        return UnreadableError(
             f"none of the frames in {self.path} can be read.\n"
             "Check that they are whole JPEG, PNG or TIFF files, and that you may read them."
         )
@@ -158,12 +237,31 @@ class FrameFolder:
 def _decode(image: Image.Image, width_px: int | None) -> Picture:
     # A JPEG decoder can skip the colours, and halve the size up to three times almost for free.
     # The margin leaves the later scaling enough pixels to average.
-    image.draft("L", (math.ceil(1.5 * width_px), 1) if width_px else None)
-    return np.asarray(image if image.mode == "L" else _eight_bit(image).convert("L"))
+    if width_px:
+        least = math.ceil(1.5 * width_px)
+        image.draft("L", (1, least) if _is_sideways(image) else (least, 1))
+    else:
+        image.draft("L", None)
+    image = _upright(image)
+    return np.asarray(image if image.mode == "L" else image.convert("L"))
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip 16-bit grey levels to white."""
+def _is_sideways(image: Image.Image) -> bool:
+    return image.format == "JPEG" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+
+
+def _taken_s(path: Path) -> float | None:
+    """When a picture's EXIF data say that it was taken, in seconds since 1970."""
+    with suppress(*_DAMAGE, KeyError, TypeError), Image.open(path, formats=["JPEG"]) as image:
+        taken = image.getexif().get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
+        return datetime.strptime(taken, "%Y:%m:%d %H:%M:%S").astimezone().timestamp()
+    return None
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """The picture turned as its EXIF data say, in eight bits."""
+    ImageOps.exif_transpose(image, in_place=True)
+    # Pillow's own conversion would clip 16-bit grey levels to white.
     if image.mode.startswith("I;16"):
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return image

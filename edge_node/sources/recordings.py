@@ -8,6 +8,7 @@ from typing import Protocol
 from av.video import VideoFrame
 
 from common.errors import InputError
+from common.sources import Bound
 from edge_node.frames import Frame
 from edge_node.sources.folder import FrameFolder, frame_files, natural_order, visible_entries
 from edge_node.sources.video import VIDEO_SUFFIXES, VideoFile
@@ -19,16 +20,31 @@ class Recording(Protocol):
     """A video file or a frame folder, or a range of its frames."""
 
     path: Path
-    first: int
-    """The position in the source of the first frame."""
-    frame_count: int
-    """Damaged frames included."""
     fps: float
     """The usual rate. A video's frames keep their own times."""
-    duration_s: float
-    """From the first frame to where the one after the last would be."""
     has_timestamps: bool
     """If not, the frames are spaced by `fps`."""
+    skipped_s: float
+    """The time from the source's first frame to the cut's."""
+    stamped_s: float | None
+    """When the source began by its own stamps, in seconds since 1970."""
+    notes: list[str]
+    """What was assumed or left out, for the user."""
+
+    @property
+    def first(self) -> int:
+        """The position in the source of the first frame."""
+        ...
+
+    @property
+    def frame_count(self) -> int:
+        """Damaged frames included."""
+        ...
+
+    @property
+    def duration_s(self) -> float:
+        """From the first frame to where the one after the last would be."""
+        ...
 
     @property
     def damaged(self) -> int:
@@ -58,9 +74,9 @@ class Recording(Protocol):
 
 
 def open_recording(
-    path: Path, fps: float | None = None, first: int = 0, last: int | None = None
+    path: Path, fps: float | None = None, first: Bound = 0, last: Bound | None = None
 ) -> Recording:
-    """Open a video file or a frame folder, cut to the frames `first` to `last`, both included.
+    """Open a video file or a frame folder, cut from `first` to `last`.
 
     `fps` spaces frames that have no timestamps: those of a folder or of a raw video stream.
     """

@@ -41,6 +41,8 @@ class Replay:
                 f"This camera replays {len(self.takes)} takes, but replay.take_seconds lists "
                 f"{len(seconds)}. Give one length for each take, or remove the setting."
             )
+        for note in dict.fromkeys(note for take in self.takes for note in take.notes):
+            log.info("%s", note.replace("--fps", "replay.fps"))
         self.programme = Programme(seconds, config.origin_s)
         self.footage = (
             ReplayedFootage(self.takes, self.programme, clock.now_s) if feed.pictures else None

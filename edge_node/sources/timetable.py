@@ -1,7 +1,7 @@
-"""The position and time of every frame of a video, from its packets alone.
+"""Steady times for a recording's frames.
 
-Containers' headers lie about counts and rates, and cameras' timestamps go missing, repeat and
-run backwards. Reading the packets costs about a hundredth of decoding them.
+Containers' headers lie about counts and rates, and cameras' timestamps go missing, repeat, run
+backwards and come in bursts.
 """
 
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 REORDER_FRAMES = 16
 # A longer step forward is a clock that was set, not a pause in the recording.
 _MAX_PAUSE_S = 3600.0
+# A network holds frames back for no longer than this.
+_MAX_DELAY_S = 8.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +50,8 @@ def timetable(stamps_s: NDArray[np.float64], fallback_fps: float) -> Timetable:
     order = np.lexsort((stamps_s, np.cumsum(fresh)))
     steps_s = np.diff(stamps_s[order])
     steps_s[fresh[1:]] = usual_s
-    times_s = np.append(0.0, np.cumsum(steps_s))
+    times_s = _without_bursts(np.append(0.0, np.cumsum(steps_s)))
+    steps_s = np.diff(times_s)
     if not np.all(steps_s > 0):
         times_s = _filled(times_s, np.flatnonzero(np.append(True, steps_s > 0)))
         steps_s = np.diff(times_s)
@@ -61,6 +64,44 @@ def timetable(stamps_s: NDArray[np.float64], fallback_fps: float) -> Timetable:
     return Timetable(
         times_s.round(9), positions, frozenset(np.flatnonzero(fresh).tolist()), fps, True
     )
+
+
+def _without_bursts(times_s: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Capture times, where a recorder stamped each frame as it arrived.
+
+    After a stall the frames that were held back arrive faster than the camera took them. They are
+    spread over the stall. A gap that no burst follows is real, and so is a change of rate.
+    """
+    count, steps_s = len(times_s), np.diff(times_s)
+    window = min(count // 2, 128)
+    spans_s = (times_s[window:] - times_s[:-window]) / window
+    middle_s = np.quantile(spans_s, 0.5, method="lower")
+    period_s = float(spans_s[abs(spans_s - middle_s) <= 0.3 * middle_s].mean())
+    shortest_s = steps_s.min()
+    if count < 16 or shortest_s >= 0.9 * period_s:
+        return times_s
+    # A camera that leaves frames out keeps the others on its grid, and their times are true.
+    if shortest_s > 1 / 51 and np.mean(abs(steps_s - period_s) < 0.1 * period_s) < 0.5:
+        ticks = steps_s / steps_s[steps_s < 1.1 * shortest_s].mean()
+        if np.mean(abs(ticks - ticks.round()) < 0.1) > 0.95:
+            return times_s
+
+    # A frame was late if some later frame follows it sooner than the camera's rate allows.
+    every = np.arange(count)
+    lags_s = times_s - 0.9 * period_s * every
+    delays_s = lags_s - np.minimum.accumulate(lags_s[::-1])[::-1]
+    prompt = np.flatnonzero(delays_s < 1e-6)
+    # Each run of late frames ends with a prompt one.
+    run = np.searchsorted(prompt, every)
+    paces_s = np.append(period_s, np.diff(times_s[prompt]) / np.diff(prompt))
+    longest_s = np.maximum.reduceat(delays_s, np.append(0, prompt[:-1] + 1))
+    is_burst = (paces_s > 0.93 * period_s) & (longest_s > 1e-6) & (longest_s < _MAX_DELAY_S)
+    # No stall shows before an opening burst, so it needs other evidence.
+    is_burst[0] &= is_burst[1:].any() or times_s[prompt[0]] < 0.3 * period_s * prompt[0]
+    paces_s[paces_s > 1.25 * period_s] = period_s
+    spread_s = times_s[prompt[run]] - (prompt[run] - every) * paces_s[run]
+    steady_s: NDArray[np.float64] = np.where(is_burst[run], spread_s, times_s)
+    return steady_s - float(steady_s[0])
 
 
 def _filled(times_s: NDArray[np.float64], known: NDArray[np.intp]) -> NDArray[np.float64]:

@@ -1,9 +1,11 @@
 """A video file, in any format that FFmpeg reads."""
 
+import itertools
 import math
 from array import array
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import cast
 
@@ -13,8 +15,10 @@ from av.container import InputContainer
 from av.video import VideoFrame, VideoStream
 
 from common.errors import InputError
+from common.sources import Bound
 from edge_node.frames import Frame, Picture
 from edge_node.sources.cuts import cut_frames
+from edge_node.sources.libav import open_input
 from edge_node.sources.timetable import REORDER_FRAMES, timetable
 
 VIDEO_SUFFIXES = frozenset(
@@ -31,6 +35,13 @@ _LUMA_FIRST = frozenset(
 _NOT_FOOTAGE = frozenset({"tty", "hls", "dash", "concat", "bin", "xbin", "adf", "idf"})
 _MAX_PIXELS = 64_000_000
 _RAW_STREAM_FPS = 25.0
+_TRIAL_PACKETS = 8
+# A device whose clock was never set writes 1904, 1970 or 2000.
+_EARLIEST_S = datetime(2001, 1, 1, tzinfo=UTC).timestamp()
+
+
+class UnreadableError(InputError):
+    """A file or folder from which no frames can be read."""
 
 
 def luma_of(frame: VideoFrame) -> Picture:
@@ -45,53 +56,76 @@ def luma_of(frame: VideoFrame) -> Picture:
 
 
 class VideoFile:
-    """See `Recording`."""
+    """A `Recording` in a video file.
+
+    The decoder says which frames there are. To number them before they are decoded, each packet is
+    taken for a frame, but only where a trial shows that this holds.
+    """
 
     def __init__(
-        self, path: Path, fps: float | None = None, first: int = 0, last: int | None = None
+        self, path: Path, fps: float | None = None, first: Bound = 0, last: Bound | None = None
     ) -> None:
         self.path = path
-        stamps_s, is_key = array("d"), array("b")
+        shown_s, decoded_s, is_key, is_frame = array("d"), array("d"), array("b"), array("b")
         with self._open() as (container, stream):
             tick_s = float(stream.time_base or math.nan)
             if av.format.Flags.no_timestamps in av.format.Flags(container.format.flags):
                 tick_s = math.nan
-            for packet in _packets(container, stream):
-                if not packet.is_discard:
-                    stamps_s.append(math.nan if packet.pts is None else packet.pts * tick_s)
-                    is_key.append(packet.is_keyframe)
-                if last is not None and len(stamps_s) > last + 2 * REORDER_FRAMES >= first:
-                    break
             header_fps = float(stream.guessed_rate or _RAW_STREAM_FPS)
             header_s = (stream.duration or 0) * tick_s or (container.duration or 0) / av.time_base
+            self.stamped_s = _stamped_start(container)
+            lengths = set()
+            for packet in _packets(container, stream):
+                lengths.add(packet.duration if math.isnan(tick_s) else None)
+                shown_s.append(math.nan if packet.pts is None else packet.pts * tick_s)
+                decoded_s.append(math.nan if packet.dts is None else packet.dts * tick_s)
+                is_key.append(packet.is_keyframe)
+                is_frame.append(not packet.is_discard)
             reorders = stream.codec_context.has_b_frames
+        keys, framed = np.array(is_key, bool), np.array(is_frame, bool)
+        # In a raw stream, a packet that is shorter than the others is a field.
+        framed[self._frameless(int(keys.argmax()) if keys.any() else 0, len(lengths) > 1)] = False
+        stamps_s = np.array(decoded_s if np.isnan(shown_s).all() else shown_s)[framed]
         if len(stamps_s) < 2:
             raise self._unreadable("it holds fewer than two frames")
 
-        stamps = np.frombuffer(stamps_s)
-        self._table = timetable(stamps, fps or header_fps)
-        self._keys = np.flatnonzero(np.frombuffer(is_key, np.int8))
+        table = timetable(stamps_s, fps or header_fps)
+        self._times_s, self._cuts = table.times_s, table.cuts
+        # For each packet, the position of its frame, or -1.
+        self._positions = np.full(len(framed), -1, np.int32)
+        self._positions[framed] = table.positions
+        self._keys = np.flatnonzero(keys & framed)
         # AVI and raw streams do not say in which order frames are shown: only the decoder knows.
         self._order_is_known = not reorders or bool(
-            np.isfinite(stamps).all() and np.any(np.diff(self._table.positions) < 0)
+            np.isfinite(stamps_s).all() and np.any(np.diff(table.positions) < 0)
         )
-        self._cut = cut_frames(path, len(stamps), first, last)
+        self._cut = cut_frames(path, len(stamps_s), first, last, self._times_s.item)
         self._damaged: set[int] = set()
-        self.first = first
+        self.first = self._cut.start
+        self.skipped_s = float(self._times_s[self.first])
         self.frame_count = len(self._cut)
-        self.fps = self._table.fps
-        self.has_timestamps = self._table.has_timestamps
+        self.fps = table.fps
+        self.has_timestamps = table.has_timestamps
         self.duration_s = self.time_of(self._cut[-1]) + 1 / self.fps
-        missing_s = header_s - float(self._table.times_s[-1])
-        self.missing_s = missing_s if last is None and missing_s > 1 + 0.02 * header_s else 0.0
-        """How much its header promises beyond its end, as after a copy that was cut short."""
+        self.notes: list[str] = []
+        if not (fps or self.has_timestamps):
+            self.notes.append(
+                f"{path} has no timestamps, so it is read at {self.fps:g} frames a second. "
+                "If the camera's rate is another, all speeds are wrong: give it with --fps."
+            )
+        missing_s = header_s - float(self._times_s[-1]) - 1 / self.fps
+        if last is None and missing_s > 1 + 0.02 * header_s:
+            self.notes.append(
+                f"{path} ends {missing_s:.1f} s earlier than its header says. "
+                "It may be damaged, or not copied whole."
+            )
 
     @property
     def damaged(self) -> int:
         return len(self._damaged)
 
     def time_of(self, index: int) -> float:
-        return float(self._table.times_s[index] - self._table.times_s[self.first])
+        return float(self._times_s[index]) - self.skipped_s
 
     def frames(
         self,
@@ -103,94 +137,108 @@ class VideoFile:
         if start >= self._cut.stop:
             return
         expected, after_cut, healing = start, True, False
-        for index, decoded in self._decode(start, wants):
-            if index < expected or (decoded is not None and decoded.is_corrupt):
+        for index, decoded, after_error in self._decode(start, wants):
+            if index < expected:
                 continue
             if index >= self._cut.stop:
                 break
-            if index > expected:
+            # A packet that gives neither a frame nor an error is no loss.
+            if index > expected and (after_error or expected == start):
                 self._damaged.update(range(expected, index))
                 after_cut = healing = True
             # Damage smears on until a keyframe snaps the picture back, and neither is movement.
             if healing and decoded is not None and decoded.key_frame:
                 after_cut, healing = True, False
-            after_cut |= index in self._table.cuts
+            after_cut |= not self._cuts.isdisjoint(range(expected, index + 1))
             expected = index + 1
             time_s = self.time_of(index)
             if decoded is not None and (wants is None or wants(time_s)):
                 yield Frame(time_s, luma_of(decoded), index, after_cut, decoded.key_frame)
                 after_cut = False
-        self._damaged.update(range(expected, self._cut.stop))
+        else:
+            self._damaged.update(range(expected, self._cut.stop))
         if self.damaged == self.frame_count:
             raise self._unreadable("none of its frames can be decoded")
 
     def colour_frames(self, from_s: float) -> Iterator[tuple[float, VideoFrame]]:
         start = self._position_at(from_s)
-        for index, decoded in self._decode(start, None):
+        for index, decoded, _ in self._decode(start, None):
             if index >= self._cut.stop:
                 return
-            if index >= start and decoded is not None and not decoded.is_corrupt:
+            if index >= start and decoded is not None:
                 yield self.time_of(index), decoded
 
     def _position_at(self, time_s: float) -> int:
-        times_s = self._table.times_s
-        return int(np.searchsorted(times_s, times_s[self.first] + max(0.0, time_s) - 1e-6))
+        return int(np.searchsorted(self._times_s, self.skipped_s + max(0.0, time_s) - 1e-6))
+
+    def _frameless(self, begin: int, suspected: bool) -> list[int]:
+        """The packets from `begin` on that are no frames, such as a frame's second field."""
+        for limit in [None] if suspected else [_TRIAL_PACKETS, None]:
+            silent, shown, interlaced = set(), 0, False
+            with self._open() as (container, stream):
+                packets = itertools.islice(enumerate(_packets(container, stream)), begin, None)
+                visible = 0
+                for number, packet in itertools.chain(packets, [(-1, None)]):
+                    if visible == limit:
+                        packet = None
+                    frames = _decoded(stream, packet, number)
+                    if packet is not None and not packet.is_discard:
+                        visible += 1
+                        if frames is not None:
+                            silent.add(number)
+                    for frame in frames or ():
+                        silent.discard(frame.pts)
+                        shown, interlaced = shown + 1, interlaced or frame.interlaced_frame
+                    if packet is None:
+                        break
+                # H.264 may turn from whole frames to fields at any picture.
+                may_split = interlaced and stream.codec_context.name == "h264"
+            if limit and shown > 0.6 * visible and not may_split:
+                return []
+        if not shown:
+            raise self._unreadable("none of its frames can be decoded")
+        return sorted(silent)
 
     def _decode(
         self, start: int, wants: Callable[[float], bool] | None
-    ) -> Iterator[tuple[int, VideoFrame | None]]:
-        """Frames with their positions, from a keyframe before `start`. None was not wanted."""
-        positions = self._table.positions
+    ) -> Iterator[tuple[int, VideoFrame | None, bool]]:
+        """Whole frames from a keyframe before `start`. None was not wanted.
+
+        Each comes with its position, and with whether the decoder lately met damage.
+        """
         margin = 0 if self._order_is_known else REORDER_FRAMES
-        earlier = self._keys[positions[self._keys] <= start - margin]
+        earlier = self._keys[self._positions[self._keys] <= start - margin]
         begin = int(earlier[-1]) if len(earlier) else 0
-        sent, shown = 0, begin
+        sent = shown = int(np.count_nonzero(self._positions[:begin] >= 0))
+        doubted_until = -1
         with self._open() as (container, stream):
             decoder = stream.codec_context
-            decoder.thread_count = 1
-            decoder.options = {"max_pixels": str(_MAX_PIXELS)}
-            independent = decoder.codec.intra_only
-
-            def decoded(packet: "av.Packet[VideoStream] | None") -> list[VideoFrame]:
-                try:
-                    return decoder.decode(packet)
-                except av.FFmpegError:
-                    return []
-
-            def placed(frame: VideoFrame) -> int:
-                nonlocal shown
-                if self._order_is_known and frame.pts is not None:
-                    return frame.pts
-                # Frames leave a decoder a fixed number of packets late, so a lost one shows.
-                shown = max(shown, sent - 1 - decoder.reorder_depth) + 1
-                return shown - 1
-
-            for packet in _packets(container, stream):
-                if sent == len(positions):
-                    break
-                position = -1 if packet.is_discard else int(positions[sent])
-                sent += not packet.is_discard
-                if begin and sent <= begin:
+            # The file may have grown since it was opened.
+            packets = zip(map(int, self._positions), _packets(container, stream), strict=False)
+            for position, packet in itertools.chain(
+                itertools.islice(packets, begin, None), [(-1, None)]
+            ):
+                sent += position >= 0
+                skippable = decoder.codec.intra_only and position >= start
+                if skippable and wants and not wants(self.time_of(position)):
+                    yield position, None, position <= doubted_until
                     continue
-                if (
-                    independent
-                    and wants
-                    and position >= start
-                    and not wants(self.time_of(position))
-                ):
-                    yield position, None
-                    continue
-                # The decoder hands a packet's timestamp on to its frame.
-                packet.pts = position
-                for frame in decoded(packet):
-                    yield placed(frame), frame
-            for frame in decoded(None):
-                yield placed(frame), frame
+                frames = _decoded(stream, packet, position)
+                if frames is None or any(frame.is_corrupt for frame in frames):
+                    doubted_until = len(self._times_s)
+                for frame in frames or ():
+                    # Frames leave a decoder a fixed number of packets late, so a lost one shows.
+                    shown = max(shown, sent - 1 - decoder.reorder_depth) + 1
+                    index = frame.pts if self._order_is_known else None
+                    index = shown - 1 if index is None else index
+                    if not frame.is_corrupt:
+                        yield index, frame, index <= doubted_until
+                        doubted_until = min(doubted_until, index + REORDER_FRAMES)
 
     @contextmanager
     def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
         try:
-            container = av.open(
+            container = open_input(
                 f"file:{self.path.absolute()}", options={"protocol_whitelist": "file"}
             )
         except av.FFmpegError as error:
@@ -201,13 +249,39 @@ class VideoFile:
                 raise self._unreadable("it holds no pictures")
             if stream.codec_context is None:
                 raise self._unreadable("its codec is unknown")
+            stream.codec_context.thread_count = 1
+            stream.codec_context.options = {"max_pixels": str(_MAX_PIXELS)}
             yield container, stream
 
     def _unreadable(self, cause: str) -> InputError:
-        return InputError(
+        return UnreadableError(
             f"{self.path} cannot be read as a video: {cause}.\n"
             "Check that it plays and was copied whole. For single pictures, give their folder."
         )
+
+
+def _decoded(
+    stream: VideoStream, packet: "av.Packet[VideoStream] | None", label: int
+) -> list[VideoFrame] | None:
+    """The frames that are now ready, or None for damage. A frame's `pts` is its packet's label."""
+    if packet is not None:
+        packet.pts = label
+    try:
+        return stream.codec_context.decode(packet)
+    except av.FFmpegError:
+        return None
+
+
+def _stamped_start(container: InputContainer) -> float | None:
+    """When the recorder says that the file began, in seconds since 1970."""
+    start_s = (container.start_time or 0) / av.time_base
+    with suppress(KeyError, ValueError, OverflowError):
+        if container.format.name == "dhav":
+            # Dahua stamps frames with its local time, which FFmpeg reads as UTC.
+            start_s = datetime.fromtimestamp(start_s, UTC).replace(tzinfo=None).timestamp()
+        elif start_s < _EARLIEST_S:
+            start_s = datetime.fromisoformat(container.metadata["creation_time"]).timestamp()
+    return start_s if _EARLIEST_S < start_s < 4 * _EARLIEST_S else None
 
 
 def _packets(container: InputContainer, stream: VideoStream) -> Iterator["av.Packet[VideoStream]"]:

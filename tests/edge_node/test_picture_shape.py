@@ -22,6 +22,8 @@ def falling_speed(size):
     return np.median(downward[downward > downward.max() / 2])
 
 
-@pytest.mark.parametrize("size", [(640, 360), (640, 480), (352, 288)])
+@pytest.mark.parametrize(
+    "size", [(640, 360), (640, 480), (352, 288), (480, 540), (352, 576), (432, 648), (704, 240)]
+)
 def test_a_view_squeezed_to_another_shape_keeps_its_speeds(size):
     assert falling_speed(size) == pytest.approx(0.15 * 2 / 3, rel=0.12)

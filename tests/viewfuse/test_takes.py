@@ -102,13 +102,33 @@ def test_strays_that_a_wildcard_brings_along_are_left_out(tmp_path, caplog):
         names(tmp_path / "Thumbs.db")
 
 
-@pytest.mark.parametrize("damaged", ["b.mp4", "b.txt"])
-def test_a_damaged_take_is_no_stray(tmp_path, damaged):
-    video(tmp_path / "a.mp4", 3, 5)
+def test_a_damaged_file_of_tracks_is_no_stray(tmp_path, caplog):
     (tmp_path / "c.txt").write_text("1,1,10,10,20,40,1\n2,1,11,10,20,40,1\n")
-    (tmp_path / damaged).write_text("damaged")
-    with pytest.raises(InputError, match=damaged):
-        names(*tmp_path.iterdir())
+    (tmp_path / "b.txt").write_text("damaged")
+    assert [take.name for take in open_takes(tmp_path.iterdir(), fps=5)] == ["c"]
+    assert "b.txt cannot be read" in caplog.text
+
+
+def test_an_unreadable_video_among_others_is_skipped_and_named(tmp_path, caplog):
+    video(tmp_path / "a.mp4", 3, 5)
+    (tmp_path / "b.mp4").write_text("damaged")
+    assert names(*tmp_path.iterdir()) == ["a"]
+    assert "b.mp4 cannot be read as a video" in caplog.text
+    assert list(open_takes(tmp_path)[0].views) == ["a"]
+    with pytest.raises(InputError, match="does not exist"):
+        names(tmp_path / "a.mp4", tmp_path / "typo.mp4")
+
+
+def test_a_cut_may_be_given_in_time(tmp_path):
+    video(tmp_path / "a.mp4", 700, 10)
+    video(tmp_path / "b.mp4", 1750, 25)
+    (take,) = open_takes(f"{tmp_path}@0:59.5-1:02", start="2026-03-02 9:00")
+    assert [(v.first, v.frame_count) for v in take.views.values()] == [(595, 25), (1488, 62)]
+    assert str(take.clock_at(0.5)) == "2026-03-02 09:01:00"
+    assert open_takes(f"{tmp_path}/a.mp4@0:01:00-9:00")[0].frames == range(600, 700)
+    for cut, message in [("14:00-", "lasts 0:01:10"), ("5-0:09", "mixes"), ("0:09-0:05", "ends")]:
+        with pytest.raises(InputError, match=message):
+            open_takes(f"{tmp_path}@{cut}")
 
 
 def test_a_name_may_start_with_a_tilde(tmp_path, monkeypatch):

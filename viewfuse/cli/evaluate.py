@@ -33,6 +33,7 @@ def evaluate(
     cache: options.Cache = True,
     fps: options.Fps = None,
     views: options.Views = None,
+    join: options.Join = None,
     mask: options.Mask = None,
     detector: options.DetectorOption = options.Detector.crowd,
     preset: options.PresetOption = None,
@@ -64,7 +65,7 @@ def evaluate(
 
     method = options.method(detector, preset, budget, scorer, mu, nu, sigma, mask, site, scene)
     progress = Progress(shown=True)
-    opened = open_dataset(dataset, fps, options.view_names(views), progress)
+    opened = open_dataset(dataset, fps, options.view_names(views), progress, join)
     if not (json_file or report):
         if is_writable(Path()):
             json_file, report = (

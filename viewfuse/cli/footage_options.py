@@ -35,8 +35,9 @@ Takes = Annotated[
     typer.Argument(
         metavar="TAKE",
         show_default=False,
-        help="A video file, a frame folder, a file of tracks, or a folder with one of these for "
-        "each view. PATH@FIRST-LAST cuts it to those frames, counted from 0.",
+        help="A video file, a frame folder, a file of tracks, a folder with one of these for "
+        "each view, or a recorder's folder. PATH@FIRST-LAST cuts it to those frames, counted from "
+        "0, and PATH@1:00-2:00 to that time.",
     ),
 ]
 Fps = Annotated[
@@ -53,6 +54,26 @@ Views = Annotated[
         "--views",
         metavar="NAMES",
         help="Use only these views: north,east. A number picks the view whose name ends in it.",
+        rich_help_panel=_FOOTAGE,
+    ),
+]
+Start = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--start",
+        metavar="TIME",
+        help="The scene's local time when the recording began: 2026-03-02T14:00:00. Give one for "
+        "each take. Unless told, it comes from the name or the recorder's stamps.",
+        rich_help_panel=_FOOTAGE,
+    ),
+]
+Join = Annotated[
+    bool | None,
+    typer.Option(
+        "--join/--no-join",
+        help="Whether a folder's files follow each other, or are views of one instant. Unless "
+        "told, names, times and pictures decide.",
+        show_default=False,
         rich_help_panel=_FOOTAGE,
     ),
 ]

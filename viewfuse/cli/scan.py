@@ -23,6 +23,8 @@ def scan(
     ] = None,
     fps: options.Fps = None,
     views: options.Views = None,
+    start: options.Start = None,
+    join: options.Join = None,
 ) -> None:
     """Find the abnormal events in recorded footage. A score of 1.0 is the threshold.
 
@@ -40,7 +42,9 @@ def scan(
 
     progress = Progress(shown=True)
     loaded = load_model(model)
-    opened = open_takes(takes, fps=fps, views=options.view_names(views), progress=progress)
+    opened = open_takes(
+        takes, fps=fps, views=options.view_names(views), start=start, join=join, progress=progress
+    )
     note_unused_fps(opened, fps, progress)
     check_views(opened, list(loaded.recipes), str(model), progress)
     inputs = [model, *(path for take in opened for path in take.paths)]
@@ -52,9 +56,10 @@ def scan(
         else:
             progress.say(line)
 
+    dated = any(take.start_s is not None for take in opened)
     with ExitStack() as stack:
         files = [stack.enter_context(text_output(p)) if p else None for p in (scores, events)]
-        output = ScanOutput(loaded, say, *files)
+        output = ScanOutput(loaded, say, files[0], files[1], dated)
         spool = stack.enter_context(Spool(progress))
         for described in stack.enter_context(closing(spool.describe(opened, loaded.recipes))):
             output.add(described)

@@ -14,6 +14,8 @@ def train(
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
     fps: options.Fps = None,
     views: options.Views = None,
+    start: options.Start = None,
+    join: options.Join = None,
     mask: options.Mask = None,
     detector: options.DetectorOption = options.Detector.crowd,
     preset: options.PresetOption = None,
@@ -42,9 +44,11 @@ def train(
     if is_standard_output(out) or (out.exists() and not (out.is_file() or out.is_dir())):
         raise InputError(f"a model cannot be written to {out}. Give --out the name of a file.")
     progress = Progress(shown=True)
-    opened = open_takes(takes, fps=fps, views=options.view_names(views), progress=progress)
+    opened = open_takes(
+        takes, fps=fps, views=options.view_names(views), start=start, join=join, progress=progress
+    )
     note_unused_fps(opened, fps, progress)
     check_outputs({"--out": out}, (path for take in opened for path in take.paths))
     model = train_takes(opened, method, progress)
     save_model(model, out.resolve())
-    print(*summary_lines(model), f"Wrote {out}.", sep="\n")
+    print(*summary_lines(model, opened), f"Wrote {out}.", sep="\n")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from common.errors import InputError
-from common.sources import parse_cut
+from common.sources import Bound, Cut, parse_cut
 from edge_node.sources.folder import natural_order, visible_entries
 from edge_node.sources.recordings import take_views
 from edge_node.sources.video import VIDEO_SUFFIXES
@@ -48,8 +48,8 @@ class Wishes:
 class _Part:
     name: str
     views: dict[str, Path]
-    first: int = 0
-    last: int | None = None
+    first: Bound = 0
+    last: Bound | None = None
 
     def __str__(self) -> str:
         if self.last is not None:
@@ -57,9 +57,7 @@ class _Part:
         return f"{self.name} from frame {self.first}" if self.first else self.name
 
     def sources(self, views: Sequence[str]) -> list[str]:
-        whole = (self.first, self.last) == (0, None)
-        cut = "" if whole else f"@{self.first}-{'' if self.last is None else self.last}"
-        return [f"{self.views[view]}{cut}" for view in views]
+        return [str(Cut(self.views[view], self.first, self.last)) for view in views]
 
 
 def choose_playlist(folder: Path, wishes: Wishes) -> Playlist:

@@ -31,7 +31,7 @@ def edge_files(site: Site, config: SiteConfig, camera: CameraId, address: str) -
         own["certificate"] = _CERTIFICATE
     cut_down: dict[str, Any] = {"server": scene.server, "cameras": {camera.camera: own}}
     if not settings.is_live:
-        own["source"] = [_as_text(cut) for cut in recordings(site, config, camera)]
+        own["source"] = [str(cut) for cut in recordings(site, config, camera)]
         cut_down |= {"wait_s": scene.wait_s, "replay": _replay(site, scene)}
     server = {"address": address, "link_port": config.servers[scene.server].link_port}
     document = {"version": 1, "servers": {scene.server: server}, "scenes": {camera.scene: cut_down}}
@@ -55,12 +55,6 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
-
-
-def _as_text(cut: Cut) -> str:
-    if (cut.first, cut.last) == (0, None):
-        return str(cut.path)
-    return f"{cut.path}@{cut.first}-{'' if cut.last is None else cut.last}"
 
 
 def _replay(site: Site, scene: SceneConfig) -> dict[str, Any]:

@@ -32,7 +32,11 @@ class Dataset:
 
 
 def open_dataset(
-    folder: Path, fps: float | None, views: Sequence[str] | None, progress: Progress
+    folder: Path,
+    fps: float | None,
+    views: Sequence[str] | None,
+    progress: Progress,
+    join: bool | None = None,
 ) -> Dataset:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. {_LAYOUT}")
@@ -44,7 +48,7 @@ def open_dataset(
             "and a row for each abnormal span in test/."
         )
     train, test = (
-        open_takes(_takes_in(split), fps=fps, views=views, progress=progress)
+        open_takes(_takes_in(split), fps=fps, views=views, join=join, progress=progress)
         for split in (train_folder, test_folder)
     )
     note_unused_fps([*train, *test], fps, progress)

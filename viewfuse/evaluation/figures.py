@@ -83,7 +83,7 @@ def _take_fields(take: TakeResult) -> dict[str, Any]:
             for span, delay_s in zip(take.spans, take.delays_s, strict=True)
         ],
         "events": [
-            event_fields(scan.take, event) | {"false": false}
+            event_fields(scan.take, event, scan.clock_at) | {"false": false}
             for event, false in zip(scan.events, take.false, strict=True)
         ],
     }

@@ -55,6 +55,53 @@ def test_a_cut_starts_its_own_time_and_keeps_positions(tmp_path):
         open_recording(tmp_path, first=4, last=10)
 
 
+@pytest.mark.parametrize(
+    "stems",
+    [["9.95", "10", "10.05", "10.1", "10.203", "10.3"], ["1.8", "1.9", "1.10", "1.11", "2.1"]],
+)
+def test_a_dot_in_a_name_is_a_decimal_point_where_it_can_be(tmp_path, stems):
+    write(tmp_path, [f"{stem}.png" for stem in stems])
+    assert levels(open_recording(tmp_path).frames()) == list(range(len(stems)))
+
+
+def test_frames_named_by_unix_time_keep_it(tmp_path):
+    write(tmp_path, [f"{1772456410 + step / 4}.png" for step in (0, 1, 2, 3, 9)])
+    recording = open_recording(tmp_path)
+    assert [frame.time_s for frame in recording.frames()] == [0, 0.25, 0.5, 0.75, 2.25]
+    assert (recording.stamped_s, recording.notes) == (1772456410, [])
+
+
+@pytest.mark.parametrize(
+    ("frame", "copy"), [("{}-capture.jpg", "{}-analyse.jpg"), ("f{}.jpg", "f{}_mask.png")]
+)
+def test_a_second_series_is_left_out(tmp_path, frame, copy):
+    write(tmp_path, [copy.format(number) for number in range(5)], size=(8, 8))
+    recording = open_recording(write(tmp_path, [frame.format(n) for n in range(5)]), fps=5)
+    assert levels(recording.frames()) == [0, 1, 2, 3, 4]
+    assert "Other pictures (5) are left out" in recording.notes[0]
+
+
+@pytest.mark.parametrize("cameras", [("left", "right"), ("cam1", "cam2")])
+def test_two_cameras_frames_in_one_folder_are_refused(tmp_path, cameras):
+    write(tmp_path, [f"{camera}_{number}.png" for camera in cameras for number in range(3)])
+    with pytest.raises(InputError, match="two series of frames"):
+        open_recording(tmp_path)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
+@pytest.mark.parametrize(("orientation", "turns"), [(6, 1), (3, 2), (8, 3)])
+def test_pictures_are_turned_as_their_exif_data_say(tmp_path, suffix, orientation, turns):
+    upright = np.zeros((32, 64), np.uint8)
+    upright[:16, :16] = 200
+    exif = Image.Exif()
+    exif[274] = orientation
+    for index in range(2):
+        Image.fromarray(np.rot90(upright, turns)).save(tmp_path / f"{index}.{suffix}", exif=exif)
+    recording = open_recording(tmp_path)
+    assert next(recording.frames()).luma == pytest.approx(upright.astype(int), abs=20)
+    assert next(recording.colour_frames(0))[1].width == 64
+
+
 def test_large_jpegs_are_decoded_smaller(tmp_path):
     recording = open_recording(write(tmp_path, ["0.jpg", "1.jpg"], size=(1920, 1080)))
     assert next(recording.frames(width_px=320)).luma.shape == (270, 480)

@@ -1,3 +1,5 @@
+import os
+import re
 import subprocess
 
 import av
@@ -66,7 +68,8 @@ def test_every_frame_has_its_own_position_and_time(tmp_path, name):
     assert [(frame.index, number_of(frame)) for frame in frames] == [(i, i) for i in range(COUNT)]
     assert [frame.time_s for frame in frames] == pytest.approx(np.arange(COUNT) / 25)
     assert [frame.index for frame in frames if frame.after_cut] == [0]
-    assert (whole.damaged, whole.missing_s) == (0, 0)
+    assert whole.damaged == 0
+    assert len(whole.notes) == name.startswith("raw")
 
     cut = open_recording(path, first=30, last=45)
     late = list(cut.frames(from_s=0.4))
@@ -152,6 +155,90 @@ def test_sound_alone_is_refused(tmp_path):
     ffmpeg("-f", "lavfi", "-i", "sine=d=1", tmp_path / "sound.mp4")
     with pytest.raises(InputError, match="holds no pictures"):
         open_recording(tmp_path / "sound.mp4")
+
+
+def field_coded(fields_from):
+    """Raw H.264 of uncompressed blocks, with each field as a picture from some frame on."""
+
+    def golomb(*numbers):
+        return "".join(f"{n + 1:b}".zfill(2 * (n + 1).bit_length() - 1) for n in numbers)
+
+    def octets(bits):
+        return np.packbits([int(bit) for bit in bits]).tobytes()
+
+    # Main profile; 8 by 4 blocks; frames or fields; 25 frames a second.
+    header = f"{77:08b}{30:016b}" + golomb(0, 4, 2, 2) + "0" + golomb(7, 1) + "0010"
+    units = [
+        b"\x67" + octets(header + f"100001{1:032b}{50:032b}100001"),
+        b"\x68" + octets(golomb(0, 0) + "00111" + "000111" + "1001"),
+    ]
+    for index in range(COUNT):
+        picture = np.resize(numbered(index), (64, 128))
+        for field in (0, 1) if index >= fields_from else (None,):
+            opens = index == 0 and not field
+            bits = golomb(0, 7, 0) + f"{index:08b}" + ("0" if field is None else f"1{field}")
+            bits += ("100" if opens else "0") + golomb(0, 1)
+            unit = b"\x65" if opens else b"\x61"
+            rows = picture if field is None else picture[field::2]
+            for block in rows.reshape(-1, 16, 8, 16).swapaxes(1, 2).reshape(-1, 256):
+                unit += octets(bits + golomb(25)) + block.tobytes() + b"\x80" * 128
+                bits = ""
+            units.append(unit + b"\x80")
+    escaped = (re.sub(b"\0\0(?=[\0-\3])", b"\0\0\3", unit) for unit in units)
+    return b"".join(b"\0\0\0\1" + unit for unit in escaped)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "fields_from"), [("h264", 0), ("mp4", 0), ("avi", 0), ("mp4", 3), ("h264", 30)]
+)
+def test_two_fields_are_one_frame(tmp_path, suffix, fields_from):
+    (tmp_path / "raw.264").write_bytes(field_coded(fields_from))
+    ffmpeg("-i", tmp_path / "raw.264", "-c", "copy", path := tmp_path / f"a.{suffix}")
+    recording = open_recording(path)
+    frames = list(recording.frames())
+    assert [(frame.index, number_of(frame)) for frame in frames] == [(i, i) for i in range(COUNT)]
+    assert [frame.time_s for frame in frames] == pytest.approx(np.arange(COUNT) / 25, abs=0.002)
+    assert ([frame.index for frame in frames if frame.after_cut], recording.damaged) == ([0], 0)
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv"])
+def test_tags_in_a_legacy_code_page_do_no_harm(tmp_path, name):
+    tag = os.fsdecode(b"title=Entr\xe9e")
+    path = write(tmp_path / name, *H264, "-metadata", tag, "-metadata:s:v", tag)
+    assert len(list(open_recording(path).frames())) == COUNT
+
+
+def test_an_assumed_rate_is_said(tmp_path):
+    path = write(tmp_path / "raw.h264", *H264)
+    assert "read at 25 frames a second" in open_recording(path).notes[0]
+    assert open_recording(path, fps=10).notes == []
+
+
+@pytest.mark.parametrize(
+    ("fps", "every_s", "stall_s", "catch_up_s"),
+    [(30, 2, 0.5, 0.0125), (25, 5, 2, 0.001), (15, 1, 0.95, 0), (15, 6, 1, 1 / 30), (10, 99, 3, 0)],
+)
+def test_frames_stamped_on_arrival_get_their_capture_times(fps, every_s, stall_s, catch_up_s):
+    taken_s = np.arange(20 * fps + 1) / fps
+    since_s = (taken_s - 0.51) % every_s
+    arrived_s = np.maximum(taken_s, taken_s - since_s + stall_s + since_s * fps * catch_up_s)
+    steps_s = np.diff(timetable(arrived_s.round(3), 25).times_s)
+    assert steps_s[: -2 * fps] == pytest.approx(1 / fps, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [1] * 60 + [2] * 200,
+        [2] * 200 + [1] * 60 + [2] * 9,
+        [1] * 99 + [40] + [1] * 99,
+        [1, 2] * 99,
+        np.random.default_rng(0).integers(1, 5, 200),
+    ],
+)
+def test_real_gaps_and_changes_of_rate_are_not_evened_out(steps):
+    times_s = np.cumsum([0, *steps]) / 30
+    assert timetable(times_s, 25).times_s == pytest.approx(times_s)
 
 
 def test_one_wild_timestamp_shifts_nothing():

@@ -1,0 +1,217 @@
+"""Telling a recorder's folder from a folder of views, and sorting its files by camera."""
+
+import itertools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+
+from common.errors import InputError
+from edge_node.sources.folder import frame_files, natural_order
+from edge_node.sources.recordings import entry_name, open_recording, view_entries
+from edge_node.sources.video import UnreadableError
+from viewfuse.phrases import listed
+from viewfuse.progress import Progress
+from viewfuse.segments import Segment, continues, thumbnail
+from viewfuse.wall_clock import NamedStart, named_start, without_dates
+
+MAX_FILES = 500_000
+_MAX_DEPTH = 9
+_CAMERA_NAME = re.compile(r"(?<![a-z])(cam|camera|view|ch|channel|monitor|angle|[cvd])[\W_]*\d+")
+_SEGMENT_NAME = re.compile(
+    r"(.*[\W_])?(seg|segment|part|chunk|out|output|rec|recording|hiv)[\W_]*\d+"
+    r"|\d\d([-_.:])\d\d(\3\d\d.*)?"
+)
+_ZONEMINDER_FILE = re.compile(r"\d+-(video|capture)\b.*|incomplete\b.*")
+_SAME_VIEW = 0.7
+"""The correlation of two thumbnails above which one camera took both."""
+
+Cameras = dict[str, list[Segment]]
+
+
+def recorded_cameras(
+    folder: Path, fps: float | None, join: bool | None, progress: Progress
+) -> Cameras | None:
+    """Each camera's consecutive files, or None if the folder is one recording or holds views."""
+    if join is False or not folder.is_dir():
+        return None
+    root = Path(os.path.normpath(folder.absolute()))
+    pieces = list(itertools.islice(_pieces(root, _MAX_DEPTH), MAX_FILES + 1))
+    if len(pieces) > MAX_FILES:
+        raise InputError(f"{folder} holds over {MAX_FILES:,} recordings. Give a folder inside it.")
+    if pieces in ([], [root]):
+        return None
+    named = {piece: start for piece in pieces if (start := named_start(piece))}
+    by_folder = len({start.start_s for start in named.values()}) == 1 and not any(
+        start.label for start in named.values()
+    )
+    if 2 * len(named) > len(pieces) and not (by_folder and _is_flat(root, pieces)):
+        if undated := [piece.name for piece in pieces if piece not in named]:
+            progress.note(
+                f"left out of {folder}, for lack of a time in the name: {listed(undated)}."
+            )
+        return _dated_cameras(root, named, fps, bool(join))
+
+    groups = defaultdict(list)
+    for piece in pieces:
+        event = _zoneminder_event(piece)
+        above = (event or piece).parent.parts[len(root.parts) :]
+        groups["_".join(without_dates(above)) or _own_name(root, event)].append(piece)
+    if not join:
+        if len(pieces) == 1 and _is_flat(root, pieces):
+            return None
+        from_zoneminder = all(map(_zoneminder_event, pieces))
+        if not from_zoneminder and not _are_segments(folder, list(groups.values()), fps, progress):
+            return None
+    return {
+        camera: [Segment(piece, ended_s=_event_end_s(piece)) for piece in group]
+        for camera, group in sorted(groups.items())
+    }
+
+
+def _pieces(folder: Path, depth: int) -> Iterator[Path]:
+    """The videos and frame folders in a tree, in the order of their names."""
+    entries = view_entries(folder)
+    if not entries and len(frame_files(folder)) > 1:
+        # Where ZoneMinder saved an event both ways, the video has the frames' times.
+        videos = folder.glob("[0-9]*-video.mp4") if depth < _MAX_DEPTH else ()
+        yield min(videos, default=folder)
+    for entry in entries:
+        if not entry.is_dir():
+            yield entry
+        # ZoneMinder links each monitor's name to its number.
+        elif depth and not (entry.is_symlink() and entry.resolve().parent == folder.resolve()):
+            yield from _pieces(entry, depth - 1)
+
+
+def _is_flat(root: Path, pieces: list[Path]) -> bool:
+    return all(piece.parent == root for piece in pieces)
+
+
+def _own_name(root: Path, event: Path | None = None) -> str:
+    """The name of a camera whose files all lie in `root`."""
+    return (without_dates((root.parent if root == event else root).parts) or [root.name])[-1]
+
+
+def _dated_cameras(
+    root: Path, named: dict[Path, NamedStart], fps: float | None, join: bool
+) -> Cameras:
+    places: dict[str, Cameras] = defaultdict(lambda: defaultdict(list))
+    for piece, start in sorted(named.items(), key=lambda pair: pair[1].start_s):
+        place = "_".join([*without_dates(start.folders[len(root.parts) :]), start.camera])
+        places[place.strip("_")][start.label].append(
+            Segment(piece, start.start_s, start.precision_s)
+        )
+    cameras: Cameras = {}
+    for place, labels in places.items():
+        # Reolink keeps a small copy, RecS, of each RecM.
+        if any(label.startswith("RecM") for label in labels):
+            labels = {label: files for label, files in labels.items() if label[:4] != "RecS"}
+        if len(labels) > 1 and _one_camera(root, labels, fps, join):
+            files = itertools.chain(*labels.values())
+            labels = {"": sorted(files, key=lambda file: file.start_s or 0)}
+        for label, segments in labels.items():
+            name = f"{place}_{label}" if len(labels) > 1 else place or label
+            cameras[name.strip("_") or _own_name(root)] = segments
+    for segments in cameras.values():
+        if not join and len(segments) > 1 and _overlap(segments[0], segments[1], fps):
+            raise _ambiguous(root, [segment.path for segment in segments], "overlap in time")
+    return dict(sorted(cameras.items()))
+
+
+def _one_camera(root: Path, labels: Cameras, fps: float | None, join: bool) -> bool:
+    """Whether files of several labels are one camera's, as when each has an event's number."""
+    if any(len(segments) > 1 for segments in labels.values()):
+        return False
+    segments = [segment for (segment,) in labels.values()]
+    if _overlap(segments[0], segments[1], fps):
+        return False
+    if join:
+        return True
+    if any(_CAMERA_NAME.search(label.lower()) for label in labels):
+        return False
+    if len({re.sub(r"\d+", "", label) for label in labels}) > 1:
+        raise _ambiguous(root, [s.path for s in segments], "have different names and times")
+    return True
+
+
+def _overlap(earlier: Segment, later: Segment, fps: float | None) -> bool:
+    """Whether the two mostly show the same time."""
+    with suppress(UnreadableError):
+        step_s = (later.start_s or 0) - (earlier.start_s or 0)
+        return step_s < open_recording(earlier.path, fps).duration_s / 2
+    return False
+
+
+def _are_segments(
+    folder: Path, groups: list[list[Path]], fps: float | None, progress: Progress
+) -> bool:
+    """Whether files without dates follow each other, going by their names and their pictures."""
+    names = [[entry_name(piece).lower() for piece in group] for group in groups]
+    if len(groups) > 1:
+        return all(_SEGMENT_NAME.fullmatch(name) for group in names for name in group)
+    pieces, (stems,) = groups[0], names
+    if any(_CAMERA_NAME.search(stem) for stem in stems) and len(
+        {found and found[0] for found in map(_CAMERA_NAME.search, stems)}
+    ) == len(stems):
+        return False
+    if all(map(_SEGMENT_NAME.fullmatch, stems)):
+        return True
+    numbered = len({re.sub(r"\d+", "#", stem) for stem in stems}) == 1
+    readable = []
+    for piece in pieces:
+        with suppress(UnreadableError, StopIteration):
+            recording = open_recording(piece, fps)
+            readable.append((recording, thumbnail(next(recording.frames()).luma)))
+        if len(readable) == 2:
+            break
+    else:
+        return False
+    (first, opening), (_, next_opening) = readable
+    if min(opening.std(), next_opening.std()) < 1 or (
+        np.corrcoef(opening.ravel(), next_opening.ravel())[0, 1] < _SAME_VIEW
+    ):
+        return False
+    if not numbered:
+        progress.note(
+            f"{folder} is read as views of one instant, though {listed(stems[:2])} look like one "
+            f"camera's. If they follow each other, add --join, or give them one by one: {folder}/*"
+        )
+        return False
+    closing = [thumbnail(frame.luma) for frame in first.frames(first.duration_s - 3 / first.fps)]
+    if len(closing) > 1 and continues(closing[-2], closing[-1], next_opening):
+        return True
+    raise _ambiguous(folder, pieces, "show the same view, and have no times in their names")
+
+
+def _ambiguous(folder: Path, pieces: list[Path], why: str) -> InputError:
+    names = sorted((piece.name for piece in pieces), key=natural_order)
+    return InputError(
+        f"{folder} could hold one camera's consecutive files, or several views of one instant: "
+        f"{listed(names)} {why}.\nAdd --join for one camera, or --no-join for views. "
+        f"If they are separate takes, give them one by one: {folder}/*"
+    )
+
+
+def _zoneminder_event(piece: Path) -> Path | None:
+    """The numbered event folder that a video or a frame folder is, or lies in."""
+    event, names = (piece, frame_files(piece)) if piece.is_dir() else (piece.parent, [piece.name])
+    return event if event.name.isdecimal() and _ZONEMINDER_FILE.fullmatch(names[0]) else None
+
+
+def _event_end_s(piece: Path) -> float | None:
+    """An event's path has only its day. Its files' times say more, unless a copy reset them."""
+    if (event := _zoneminder_event(piece)) is None:
+        return None
+    files = [piece / name for name in frame_files(piece)] if piece.is_dir() else [piece]
+    with suppress(OSError, ValueError):
+        ended_s = max(file.stat().st_mtime for file in files if _ZONEMINDER_FILE.match(file.name))
+        midnight_s = datetime.fromisoformat(event.parent.name).timestamp()
+        if 0 <= ended_s - midnight_s < 26 * 3600:
+            return ended_s
+    return None
