@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
+from common.compiled import Plane
 from common.errors import InputError
 from edge_node.sources.folder import frame_files, natural_order
-from edge_node.sources.recordings import entry_name, open_recording, view_entries
+from edge_node.sources.recordings import Recording, entry_name, open_recording, view_entries
 from edge_node.sources.video import UnreadableError
 from viewfuse.phrases import listed
 from viewfuse.progress import Progress
@@ -23,10 +24,10 @@ from viewfuse.wall_clock import NamedStart, named_start, without_dates
 MAX_FILES = 500_000
 _MAX_DEPTH = 9
 _CAMERA_NAME = re.compile(r"(?<![a-z])(cam|camera|view|ch|channel|monitor|angle|[cvd])[\W_]*\d+")
-_SEGMENT_NAME = re.compile(
-    r"(.*[\W_])?(seg|segment|part|chunk|out|output|rec|recording|hiv)[\W_]*\d+"
-    r"|\d\d([-_.:])\d\d(\3\d\d.*)?"
-)
+_PART = "seg|segment|part|chunk|out|output|rec|recording|hiv"
+_SEGMENT_NAME = re.compile(rf"(.*[\W_])?({_PART})[\W_]*\d+")
+_COUNTER = re.compile(rf"([\W_]({_PART}))?[\W_]*\d+$")
+_TIME_OF_DAY = re.compile(r"\d\d([-_.:])\d\d(\1\d\d.*)?$")
 _ZONEMINDER_FILE = re.compile(r"\d+-(video|capture)\b.*|incomplete\b.*")
 _SAME_VIEW = 0.7
 """The correlation of two thumbnails above which one camera took both."""
@@ -47,6 +48,9 @@ def recorded_cameras(
     if pieces in ([], [root]):
         return None
     named = {piece: start for piece in pieces if (start := named_start(piece))}
+    # Some recorders keep folders of snapshots beside their videos.
+    if any(piece.is_file() for piece in named) and not _is_flat(root, pieces):
+        pieces = [piece for piece in pieces if piece in named or piece.is_file()]
     by_folder = len({start.start_s for start in named.values()}) == 1 and not any(
         start.label for start in named.values()
     )
@@ -57,16 +61,10 @@ def recorded_cameras(
             )
         return _dated_cameras(root, named, fps, bool(join))
 
-    groups = defaultdict(list)
-    for piece in pieces:
-        event = _zoneminder_event(piece)
-        above = (event or piece).parent.parts[len(root.parts) :]
-        groups["_".join(without_dates(above)) or _own_name(root, event)].append(piece)
-    if not join:
-        if len(pieces) == 1 and _is_flat(root, pieces):
-            return None
-        from_zoneminder = all(map(_zoneminder_event, pieces))
-        if not from_zoneminder and not _are_segments(folder, list(groups.values()), fps, progress):
+    groups = _undated_cameras(root, pieces)
+    if not join and not all(map(_zoneminder_event, pieces)):
+        longest = max(groups.values(), key=len)
+        if len(longest) < 2 or not _are_segments(folder, longest, fps, progress):
             return None
     return {
         camera: [Segment(piece, ended_s=_event_end_s(piece)) for piece in group]
@@ -98,15 +96,30 @@ def _own_name(root: Path, event: Path | None = None) -> str:
     return (without_dates((root.parent if root == event else root).parts) or [root.name])[-1]
 
 
+def _undated_cameras(root: Path, pieces: list[Path]) -> dict[str, list[Path]]:
+    """Files by their folders, or by the name before their counter, as in `north_001`."""
+    by_folder, by_name = defaultdict(list), defaultdict(list)
+    for piece in pieces:
+        event = _zoneminder_event(piece)
+        above = (event or piece).parent.parts[len(root.parts) :]
+        by_folder["_".join(without_dates(above)) or _own_name(root, event)].append(piece)
+        by_name[_COUNTER.sub("", entry_name(piece))].append(piece)
+    are_names = len(by_name) > 1 and all(re.search("[a-z]", name.lower()) for name in by_name)
+    if _is_flat(root, pieces) and are_names and min(map(len, by_name.values())) > 1:
+        return by_name
+    return by_folder
+
+
 def _dated_cameras(
     root: Path, named: dict[Path, NamedStart], fps: float | None, join: bool
 ) -> Cameras:
     places: dict[str, Cameras] = defaultdict(lambda: defaultdict(list))
+    starts = Counter((s.folders, s.camera, s.label, s.start_s) for s in named.values())
+    has_channels = max(starts.values()) > 1
     for piece, start in sorted(named.items(), key=lambda pair: pair[1].start_s):
         place = "_".join([*without_dates(start.folders[len(root.parts) :]), start.camera])
-        places[place.strip("_")][start.label].append(
-            Segment(piece, start.start_s, start.precision_s)
-        )
+        label = f"{start.label}_{start.channel * has_channels}".strip("_")
+        places[place.strip("_")][label].append(Segment(piece, start.start_s, start.precision_s))
     cameras: Cameras = {}
     for place, labels in places.items():
         # Reolink keeps a small copy, RecS, of each RecM.
@@ -148,45 +161,48 @@ def _overlap(earlier: Segment, later: Segment, fps: float | None) -> bool:
     return False
 
 
-def _are_segments(
-    folder: Path, groups: list[list[Path]], fps: float | None, progress: Progress
-) -> bool:
-    """Whether files without dates follow each other, going by their names and their pictures."""
-    names = [[entry_name(piece).lower() for piece in group] for group in groups]
-    if len(groups) > 1:
-        return all(_SEGMENT_NAME.fullmatch(name) for group in names for name in group)
-    pieces, (stems,) = groups[0], names
-    if any(_CAMERA_NAME.search(stem) for stem in stems) and len(
-        {found and found[0] for found in map(_CAMERA_NAME.search, stems)}
-    ) == len(stems):
+def _are_segments(folder: Path, pieces: list[Path], fps: float | None, progress: Progress) -> bool:
+    """Whether files without dates follow each other, going by their names, stamps and pictures."""
+    stems = [entry_name(piece).lower() for piece in pieces]
+    cameras = {found[0] for stem in stems if (found := _CAMERA_NAME.search(stem))}
+    if len(cameras) > 1:
         return False
-    if all(map(_SEGMENT_NAME.fullmatch, stems)):
+    if all(map(_TIME_OF_DAY.match, stems)):
         return True
-    numbered = len({re.sub(r"\d+", "#", stem) for stem in stems}) == 1
-    readable = []
-    for piece in pieces:
-        with suppress(UnreadableError, StopIteration):
-            recording = open_recording(piece, fps)
-            readable.append((recording, thumbnail(next(recording.frames()).luma)))
-        if len(readable) == 2:
-            break
-    else:
+    is_named_so = all(map(_SEGMENT_NAME.fullmatch, stems))
+    readable = list(itertools.islice(_with_openings(pieces, fps), 2))
+    if len(readable) < 2:
+        return is_named_so
+    (first, opening), (second, next_opening) = readable
+    closing = [thumbnail(frame.luma) for frame in first.frames(first.duration_s - 3 / first.fps)]
+    if min(picture.std() for picture in (opening, next_opening, *closing)) < 1:
+        return is_named_so
+    pictures = [picture.ravel() for picture in (next_opening, opening, *closing)]
+    if np.corrcoef(pictures)[0, 1:].max() < _SAME_VIEW:
+        if is_named_so:
+            raise _ambiguous(folder, pieces, "are named as parts, but show different pictures")
         return False
-    (first, opening), (_, next_opening) = readable
-    if min(opening.std(), next_opening.std()) < 1 or (
-        np.corrcoef(opening.ravel(), next_opening.ravel())[0, 1] < _SAME_VIEW
-    ):
-        return False
-    if not numbered:
+    step_s = second.stamped_s - first.stamped_s if first.stamped_s and second.stamped_s else 0
+    if is_named_so or step_s > max(first.duration_s - 2, first.duration_s / 2):
+        return True
+    if len({re.sub(r"\d+", "#", stem) for stem in stems}) == 1:
+        if len(closing) > 1 and continues(closing[-2], closing[-1], next_opening):
+            return True
+        raise _ambiguous(folder, pieces, "show the same view, and have no times in their names")
+    # Copies of one recording do not follow each other.
+    if not np.array_equal(opening, next_opening):
         progress.note(
             f"{folder} is read as views of one instant, though {listed(stems[:2])} look like one "
             f"camera's. If they follow each other, add --join, or give them one by one: {folder}/*"
         )
-        return False
-    closing = [thumbnail(frame.luma) for frame in first.frames(first.duration_s - 3 / first.fps)]
-    if len(closing) > 1 and continues(closing[-2], closing[-1], next_opening):
-        return True
-    raise _ambiguous(folder, pieces, "show the same view, and have no times in their names")
+    return False
+
+
+def _with_openings(pieces: list[Path], fps: float | None) -> Iterator[tuple[Recording, Plane]]:
+    for piece in pieces:
+        with suppress(UnreadableError, StopIteration):
+            recording = open_recording(piece, fps)
+            yield recording, thumbnail(next(recording.frames()).luma)
 
 
 def _ambiguous(folder: Path, pieces: list[Path], why: str) -> InputError:

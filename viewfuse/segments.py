@@ -59,7 +59,7 @@ def thumbnail(luma: Picture) -> Plane:
 
 def continues(before: Plane, last: Plane, following: Plane) -> bool:
     """Whether a thumbnail follows the last as closely as that followed the one before."""
-    step, seam = (float(np.square(last - other).mean()) ** 0.5 for other in (before, following))
+    step, seam = (math.sqrt(np.square(last - other).mean()) for other in (before, following))
     return seam <= 2 * step + 0.75
 
 

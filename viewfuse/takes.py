@@ -176,7 +176,7 @@ def _dated(take: Take, start_s: float | None = None) -> Take:
         return replace(take, start_s=start_s)
     if start_s is None and not isinstance(lead, JoinedRecording):
         named = named_start(Path(os.path.normpath(lead.path.absolute())))
-        start_s = named and named.start_s
+        start_s = named.start_s if named else None
     if start_s is None and not isinstance(lead, TrackFile):
         start_s = lead.stamped_s
     return replace(take, start_s=None if start_s is None else start_s + lead.skipped_s)

@@ -66,6 +66,8 @@ class NamedStart:
     """What the layout itself gives as the camera, if anything."""
     label: str
     """The words around the time in the file's name."""
+    channel: str
+    """A short number after the time, which is a camera's if several files share that time."""
 
 
 def named_start(path: Path) -> NamedStart | None:
@@ -82,8 +84,10 @@ def named_start(path: Path) -> NamedStart | None:
             start_s = _instant_s(fields | ({"zone": "Z"} if is_frigate else {}))
             precision_s = 1 if fields.keys() & {"second", "unix"} else 60
             folders = Path(text[: match.start()]).parts
+            channel = re.search(r"(?<![^\W_])[^\W_]?\d{0,2}$", fields.get("suffix", ""))
+            camera, label = fields.get("camera", ""), _label(fields)
             return NamedStart(
-                start_s, precision_s, folders, fields.get("camera", ""), _label(fields)
+                start_s, precision_s, folders, camera, label, channel[0] if channel else ""
             )
     return None
 

@@ -21,6 +21,10 @@ from edge_node.sources.timetable import timetable
 from edge_node.sources.video import UnreadableError
 
 DEFAULT_FPS = 7.0
+_ASSUMED_RATE = (
+    f"frame folders are read at {DEFAULT_FPS:g} frames a second. If the camera's rate is another, "
+    "all speeds are wrong: give it with --fps."
+)
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp")
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP")
 LITTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
@@ -134,11 +138,7 @@ class FrameFolder:
         if self.has_timestamps:
             table = timetable(np.array(named_s) - named_s[0], self.fps)
             self._times_s, self.fps = table.times_s, table.fps
-        elif not fps:
-            self.notes.append(
-                f"frame folders are read at {DEFAULT_FPS:g} frames a second. If the camera's rate "
-                "is another, all speeds are wrong: give it with --fps."
-            )
+        self._rate_is_assumed = not (fps or named_s)
         self._cut = cut_frames(path, len(self._names), first, last, self._times_s.item)
         self.first = self._cut.start
         self.skipped_s = float(self._times_s[self.first])
@@ -166,6 +166,8 @@ class FrameFolder:
         wants: Callable[[float], bool] | None = None,
         width_px: int | None = None,
     ) -> Iterator[Frame]:
+        if self._rate_is_assumed and _ASSUMED_RATE not in self.notes:
+            self.notes.append(_ASSUMED_RATE)
         after_cut = True
         for index in self._from(from_s):
             time_s = self.time_of(index)

@@ -1,3 +1,5 @@
+import io
+import json
 import os
 import time
 from datetime import datetime
@@ -8,8 +10,11 @@ import numpy as np
 import pytest
 
 from common.errors import InputError
-from tests.support.videos import write_video
-from viewfuse import describe, segments
+from tests.support.videos import crowd, write_video
+from viewfuse import describe, scan, segments, train
+from viewfuse.describing import Spool
+from viewfuse.progress import Progress
+from viewfuse.scan_output import ScanOutput
 from viewfuse.takes import open_takes
 from viewfuse.wall_clock import local_time, named_start
 
@@ -174,6 +179,23 @@ def test_several_cameras_are_views_aligned_by_the_clock(tmp_path, form):
     assert list(open_takes(tmp_path, views=["yard"])[0].views) == ["yard"]
 
 
+@pytest.mark.parametrize(
+    ("form", "cameras"),
+    [
+        ("{}/{}", ["north", "south"]),
+        ("{}_part{}", ["north", "south"]),
+        ("{}_00{}", ["ch01", "ch02"]),
+        ("20260302_14000{1}_{0}", ["1", "2"]),
+    ],
+)
+def test_each_cameras_numbered_files_join_apart(tmp_path, form, cameras):
+    for view, camera in enumerate(cameras):
+        for second in (0, 4):
+            film(tmp_path / f"{form.format(camera, second)}.mp4", 10 * second, view=view)
+    (take,) = open_takes(tmp_path)
+    assert {name: v.frame_count for name, v in take.views.items()} == dict.fromkeys(cameras, 80)
+
+
 def test_zoneminder_events_are_placed_by_their_files_times(tmp_path):
     for event, ended in ((1234, "14:00:04"), (1235, "14:10:04")):
         path = film(tmp_path / f"3/2026-03-02/{event}/{event}-video.mp4")
@@ -215,3 +237,31 @@ def test_files_of_different_places_stay_views(tmp_path, names):
         film(folder / f"{name}.mp4", view=view)
     (take,) = open_takes(folder)
     assert (tuple(take.views), str(take.clock_at(0))) == (names, "2026-03-02 14:00:00")
+
+
+def test_an_event_across_two_files_is_one_event_with_its_clock_time(tmp_path):
+    model = train(write_video(tmp_path / "calm.mp4", crowd(20)))
+    pictures = crowd(12, seed=2, bolts=(5,))
+    (whole,) = scan(model, write_video(tmp_path / "whole.mp4", pictures))
+    (event,) = whole.events
+    seam = int(event.start_s) + 2
+    assert (event.end_s > seam + 0.5, whole.start, whole.clock_times) == (True, None, None)
+    (hour := tmp_path / "2026-03-02/13/door").mkdir(parents=True)
+    write_video(hour / "00.00.mp4", pictures[: 10 * seam])
+    write_video(hour / f"00.{seam:02}.mp4", pictures[10 * seam :])
+
+    (joined,) = scan(model, hour)
+    (found,) = joined.events
+    assert (found.start_s, found.end_s) == pytest.approx((event.start_s, event.end_s), abs=0.3)
+    assert (str(joined.start), str(joined.clock_at(seam))) == (
+        "2026-03-02 14:00:00",
+        f"2026-03-02 14:00:{seam:02}",
+    )
+
+    lines, scores, events = [], io.StringIO(), io.StringIO()
+    with Spool(Progress()) as spool:
+        (described,) = spool.describe(open_takes(hour), model.recipes)
+        ScanOutput(model, lines.append, scores, events, dated=True).add(described)
+    assert f"(2026-03-02 14:00:{int(found.start_s):02})" in lines[0]
+    assert json.loads(events.getvalue())["start_time"] == f"2026-03-02T14:00:{found.start_s:06.3f}"
+    assert scores.getvalue().endswith(",2026-03-02T14:00:11.900\n")
