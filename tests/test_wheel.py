@@ -71,6 +71,11 @@ def commands(group, above=""):
         yield from commands(command, f"{above} {name}")
 
 
+def has_score(up, port):
+    assert up.poll() is None
+    return metric(port, "viewfuse_score") is not None
+
+
 def test_the_wheel_scans_a_recording_and_takes_an_rtsp_camera_to_a_notice(
     installed, videos, tmp_path
 ):
@@ -97,10 +102,9 @@ def test_the_wheel_scans_a_recording_and_takes_an_rtsp_camera_to_a_notice(
         with editing(site.config_path) as document:
             entry(document, "scenes", "plaza", "learning")["first_model_after_s"] = 18
 
-        with running([installed / "viewfuse", "up", "site"], log, **apart):
+        with running([installed / "viewfuse", "up", "site"], log, **apart) as up:
             try:
-                scored = functools.partial(metric, ports["metrics"], "viewfuse_score")
-                eventually(lambda: scored() is not None, "it has learned", 200)
+                eventually(lambda: has_score(up, ports["metrics"]), "it has learned", 200)
                 stream.close()
                 stream.enter_context(camera.publishing("north", bolt))
                 (notice, *_) = eventually(lambda: hook.taken("event.raised"), "a notice", 120)

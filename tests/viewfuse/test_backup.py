@@ -78,7 +78,7 @@ def test_any_database_is_copied_as_of_one_instant_while_it_is_written(site, tmp_
     stop, busy = threading.Event(), threading.Event()
 
     def write():
-        with closing(sqlite3.connect(path, 60)) as connection:
+        with closing(sqlite3.connect(path, timeout=60)) as connection:
             connection.execute(f"PRAGMA journal_mode = {journal}")
             connection.execute("CREATE TABLE rows (turn, padding)")
             connection.executemany("INSERT INTO rows VALUES (0, ?)", [(bytes(2000),)] * 300)

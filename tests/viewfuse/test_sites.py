@@ -129,3 +129,14 @@ def test_a_folder_of_views_is_no_cameras_source(tmp_path):
     (tmp_path / "View_001").mkdir()
     with pytest.raises(InputError, match=r"a camera of its own, as in plaza/a=.*View_001"):
         cameras(f"plaza/a={tmp_path}")
+
+
+def test_init_with_an_address_links_to_where_the_console_listens(tmp_path, capsys):
+    camera = "a/b=rtsp://x.invalid/1"
+    said = run_here(capsys, "init", tmp_path, camera, "--address", "fusion.invalid").stdout
+    assert "log in at http://127.0.0.1:8470 " in said
+    assert "console_bind: 0.0.0.0" in said
+    links = {"0.0.0.0": "fusion.invalid", "10.0.0.5": "10.0.0.5", "::1": "[::1]"}
+    for bind, host in links.items():
+        server = ServerConfig(address="fusion.invalid", console_bind=bind)
+        assert server.console_link == f"http://{host}:8470"

@@ -29,7 +29,7 @@ def rows(state, query):
 
 @contextmanager
 def stalled_disk(state):
-    with closing(sqlite3.connect(state / "events.sqlite", 30)) as connection:
+    with closing(sqlite3.connect(state / "events.sqlite", timeout=30)) as connection:
         connection.execute("BEGIN IMMEDIATE")
         yield
 
