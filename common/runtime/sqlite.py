@@ -75,13 +75,6 @@ class SqliteFile:
             raise
         return connection
 
-    def connect_read_only(self) -> sqlite3.Connection:
-        """For a full or read-only disk, which cannot take the index of a write-ahead log."""
-        logged = False
-        with suppress(FileNotFoundError):
-            logged = Path(f"{self.path}-wal").stat().st_size > 0
-        return _open(self.path, "mode=ro" if logged else "immutable=1")
-
     def verify(self, connection: sqlite3.Connection) -> None:
         """Read every page. Call it inside `explaining`."""
         if connection.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
@@ -127,6 +120,14 @@ class SqliteFile:
                     else:
                         step(connection)
             connection.execute(f"PRAGMA user_version = {len(self.migrations)}")
+
+
+def open_read_only(path: Path) -> sqlite3.Connection:
+    """For a full or read-only disk, which cannot take the index of a write-ahead log."""
+    logged = False
+    with suppress(FileNotFoundError):
+        logged = Path(f"{path}-wal").stat().st_size > 0
+    return _open(path, "mode=ro" if logged else "immutable=1")
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from common.errors import DamagedDatabaseError, StorageError
-from common.runtime.sqlite import SIDE_FILES, WAIT_S, SqliteFile, transaction
+from common.runtime.sqlite import SIDE_FILES, WAIT_S, SqliteFile, open_read_only, transaction
 from fusion_server.store import event_table
 from fusion_server.store.evidence_files import EvidenceFiles
 from fusion_server.store.schema import STEPS
@@ -92,7 +92,7 @@ class Database:
                 if self._anchor:
                     count = _salvage(self._anchor, draft)
                 else:
-                    with contextlib.closing(self._file.connect_read_only()) as source:
+                    with contextlib.closing(open_read_only(self.path)) as source:
                         count = _salvage(source, draft)
                 # Renamed first, so that closing the connections leaves the old file as it is.
                 aside = self._set_aside(mishap)
@@ -138,7 +138,7 @@ class Database:
                 except (sqlite3.OperationalError, OSError):
                     if to_write:
                         raise
-                    connection, reusable = self._file.connect_read_only(), False
+                    connection, reusable = open_read_only(self.path), False
                 connection.row_factory = sqlite3.Row
                 yield connection
         except DamagedDatabaseError:

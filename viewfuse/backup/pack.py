@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 
 from common.errors import InputError, ViewfuseError
 from common.files import PARTIAL_SUFFIX, replacing
-from common.runtime.sqlite import SIDE_FILES
+from common.runtime.sqlite import SIDE_FILES, open_read_only
 from common.site import Site
 from fusion_server.console.access.people import FIRST_PASSWORD_FILE
 from viewfuse.backup.archive import (
@@ -125,9 +125,7 @@ class _Packer:
         snapshot = self._scratch / "snapshot"
         try:
             with (
-                contextlib.closing(
-                    sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", timeout=30, uri=True)
-                ) as live,
+                contextlib.closing(_open_live(path)) as live,
                 contextlib.closing(sqlite3.connect(snapshot)) as copy,
             ):
                 live.execute("BEGIN")
@@ -159,3 +157,16 @@ class _Packer:
         self._summary.files += 1
         self._summary.size += member.file_size
         self._progress(member.file_size)
+
+
+def _open_live(path: Path) -> sqlite3.Connection:
+    """Also on a full or read-only disk, where a backup is most wanted."""
+    connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", timeout=30, uri=True)
+    try:
+        connection.execute("PRAGMA user_version")
+    except sqlite3.DatabaseError as error:
+        connection.close()
+        if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+            raise
+        return open_read_only(path)
+    return connection
