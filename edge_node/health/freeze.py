@@ -4,6 +4,9 @@ Stillness alone says nothing: at a low bit rate an empty room is the very same p
 keyframe to the next. But each keyframe is coded afresh from a noisy sensor, so in a room most of
 its pixels differ from the last one's, and in a frozen picture few do. An encoder that keeps
 changing its quality hides that, so there is a second sign: nobody stops dead in mid-stride.
+
+A camera that removes its noise also repeats most pixels. There, someone who sits or lies still
+shows that the picture is live, by the little that they move between keyframes.
 """
 
 import math
@@ -33,6 +36,13 @@ _SAME_WHOLE_PICTURE = 0.1
 _FRESH_KEYFRAME = 0.6
 # A sensor's noise changes this share of the pixels in every frame; sharpening comes in spurts.
 _NOISY = 0.1
+_STIR = 2.0  # grey levels
+_STIR_PIXELS = 3
+_CLOCK_ROWS = 5
+# Someone who has stirred may keep still for this long. An exact repeat is stronger evidence.
+_UNSTIRRED_S = 15.0
+_UNSTIRRED_EXACT_S = 3.0
+_EXACT = 0.02
 
 
 class Freeze:
@@ -40,10 +50,12 @@ class Freeze:
         self._visible = _pixels(visible)
         self._previous: Plane | None = None
         self._background = self._at_rest = np.zeros(THUMBNAIL[::-1], np.float32)
-        self._time_s = self._changed_s = self._still_s = self._thawed_s = -math.inf
+        self._time_s = self._changed_s = self._still_s = self._thawed_s = (
+            self._stirred_s
+        ) = -math.inf
         self._strides: deque[tuple[float, Cells]] = deque(maxlen=_STRIDE_STEPS)
         self._samples: Plane | None = None
-        self._keyframe: tuple[float, Plane] | None = None
+        self._keyframe: tuple[float, Plane, Plane] | None = None
         self._was_key = False
         self._noise: deque[float] = deque([0.0], maxlen=16)
         self._stopped_dead = self._repeats = False
@@ -86,7 +98,7 @@ class Freeze:
         comparable = self._was_key if frame.key else self._keyframe is None
         if self._stopped_dead and comparable:
             self._stopped_dead = not self._is_settling(thumbnail)
-        self._compare_pixels(frame, _pixels(detail.strength > TEXTURE) & self._visible)
+        self._compare_pixels(frame, thumbnail, _pixels(detail.strength > TEXTURE) & self._visible)
 
     def _moved(self, thumbnail: Plane) -> None:
         # The describer itself allows for a shorter hitch.
@@ -113,7 +125,7 @@ class Freeze:
         change = cv2.absdiff(self._at_rest, thumbnail)[self._strides[-1][1]]
         return self._time_s - self._still_s <= 1.0 and float(change.mean()) > _SETTLING
 
-    def _compare_pixels(self, frame: Frame, textured: Cells) -> None:
+    def _compare_pixels(self, frame: Frame, thumbnail: Plane, textured: Cells) -> None:
         """Single pixels, since averaging would hide the noise."""
         samples = cv2.resize(frame.luma, THUMBNAIL, interpolation=cv2.INTER_NEAREST)
         whole_pictures, self._was_key = frame.key and self._was_key, frame.key
@@ -123,16 +135,31 @@ class Freeze:
         if not frame.key:
             return
         if self._keyframe is not None:
-            since_s, earlier = self._keyframe
+            since_s, earlier, earlier_thumbnail = self._keyframe
             different = share(samples != earlier, textured)
-            if different <= (_SAME_WHOLE_PICTURE if whole_pictures else _SAME_KEYFRAME):
+            if different < _FRESH_KEYFRAME and self._has_stirred(earlier_thumbnail, thumbnail):
+                self._repeats, self._stirred_s = False, frame.time_s
+            elif different <= (_SAME_WHOLE_PICTURE if whole_pictures else _SAME_KEYFRAME):
                 least_s = _FROZEN_WHOLE_PICTURES_S if whole_pictures else 0.9
-                self._repeats |= frame.time_s - since_s >= least_s
+                unstirred_s = _UNSTIRRED_S if different > _EXACT else _UNSTIRRED_EXACT_S
+                self._repeats |= (
+                    frame.time_s - since_s >= least_s
+                    and frame.time_s - self._stirred_s >= unstirred_s
+                )
                 if whole_pictures or not self._repeats:
                     return
             elif whole_pictures or different >= _FRESH_KEYFRAME:
                 self._repeats = False
-        self._keyframe = (frame.time_s, samples)
+        self._keyframe = (frame.time_s, samples, thumbnail)
+
+    def _has_stirred(self, earlier: Plane, now: Plane) -> bool:
+        """Whether something has moved a little, beside one line of text that may be a clock."""
+        change = cv2.absdiff(earlier, now)
+        # A change of the encoder's quality is spread over the whole picture.
+        stirred = (change > _STIR + 4 * float(np.median(change))) & self._visible
+        rows = stirred.sum(axis=1)
+        in_one_line = np.convolve(rows, np.ones(_CLOCK_ROWS, int)).max()
+        return bool(rows.sum() - in_one_line >= _STIR_PIXELS)
 
 
 def _pixels(cells: Cells) -> Cells:

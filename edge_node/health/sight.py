@@ -10,6 +10,7 @@ from common.messages import Condition
 from common.settings import Masks
 from edge_node.frames import Frame, Picture
 from edge_node.health.aim import Aim
+from edge_node.health.cover import CoverDetector
 from edge_node.health.detail import GRID, SMALL, TEXTURE, Detail, reduced, share
 from edge_node.health.freeze import Freeze
 from edge_node.health.upset import BACK_S, Upset
@@ -37,6 +38,7 @@ class Sight:
         if self._visible[_LETTERED_ROWS:-_LETTERED_ROWS].any():
             self._unlettered[:_LETTERED_ROWS] = self._unlettered[-_LETTERED_ROWS:] = False
         self._upset = Upset(self._visible)
+        self._cover = CoverDetector(unmasked)
         self._freeze = Freeze(self._visible)
         self._aim = Aim(self._visible, aim, reference)
         self.is_blank = False
@@ -75,6 +77,7 @@ class Sight:
 
         self._judge_darkness(step_s, earlier, detail)
         upset = self._upset.add(now_s, thumbnail, earlier, detail)
+        upset |= self._cover.add(now_s, small, self.is_blank)
         self._freeze.add(Frame(now_s, frame.luma, frame.index, key=frame.key), thumbnail, detail)
         if not self.is_blank:
             self._aim.add(now_s, small)

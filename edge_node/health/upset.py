@@ -23,7 +23,7 @@ _TURN_PX = 0.03 * THUMBNAIL[0]
 _SHAKE_S = 2.5
 _SHAKE_PX = round(0.04 * THUMBNAIL[0])
 _SAME_VIEW = 0.3
-_WIPED_SHARE = 0.12
+_WIPED_SHARE = 0.2
 
 
 class Upset:

@@ -1,6 +1,7 @@
 """Camera health on the generated crowd, and on real footage."""
 
 import itertools
+import math
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from edge_node.frames import Frame
 from edge_node.health.sight import Sight
 from edge_node.motion.picture import Shrinker
 from edge_node.sources.recordings import open_recording
+from tests.support.rtsp import ffmpeg
 from tests.support.videos import FPS, covered, crowd, grey, there_and_back, turned, write_video
 
 
@@ -104,6 +106,17 @@ def test_people_who_hold_still_before_a_noisy_sensor_are_not_frozen(tmp_path):
     assert set(through_encoder(tmp_path, pictures, crf="20")) == {"ok"}
 
 
+def test_someone_still_in_clean_footage_is_not_frozen_until_the_stream_freezes(footage, tmp_path):
+    ffmpeg(
+        *["-i", footage / "up-fall/train/lie-a11t1/cam1.mp4"],
+        *["-vf", "fps=12.5,tpad=stop_mode=clone:stop_duration=12", "-c:v", "libx264"],
+        *["-crf", 24, "-bf", 0, "-g", 25, "-threads", 1, tmp_path / "a.mp4"],
+    )
+    found = verdicts(open_recording(tmp_path / "a.mp4").frames())
+    assert set(found[:-150]) == {"ok"}
+    assert set(found[-65:-25]) == {"frozen"}
+
+
 @pytest.mark.parametrize("level", [10, 120, 230])
 @pytest.mark.parametrize("seconds", [0.1, 1, 2])
 def test_a_covered_lens_is_dark_and_its_onset_is_held_back(level, seconds):
@@ -112,6 +125,53 @@ def test_a_covered_lens_is_dark_and_its_onset_is_held_back(level, seconds):
     assert "ok" not in found[30 + round(seconds * FPS / 4) : 90]
     assert set(found[75:90]) == {"dark"}
     assert set(found[-10:]) == {"ok"}
+
+
+SIDES = {"left": 0, "top": 1, "right": 2, "bottom": 3}
+
+
+def covered_from(side, pictures, seconds, level):
+    sideways = [np.rot90(picture, SIDES[side]) for picture in pictures]
+    return [np.rot90(each, -SIDES[side]).copy() for each in covered(sideways, seconds, level)]
+
+
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize(("seconds", "level"), [(3, 230), (10, 10)])
+def test_a_slow_cover_is_held_back_as_it_comes_and_as_it_goes(side, seconds, level):
+    coming = covered_from(side, scene(seconds + 6)[30:], seconds, level)
+    found = watched(lettered([*scene(3), *coming, *coming[::-1], *scene(3)[::-1]]))
+    # By then its blurred edge has faded the outermost pixels by half.
+    onset = math.ceil(0.05 * seconds * FPS)
+    assert set(found[:30]) == set(found[-10:]) == {"ok"}
+    assert "ok" not in found[30 + onset : -31 - onset]
+    assert found[29 + len(coming)] == "dark"
+    assert set(found) == {"ok", "doubt", "dark"}
+
+
+def test_the_rest_of_the_picture_is_scored_when_a_cover_stops_part_way():
+    pictures = scene(9)
+    cover = list(covered(pictures[30:40], 4))
+    stopped = [np.hstack([cover[-1][:, :90], picture[:, 90:]]) for picture in pictures[40:]]
+    found = watched([*pictures[:30], *cover, *stopped])
+    assert set(found[33:40]) == {"doubt"}
+    assert set(found[55:]) == {"ok"}
+
+
+@pytest.mark.parametrize("seconds", [1, 4])
+def test_someone_who_passes_close_to_the_lens_is_scored(seconds):
+    def passing(picture, share):
+        body, x = np.zeros(picture.shape, np.float32), round(480 * share) - 80
+        cv2.ellipse(body, (x, 150), (55, 95), 0, 0, 360, 1, cv2.FILLED)
+        cv2.circle(body, (x, 30), 30, 1, cv2.FILLED)
+        body = cv2.blur(body, (7, 7))
+        return (picture * (1 - body) + 30 * body).astype(np.uint8)
+
+    pictures = scene(5 + seconds)
+    shares = np.clip((np.arange(len(pictures)) - 30) / (seconds * FPS), 0, 1)
+    found = watched(map(passing, pictures, shares))
+    # They look like a cover only while they fill most of a side.
+    assert set(found[30 + 3 * seconds : 30 + 8 * seconds]) == {"ok"}
+    assert len(found) - found.count("ok") <= FPS / 2
 
 
 def test_a_black_picture_full_of_noise_is_dark():
@@ -181,6 +241,15 @@ def test_no_fault_is_found_in(name):
     assert set(found[55:130]) == set(found[-10:]) == {"ok"}
 
 
+def test_a_camera_that_shakes_violently_is_never_held_back():
+    jolts = np.random.default_rng(0).uniform(-10, 10, (100, 2))
+    shaken = [
+        cv2.warpAffine(picture, np.c_[np.eye(2), jolt], (320, 180), borderMode=cv2.BORDER_REFLECT)
+        for picture, jolt in zip(scene(13)[30:], jolts, strict=True)
+    ]
+    assert set(watched(lettered([*scene(3), *shaken]))) == {"ok"}
+
+
 def test_a_bolting_crowd_is_never_held_back():
     assert set(watched(grey(crowd(7, seed=2, bolts=(3,))))) == {"ok"}
 
@@ -204,6 +273,7 @@ def test_what_is_masked_is_not_judged():
 REAL_FOOTAGE = [
     *("umn-1", "umn-2", "ucsd-ped2", "pets-12-34", "epfl-terrace", "epfl-campus", "up-fall"),
     *("gmdcsa-bedroom", "pets2006-bag", "aboda-4", "Crowd_PETS09", "caviar"),
+    "ut-interaction-1",
     *("wallflower-bootstrap", "pets2001-clouds", "intel-kiosk", "cdnet-tree", "cdnet-traffic"),
 ]
 
