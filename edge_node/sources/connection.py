@@ -16,7 +16,7 @@ from av.video import VideoStream
 from common.sources import PASSWORD_MARK, is_local_camera, with_password
 from edge_node.sources.faults import Fault, StreamError
 from edge_node.sources.http_stream import HttpBody, jpeg_pictures
-from edge_node.sources.libav import open_input
+from edge_node.sources.libav import open_input, packets_and_losses
 from edge_node.sources.network import Progress, Redirection, Target, without_login
 from edge_node.sources.parcels import Coding, Parcel
 from edge_node.sources.rtsp import RtspRelay
@@ -97,6 +97,10 @@ def _from_rtsp(
     target: Target, udp: bool, patience_s: float, progress: Progress
 ) -> Iterator[Parcel]:
     options = _RTSP_OPTIONS | {"rtsp_transport": "udp" if udp else "tcp"}
+    if not udp:
+        # A camera or relay that cannot keep up drops packets over TCP too. FFmpeg notices that
+        # only if it has a queue, and this is the shortest.
+        options["reorder_queue_size"] = "2"
     # The relay ends a handshake that takes too long. After a read times out, FFmpeg waits as long
     # again.
     timeout = (10 * patience_s, _STALL_S / 2)
@@ -170,7 +174,7 @@ def _parcels(container: InputContainer, patience_s: float) -> Iterator[Parcel]:
     # From RTSP, FFmpeg hands such a frame on only when the next one begins to arrive.
     held_back = container.format.name == "rtsp" and coding.codec in ("h264", "hevc")
     last_s = time.monotonic()
-    for packet in container.demux():
+    for packet, lost in packets_and_losses(container):
         now_s = time.monotonic()
         if packet.stream_index != stream.index or not packet.size:
             if now_s - last_s > patience_s:
@@ -182,7 +186,9 @@ def _parcels(container: InputContainer, patience_s: float) -> Iterator[Parcel]:
                 coding = replace(coding, extradata=extradata)
         stamp_s = packet.pts * tick_s if tick_s and packet.pts is not None else None
         key = packet.is_keyframe or coding.independent
-        yield Parcel(bytes(packet), coding, key, stamp_s, last_s if held_back else now_s, now_s)
+        arrival_s = last_s if held_back else now_s
+        incomplete = lost and not coding.independent
+        yield Parcel(bytes(packet), coding, key, stamp_s, arrival_s, now_s, incomplete=incomplete)
         last_s, patience_s = now_s, _STALL_S
 
 

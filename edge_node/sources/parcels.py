@@ -25,6 +25,11 @@ class Coding:
     raw: tuple[int, int, str] | None = None
     """The width, height and pixel format of uncompressed video, which does not state them."""
 
+    @property
+    def conceals_loss(self) -> bool:
+        """FFmpeg decodes H.265 with a piece missing into noise, and reports no error."""
+        return self.codec != "hevc"
+
 
 @dataclass(slots=True)
 class Parcel:
@@ -40,6 +45,8 @@ class Parcel:
     """Parcels before it were dropped."""
     time_s: float | None = None
     """The capture time on the server's clock, once its frame is known."""
+    incomplete: bool = False
+    """Network packets of it, or of the frame next to it, were lost."""
 
 
 class Decoder:

@@ -19,6 +19,8 @@ from edge_node.sources.timeline import Slewed, Timeline
 from edge_node.sources.video import luma_of
 
 _STALLED_S = 3.0
+# A lost packet can cost every picture up to the next whole keyframe, while the camera is still up.
+_DAMAGED_S = 8.0
 _START_S = 15.0
 # A frame that has waited this long, with a newer one behind it, is not analysed.
 _STALE_S = 0.25
@@ -51,7 +53,7 @@ class Stream:
         self._count = self._stale = 0
         self._cut = True
         self._healing = False
-        self._shown_s = self._useful_s = -math.inf
+        self._shown_s = self._useful_s = self._damaged_s = -math.inf
         self._asked_s = math.inf
 
     @property
@@ -59,7 +61,8 @@ class Stream:
         if fault := self._receiver.fault:
             return fault.condition
         now_s = self._clock.monotonic()
-        if now_s - self._shown_s < _STALLED_S:
+        is_damaged = now_s - self._damaged_s < _STALLED_S
+        if now_s - self._shown_s < (_DAMAGED_S if is_damaged else _STALLED_S):
             return "ok"
         return "stalled" if self._count or now_s - self._asked_s > _START_S else "starting"
 
@@ -114,13 +117,19 @@ class Stream:
         if parcel.received_s - self._useful_s > LONGEST_KEYFRAME_S:
             self._useful_s = parcel.received_s
             self._receiver.redial()
-        return self._decoder if self._decoder.can_take(parcel) else None
+        if parcel.incomplete and not parcel.coding.conceals_loss:
+            self._decoder = Decoder(parcel.coding)
+        elif self._decoder.can_take(parcel):
+            return self._decoder
+        if parcel.incomplete or self._healing:
+            self._note_damage(parcel, 1)
+        return None
 
     def _decode(self, decoder: Decoder, parcel: Parcel) -> list[tuple[Parcel, VideoFrame]]:
         failures, corrupt = decoder.failures, 0
         whole = []
         for origin, picture in decoder.decode(parcel):
-            if picture.is_corrupt:
+            if picture.is_corrupt or origin.incomplete:
                 corrupt += 1
                 continue
             # Damage smears on until a keyframe snaps the picture back, and neither is movement.
@@ -129,9 +138,13 @@ class Stream:
             whole.append((origin, picture))
             self._shown_s, self._useful_s = self._clock.monotonic(), parcel.received_s
         if lost := decoder.failures - failures + corrupt:
-            self.damaged += lost
-            self._cut, self._healing = True, not parcel.coding.independent
+            self._note_damage(parcel, lost)
         return whole
+
+    def _note_damage(self, parcel: Parcel, frames: int) -> None:
+        self.damaged += frames
+        self._damaged_s = self._clock.monotonic()
+        self._cut, self._healing = True, not parcel.coding.independent
 
     def _place(self, parcel: Parcel, arrival_s: float) -> None:
         time_s, cut = self._timeline.place(parcel.stamp_s, arrival_s)

@@ -261,6 +261,7 @@ def test_scoring_goes_on_through(run, name):
 
 def test_lost_packets_are_counted_as_damage(run):
     assert run.cameras["h264-loses-packets"].damaged_frames > 0
+    assert run.cameras["h265-loses-packets"].damaged_frames > 0
     assert run.cameras["size-and-rate-change"].damaged_frames == 0
 
 
