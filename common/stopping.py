@@ -1,42 +1,53 @@
 """Turning a request to stop into an orderly end."""
 
+import contextlib
 import os
 import signal
+import socket
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from common.runtime.file_watcher import FileWatcher
+from common.runtime.watchdog import Watchdog
+
 LIFELINE_VARIABLE = "VIEWFUSE_LIFELINE"
-"""Names the read end of a pipe that closes when the process that started this one is gone."""
+"""Names a socket to `viewfuse up`. It carries signs of life, and closes when `up` is gone."""
 
 
 def stop_on_signals() -> threading.Event:
-    """An event that Ctrl-C, `docker stop`, systemd and the end of `viewfuse up` set."""
+    """An event that Ctrl-C, `docker stop` and systemd set."""
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         # Setting the event right here could deadlock with the interrupted thread's own wait.
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
-    if lifeline := os.environ.pop(LIFELINE_VARIABLE, None):
-
-        def stop_with_parent() -> None:
-            os.read(int(lifeline), 1)
-            stop.set()
-
-        threading.Thread(target=stop_with_parent, daemon=True).start()
     return stop
+
+
+def run_supervised() -> threading.Event:
+    """As `stop_on_signals`, for a server or an edge. It also ends with `up`, or when it hangs."""
+    stop, lifeline = stop_on_signals(), None
+    if number := os.environ.pop(LIFELINE_VARIABLE, None):
+        lifeline = socket.socket(fileno=int(number))
+        threading.Thread(target=_stop_with_parent, args=(lifeline, stop), daemon=True).start()
+    Watchdog(lifeline).start()
+    return stop
+
+
+def _stop_with_parent(lifeline: socket.socket, stop: threading.Event) -> None:
+    # A parent that dies with signs of life unread resets the connection.
+    with contextlib.suppress(OSError):
+        lifeline.recv(1)
+    stop.set()
 
 
 def stop_on_change(paths: Sequence[Path], stop: threading.Event) -> threading.Event:
     """Set `stop` when one of these files is written. The event returned says that this was why."""
-
-    def stamps() -> list[int]:
-        return [path.stat().st_mtime_ns if path.exists() else 0 for path in paths]
-
-    changed, before = threading.Event(), stamps()
+    changed, files = threading.Event(), FileWatcher(paths)
 
     def follow() -> None:
         while not stop.wait(1.0):
-            if stamps() != before:
+            if files.changed():
                 changed.set()
                 stop.set()
 

@@ -1,16 +1,20 @@
 """What a site folder asks of one edge, and noticing when that changes."""
 
+import logging
 from dataclasses import dataclass
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from common.config.camera import CameraConfig, ReplayConfig
+from common.config.last_good import LoadedConfig, keep_for_edge, load_config
 from common.config.site import SiteConfig
 from common.errors import InputError
+from common.runtime.file_watcher import FileWatcher
 from common.site import CameraId, Site
 from common.sources import is_address, needs_password, split_password
 from edge_node.sources.connection import Access
 from edge_node.sources.network import read_certificate
+
+log = logging.getLogger(__name__)
 
 
 class NotConfiguredError(InputError):
@@ -54,30 +58,29 @@ class Assignments:
         self._site = site
         self._camera = camera
         self._host, self._port = _parse_server(server_address) if server_address else ("", 0)
-        self._read_as: dict[Path, object] = {}
-        self._seen_as: dict[Path, object] = {}
+        self._files = FileWatcher()
+        self._loaded: LoadedConfig | None = None
 
     def read(self) -> Assignment:
-        self._read_as = {}
-        self._note(self._site.config_path)
-        config = self._site.read_config()
+        """While the config is broken, the assignment follows the last good one."""
+        self._files = FileWatcher([self._site.config_path])
+        self._loaded = load_config(self._site, self._loaded, camera=self._camera)
+        if self._loaded.fault:
+            log.error("%s", self._loaded.fault)
+        config = self._loaded.config
         try:
             camera = config.camera(*self._camera)
         except InputError as error:
-            raise NotConfiguredError(str(error)) from None
+            # The broken file may well have this camera, so the edge is not dismissed.
+            fault = self._loaded.fault
+            raise (InputError(fault) if fault else NotConfiguredError(str(error))) from None
         server = config.servers[config.scenes[self._camera.scene].server]
         feed = self._live(camera) if camera.is_live else self._replayed(camera, config)
+        keep_for_edge(self._site, self._camera, self._loaded)
         return Assignment(feed, (self._host or server.address, self._port or server.link_port))
 
     def changed(self) -> bool:
-        """True once a change has held from one call to the next, so that no half-save is read."""
-        now = {path: _signature(path) for path in self._read_as}
-        settled, self._seen_as = now == self._seen_as, now
-        return settled and now != self._read_as
-
-    def _note(self, path: Path) -> Path:
-        self._read_as[path] = _signature(path)
-        return path
+        return self._files.changed()
 
     def _live(self, camera: CameraConfig) -> StreamFeed:
         password = certificate = None
@@ -92,11 +95,13 @@ class Assignments:
                     f"Store its password: viewfuse camera password {self._site.folder} "
                     f"{self._camera}"
                 )
-            path = self._note(self._site.secret_path(camera.secret))
+            path = self._files.watch(self._site.secret_path(camera.secret))
             password = self._site.read_secret(camera.secret)
             version = str(path.stat().st_mtime_ns)
         if camera.certificate:
-            certificate = read_certificate(self._note(self._site.folder / camera.certificate))
+            certificate = read_certificate(
+                self._files.watch(self._site.folder / camera.certificate)
+            )
         access = Access(address, password, camera.transport, certificate)
         return StreamFeed(access, camera.secret or "", version, camera.delay_s, camera.pictures)
 
@@ -108,14 +113,6 @@ class Assignments:
             if name != self._camera.camera and not other.is_live and not scene.replay.take_seconds
         )
         return ReplayFeed(camera.source, scene.replay, others, scene.wait_s, camera.pictures)
-
-
-def _signature(path: Path) -> object:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size
 
 
 def _parse_server(text: str) -> tuple[str, int]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from common.descriptor import slot_of
 from common.messages import Condition, MissCause
 from common.recipe import Recipe
+from common.runtime.watchdog import beat
 from edge_node.clock import ServerClock
 from edge_node.describer import Describer
 from edge_node.evidence.footage import Footage
@@ -48,8 +49,6 @@ class Pipeline:
         missed: dict[MissCause, int],
     ) -> None:
         self.source = source
-        self.turned_s = clock.monotonic()
-        """When the loop last went round."""
         self._uplink = uplink
         self._clock = clock
         self._reference = reference
@@ -86,7 +85,7 @@ class Pipeline:
 
     def run(self) -> None:
         while not self._closed.is_set():
-            self.turned_s = self._clock.monotonic()
+            beat()
             # The first recipe comes with the server's time, without which no frame can be placed.
             if recipe := self._uplink.recipe:
                 self._follow(recipe)
@@ -106,7 +105,7 @@ class Pipeline:
         sight = Sight(recipe.masks, recipe.aim, self._reference)
         withheld = False
         for frame in self.source.frames(describer.wants, recipe.width_px):
-            self.turned_s = self._clock.monotonic()
+            beat()
             if self._uplink.recipe is not recipe:
                 return
             if frame is None:

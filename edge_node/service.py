@@ -9,8 +9,9 @@ from typing import get_args
 
 import cv2
 
-from common.errors import InputError, ViewfuseError
+from common.errors import InputError
 from common.messages import MissCause, Ping
+from common.runtime.watchdog import beat
 from common.runtime.worker import Worker, stopping_on_hang
 from common.site import CameraId, Site
 from edge_node.assignment import Assignments, Feed, NotConfiguredError, ReplayFeed
@@ -26,8 +27,6 @@ from edge_node.uplink import Uplink
 log = logging.getLogger(__name__)
 
 _TICK_S = 1.0
-# Long enough for the flow kernel to be compiled on a small, busy machine.
-_STUCK_S = 120.0
 _FAREWELL_S = 2.0
 
 
@@ -52,7 +51,6 @@ class Edge:
         self._missed: dict[MissCause, int] = dict.fromkeys(get_args(MissCause), 0)
         self._pipeline = self._open(self._feed)
         self._earlier_damaged = self._earlier_skipped = 0
-        self._turned_s, self._stuck_ticks = 0.0, 0
         self._failure: BaseException | None = None
 
     def run(self, stop: threading.Event, alive_file: Path | None = None) -> None:
@@ -137,17 +135,13 @@ class Edge:
         earlier.close()
         self._earlier_damaged += earlier.source.damaged
         self._earlier_skipped += earlier.source.skipped
-        thread.join(_STUCK_S)
+        # It may be compiling. If it hangs instead, the watchdog ends the process.
+        while thread.is_alive():
+            beat()
+            thread.join(_TICK_S)
 
     def _show_life(self, alive_file: Path | None) -> None:
-        turned_s = min(self._uplink.turned_s, self._pipeline.turned_s)
-        # Counted in ticks, so that a pause of the whole process is not taken for a hang.
-        self._stuck_ticks = self._stuck_ticks + 1 if turned_s == self._turned_s else 0
-        self._turned_s = turned_s
-        if self._stuck_ticks * _TICK_S >= _STUCK_S:
-            raise ViewfuseError(
-                f"This edge has hung for {_STUCK_S:.0f} s, so it ends in order to be started again."
-            )
+        beat()
         if alive_file:
             with contextlib.suppress(OSError):
                 alive_file.touch()

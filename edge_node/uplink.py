@@ -34,6 +34,7 @@ from common.messages import (
     encode,
 )
 from common.recipe import Recipe
+from common.runtime.watchdog import beat
 from common.site import CameraId, Site
 from edge_node.clock import ServerClock
 
@@ -114,8 +115,6 @@ class Uplink:
         self._recipe: tuple[Recipe | None, bytes] = None, b""
         """With the fingerprint that the server gave it."""
         self.unsent = 0
-        self.turned_s = clock.monotonic()
-        """When the loop last went round."""
         self._site = site
         self._camera = camera
         self._clock = clock
@@ -176,7 +175,8 @@ class Uplink:
         unanswered = 0
         try:
             while not stop.is_set():
-                self.turned_s = now_s = self._clock.monotonic()
+                beat()
+                now_s = self._clock.monotonic()
                 if server != self.server:
                     server, unanswered = self.server, 0
                     self._keep_only([EdgeLink(*server, *self._keys)])

@@ -29,9 +29,10 @@ class RosterReader:
 
     def __init__(self, site: Site, server: str | None) -> None:
         self._site = site
+        self._wanted = server
         self._config_file = FileWatcher([site.config_path])
-        self._loaded = load_config(site, check=lambda config: config.server_name(server))
-        self.server = self._loaded.config.server_name(server)
+        self._loaded = load_config(site, check=self._check_server)
+        self.server = self._wanted = self._loaded.config.server_name(server)
         self._read_roster()
 
     def refresh(self) -> bool:
@@ -44,10 +45,10 @@ class RosterReader:
         return True
 
     def _check_server(self, config: SiteConfig) -> None:
-        if self.server not in config.servers:
+        if self._wanted is not None and self._wanted not in config.servers:
             raise InputError(
-                f'{self._site.config_path} no longer has the server "{self.server}". Put it back, '
-                "or stop this server."
+                f'{self._site.config_path} has no server "{self._wanted}". Add it, or choose one '
+                f"with --server: {', '.join(config.servers)}."
             )
 
     def _read_roster(self) -> None:

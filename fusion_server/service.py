@@ -29,6 +29,7 @@ from common.messages import (
     Pong,
     decode,
 )
+from common.runtime.watchdog import beat
 from common.runtime.worker import worker_faults
 from common.site import CameraId, Site
 from fusion_server.events import Event
@@ -155,6 +156,7 @@ class FusionService:
     def run(self, stop: threading.Event) -> None:
         previous_s = sweep_s = tick_s = time.time()
         while not stop.is_set():
+            beat()
             time.sleep(min(max(previous_s + _GATHER_S - time.time(), 0), _GATHER_S))
             self._take(self._link.receive(_SWEEP_S))
             now_s = time.time()

@@ -37,6 +37,7 @@ Place = Sequence[str | int]
 
 # Skips quoted text and comments, and captures each mark that a value follows.
 _VALUE_MARK = re.compile(rb"""'[^'\n]*'|"[^"\n]*"|#[^\r\n]*|([,\[]|[-:?]\s)""")
+_STRAY_SPACE = re.compile(rb"(?m)^[^#'\"\n]*?\xc2\xa0")
 _SELF_ALIAS = "this alias is inside its own anchor. Check its indentation"
 _YAML_TAG = "tag:yaml.org,2002:"
 _TYPED_TAGS = {f"{_YAML_TAG}{kind}" for kind in ("int", "float", "bool", "timestamp")}
@@ -230,6 +231,12 @@ def _parse_document(source: bytes, path: Path) -> CommentedMap:
             "split the site in two."
         ) from None
     except MarkedYAMLError as error:
+        if stray := _STRAY_SPACE.search(source):
+            line = source.count(b"\n", 0, stray.end()) + 1
+            raise InputError(
+                f"{path}, line {line}: this has a no-break space, as text from a web page may. "
+                "Type an ordinary space in its place."
+            ) from None
         mark = error.problem_mark or error.context_mark
         raise InputError(f"{path}, line {mark.line + 1 if mark else 1}: {_fault(error)}.") from None
     except ReaderError:

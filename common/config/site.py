@@ -109,6 +109,16 @@ class SceneConfig(Settings):
             return detectors
         return list(dict.fromkeys(str(name).lower() for name in detectors))
 
+    @model_validator(mode="after")
+    def _weights_fit_the_cameras(self) -> Self:
+        mu = self.training.mu
+        if mu is not None and (len(mu) != len(self.cameras) or min(mu) < 0 or not any(mu)):
+            raise ValueError(
+                "`training.mu` needs one weight for each camera, in the order "
+                f"{', '.join(sorted(self.cameras))}: none negative, and not all 0"
+            )
+        return self
+
 
 class SiteConfig(Settings):
     version: Literal[1] = 1

@@ -177,7 +177,7 @@ class Learner:
         job = Job(
             detector=detector,
             recipes={view: self.recipes[view] for view in views},
-            settings=self.config.training,
+            settings=self.config.training.for_views(views, of=self.config.cameras),
             tape=tape.only(views),
             episodes=tuple(self.record.episodes),
             normal_after_s=learning.normal_after_s if may_learn_events else None,

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import threading
 import time
 from contextlib import ExitStack
 
@@ -12,13 +11,12 @@ import psutil
 import pytest
 
 from common.config.file import camera_entry, editing
-from common.errors import InputError, ViewfuseError
+from common.errors import InputError
 from common.keys import make_key
 from common.messages import Ping
 from common.motion_layout import HOFO
 from common.recipe import Recipe
 from common.site import CameraId
-from edge_node import service
 from edge_node.clock import ServerClock
 from edge_node.service import Edge
 from tests.support.edges import Listener, camera_site, edge_thread
@@ -176,14 +174,6 @@ def test_a_password_changed_on_the_recorder_costs_two_logins(tmp_path, rtsp):
         for name in cameras:
             server.wait_for(f"plaza/{name}", "login_refused")
     assert login.failures == 2
-
-
-def test_an_edge_that_hangs_ends_so_that_it_is_restarted(tmp_path, video, monkeypatch):
-    stop = threading.Event()
-    monkeypatch.setattr(service, "_STUCK_S", 2.0)
-    monkeypatch.setattr(service.Pipeline, "run", lambda _: stop.wait())
-    with pytest.raises(ViewfuseError, match="has hung"):
-        Edge(plaza(tmp_path, north=str(video)), CameraId.parse(NORTH)).run(stop)
 
 
 def test_a_camera_that_hangs_up_on_a_wrong_password_is_not_tried_again(tmp_path, video):

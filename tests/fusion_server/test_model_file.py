@@ -1,5 +1,7 @@
 import json
 import pickle
+import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
@@ -127,3 +129,17 @@ def test_a_single_view_model_fits_any_single_camera():
 def test_a_model_for_other_views_or_another_recipe_is_refused(config, message):
     with pytest.raises(InputError, match=message):
         fit_to_scene(model_of("a", "b"), "m", "plaza", config)
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2])
+def test_an_entry_that_understates_its_size_is_not_unpacked(tmp_path, method):
+    with zipfile.ZipFile(tmp_path / "bad.model", "w", method, compresslevel=1) as archive:
+        archive.writestr("support.npy", bytes(40_000_000))
+        archive.getinfo("support.npy").file_size = 100
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="is damaged"):
+            load_model(tmp_path / "bad.model")
+        assert tracemalloc.get_traced_memory()[1] < 20_000_000
+    finally:
+        tracemalloc.stop()

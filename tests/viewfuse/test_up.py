@@ -1,12 +1,14 @@
 """`init`, `up`, `status` and `camera`, as a user runs them."""
 
 import json
+import sys
 
 import psutil
 import pytest
 
 from common.site import Site
 from fusion_server.model_file import save_model
+from tests.support.edges import camera_site
 from tests.support.processes import COMMAND, eventually, free_port, running, viewfuse
 from tests.support.scripted import Server, model_of
 from viewfuse.demo.crowd import mill
@@ -53,6 +55,8 @@ def test_a_site_runs_through_crashes_and_changes_of_cameras(tmp_path):
         command("camera", "remove", "site", "yard/gate")
         eventually(lambda: not child("yard/gate") and not server.scene("yard"), "yard is gone")
 
+        # From here on the config has a typo, and all that is restarted runs on the last good one.
+        server.site.config_path.write_text("scenes:\n  plaza:\n    camers:\n")
         killed = child("fusion")
         killed.kill()
         eventually(
@@ -63,7 +67,9 @@ def test_a_site_runs_through_crashes_and_changes_of_cameras(tmp_path):
         first_edge.kill()
         server.wait_for("plaza", "blind")
         server.wait_for("plaza", "watching")
-        scenes = json.loads(command("status", "site", "--json"))["main"]["scenes"]
+        status = json.loads(command("status", "site", "--json"))["main"]
+        assert 'line 3: unknown key "camers"' in status["config_error"]
+        scenes = status["scenes"]
         assert [(scene["name"], scene["model_versions"]) for scene in scenes] == [
             ("plaza", {"crowd": 1})
         ]
@@ -86,6 +92,29 @@ def test_the_compose_demos_server_ends_when_its_model_is_trained_again(tmp_path)
         save_model(model_of("a"), tmp_path / "plaza.model")
         assert fusion.wait(60) == 1
     assert "The model's file was replaced" in log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("command", "module", "step", "thread"),
+    [
+        (["fusion"], "fusion_server.service", "FusionService._tick", "MainThread"),
+        (["edge", "plaza/north"], "edge_node.uplink", "Uplink._ping", "the link"),
+    ],
+    ids=["server", "edge"],
+)
+def test_a_deadlocked_process_ends_and_says_where(tmp_path, command, module, step, thread):
+    write_pets_sequence(tmp_path, mill(1, seed=1), views=1, size=(320, 240))
+    site = camera_site(tmp_path / "site", {"plaza": {"cameras": {"north": "../View_001"}}})
+    script = (
+        f"import threading, {module} as product, common.runtime.watchdog as watchdog\n"
+        "watchdog.HUNG_S = 2\n"
+        f"product.{step} = lambda *_: threading.Event().wait()\n"
+        "from viewfuse.cli.main import main; main()"
+    )
+    arguments = [sys.executable, "-c", script, command[0], site.folder, *command[1:]]
+    with running(arguments, tmp_path / "log") as process:
+        assert process.wait(120) == 1
+    assert f'The thread "{thread}" has hung' in (tmp_path / "log").read_text()
 
 
 def is_alive(process):

@@ -43,9 +43,9 @@ def edge(
 
     from common.logs import start_logging
     from common.site import CameraId, Site
-    from common.stopping import stop_on_signals
+    from common.stopping import run_supervised
 
-    stop = stop_on_signals()
+    stop = run_supervised()
     camera_id = CameraId.parse(camera)
     start_logging(f"edge {camera_id}")
 

@@ -12,7 +12,7 @@ from viewfuse.cli.site_options import Models, ServerName, SiteFolder, parse_mode
 def up(folder: SiteFolder, model: Models = None) -> None:
     """Run the fusion server and every edge on this host, until interrupted.
 
-    A scene without a model learns one from its cameras.
+    A scene without a model learns one from its cameras. A process that ends or hangs is restarted.
 
     Examples:
       viewfuse up site
@@ -55,10 +55,10 @@ def fusion(
       viewfuse fusion site --server east --model plaza=plaza.model
     """
     from common.logs import start_logging
-    from common.stopping import stop_on_change, stop_on_signals
+    from common.stopping import run_supervised, stop_on_change
 
     start_logging("fusion")
-    stop = stop_on_signals()
+    stop = run_supervised()
 
     from common.site import Site
     from fusion_server.assembly import serve

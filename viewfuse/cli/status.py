@@ -40,5 +40,6 @@ def status(
         print(f"warning: {loaded.fault}", file=sys.stderr)
     if silent := [status_url(config.servers[name]) for name in answers if not answers[name]]:
         raise ViewfuseError(
-            f"No fusion server answers at {', '.join(silent)}. Start it with `viewfuse up`."
+            f"No fusion server answers at {', '.join(silent)}. Start it with `viewfuse up`, or "
+            "check the service or containers that run it."
         )

@@ -371,3 +371,13 @@ def test_a_detector_that_is_added_learns_while_the_first_keeps_its_model_and_rec
     scene.retrain()
     seconds = {e.detector: e.summary.seconds for e in scene.learner.shelf.entries.values()}
     assert seconds["behaviour"] < 26 < 60 < seconds["crowd"]
+
+
+@pytest.mark.parametrize("weight", [0, 1])
+def test_a_scene_with_weights_gets_its_first_model_while_a_camera_is_down(tmp_path, weight):
+    settings = scene_config(
+        ["north", "zenith"], learning={"first_model_after_s": 60}, training={"mu": [weight, 3]}
+    )
+    scene = SimulatedScene(tmp_path, settings)
+    scene.play(Square(MONDAY_S).footage(65, day=1))
+    assert list(scene.scene.models["crowd"].model.recipes) == ["north"]

@@ -88,3 +88,12 @@ def test_ucsd_is_read_as_published(tmp_path):
     assert spans(ped) == {"Test001": [(0, 9)], "Test003": [(1, 2), (5, 8)]}
     with pytest.raises(InputError, match=r"data sets inside it: .*UCSDped1"):
         spans(tmp_path)
+
+
+def test_labels_may_be_as_wide_as_a_spreadsheet_and_no_wider(tmp_path):
+    path = tmp_path / "labels.csv"
+    path.write_text(HEADER.strip() + "," * 16_000 + "\n" + "a,1,2\n" * 5000)
+    assert [label.frames for label in read_labels(path)] == [(1, 2)] * 5000
+    path.write_text(HEADER.strip() + "," * 200_000 + "\n" + "a,1,2\n" * 5000)
+    with pytest.raises(InputError, match="line 1, has over 16,384 columns"):
+        read_labels(path)
