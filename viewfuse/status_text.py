@@ -9,6 +9,7 @@ from fusion_server.status import ADVICE, CameraStatus, SceneStatus, ServerStatus
 
 def describe_server(status: ServerStatus) -> str:
     lines = [line for scene in status.scenes for line in _scene_lines(scene)]
+    lines += [f"fault: {fault}" for fault in status.faults.values() if fault]
     if status.config_error:
         lines.append(f"warning: {status.config_error}")
     return "\n".join(lines) or "No scenes. Add one with `viewfuse camera add`."

@@ -276,6 +276,21 @@ tests:
             exp_annotations:
               summary: The server at east:9470 has refused a change to its site folder. `viewfuse status` names the fault; mend it.
 
+  - name: a fault in a part of the server is an alert, and the store has its own
+    interval: 30s
+    input_series:
+      - {series: 'viewfuse_server_fault{instance="east:9470",part="logins"}', values: 0 1x5}
+      - {series: 'viewfuse_server_fault{instance="east:9470",part="store"}', values: 1x6}
+      - {series: 'viewfuse_server_fault{instance="east:9470",part="workers"}', values: 0x6}
+    alert_rule_test:
+      - {eval_time: 25s, alertname: ViewfuseServerFault, exp_alerts: []}
+      - eval_time: 60s
+        alertname: ViewfuseServerFault
+        exp_alerts:
+          - exp_labels: {service: viewfuse, severity: critical, instance: "east:9470", part: logins}
+            exp_annotations:
+              summary: The server at east:9470 has a fault in its logins. `viewfuse status` names it.
+
   - name: a store that cannot write and an outbox that does not empty are alerts
     interval: 30s
     input_series:

@@ -163,6 +163,15 @@ groups:
             The server at {{ $labels.instance }} has refused a change to its site folder.
             `viewfuse status` names the fault; mend it.
 
+      - alert: ViewfuseServerFault
+        expr: viewfuse_server_fault{part!="store"} == 1
+        for: 10s
+        labels: {service: viewfuse, severity: critical}
+        annotations:
+          summary: >-
+            The server at {{ $labels.instance }} has a fault in its {{ $labels.part }}.
+            `viewfuse status` names it.
+
       - alert: ViewfuseStoreFault
         expr: viewfuse_store_fault == 1
         for: 10s

@@ -92,7 +92,7 @@ class Board:
         }
         alarms = self._store.alarms(_NEWEST_ALARMS)
         newest = [Event.of(event, root) for event in alarms.newest]
-        faults = [server.config_error, self._store.storage().fault]
+        faults = [server.config_error, *server.faults.values()]
         if failing := [target.name for target in self._store.targets() if target.error]:
             faults.append(f"Notifications do not reach {', '.join(failing)}.")
         if error := self._store.heartbeat_error():

@@ -99,7 +99,7 @@ class Works:
 
     @property
     def fault(self) -> str:
-        return self.writer.fault or self._keeper.fault or self.database.fault
+        return self._keeper.fault or self.writer.fault or self.database.fault
 
     def on_event(self, scene: Scene, event: Event) -> None:
         try:
@@ -127,13 +127,20 @@ class Works:
         self._late.add(scene.name, tuple(scene.cameras), steps, time.time())
 
     def tick(self, now_s: float) -> None:
-        self.notifier.configure(self.service.roster.config)
-        self.transfers.expire(now_s)
-        self.recorder.tick(self.service.scenes, now_s)
-        self._tell_of_outlasting(now_s)
-        self._record_late(now_s)
-        self.lookout.tick(self.service.scenes, now_s)
-        self.live.forget_unwatched()
+        steps: tuple[Callable[[], object], ...] = (
+            lambda: self.notifier.configure(self.service.roster.config),
+            lambda: self.transfers.expire(now_s),
+            lambda: self.recorder.tick(self.service.scenes, now_s),
+            lambda: self._tell_of_outlasting(now_s),
+            lambda: self._record_late(now_s),
+            lambda: self.lookout.tick(self.service.scenes, now_s),
+            self.live.forget_unwatched,
+        )
+        for step in steps:
+            try:
+                step()
+            except Exception as error:  # noqa: BLE001 - one bad event or gap must not end scoring
+                self._herald.report(error)
 
     def close(self) -> None:
         self._closed.set()

@@ -16,6 +16,7 @@ from fusion_server.notify import notices
 from fusion_server.store.database import Database
 from fusion_server.store.herald import Herald
 from fusion_server.store.records import Evidence
+from fusion_server.store.transfers import Transfers
 from fusion_server.store.writer import Change, Writer
 from fusion_server.web import listen, serving
 from tests.support.processes import eventually
@@ -115,6 +116,16 @@ def test_an_event_whose_notice_cannot_be_made_stops_neither_a_start_nor_later_no
             eventually(lambda: receiver.taken("event.closed"), "the later notice")
             eventually(lambda: service.status().scenes[0].events == 1, "the metrics")
             assert "ZeroDivisionError" in worker_faults()
+
+
+def test_an_error_in_periodic_work_stops_neither_scoring_nor_notices(site, monkeypatch):
+    monkeypatch.setattr(Transfers, "expire", lambda *_: 1 / 0)
+    with Receiver() as receiver:
+        add_webhook(site, "pager", receiver.url)
+        with running_store(site) as (service, _):
+            eventually(lambda: "ZeroDivision" in service.status().faults["workers"], "the fault")
+            raise_event(service, "yard")
+            eventually(lambda: receiver.taken("event.closed"), "the notice")
 
 
 def test_a_failing_announcement_or_change_stops_no_other(tmp_path):
