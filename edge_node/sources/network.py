@@ -18,6 +18,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from common.errors import InputError
+from common.runtime.worker import Worker
 from common.sources import SCHEMES
 from edge_node.sources.challenges import Authenticator
 from edge_node.sources.faults import Fault, StreamError
@@ -113,10 +114,10 @@ def ask(target: Target, request: bytes, patience_s: float, progress: Progress | 
     """
     if progress is None or target.holds_password:
         return _ask_once(target, request, patience_s)
-    outcomes: queue.SimpleQueue[Channel | Fault] = queue.SimpleQueue()
+    outcomes: queue.SimpleQueue[Channel | BaseException] = queue.SimpleQueue()
     deciding, decided = threading.Lock(), threading.Event()
 
-    def settle(outcome: Channel | Fault) -> None:
+    def settle(outcome: Channel | BaseException) -> None:
         with deciding:
             if not decided.is_set():
                 decided.set()
@@ -125,10 +126,7 @@ def ask(target: Target, request: bytes, patience_s: float, progress: Progress | 
                 outcome.close()
 
     def try_patiently() -> None:
-        try:
-            settle(_ask_once(target, request, patience_s))
-        except StreamError as error:
-            settle(error.fault)
+        settle(_ask_once(target, request, patience_s))
 
     def try_briefly() -> None:
         pause_s = _SECOND_TRY_S
@@ -148,9 +146,9 @@ def ask(target: Target, request: bytes, patience_s: float, progress: Progress | 
             pause_s = next_s - time.monotonic()
 
     for work in (try_patiently, try_briefly):
-        threading.Thread(target=work, daemon=True).start()
-    if isinstance(outcome := outcomes.get(), Fault):
-        raise StreamError(outcome)
+        Worker("reaching the camera", work, on_failure=settle).start()
+    if isinstance(outcome := outcomes.get(), BaseException):
+        raise outcome
     outcome.connection.settimeout(patience_s)
     return outcome
 
@@ -250,5 +248,5 @@ def _handshake(address: str, timeout_s: float, *, verify: bool) -> ssl.SSLSocket
             raise StreamError(Fault.UNTRUSTED) from None
         except TimeoutError:
             raise StreamError(Fault.NO_ANSWER) from None
-        except OSError:
+        except (OSError, ValueError):
             raise StreamError(Fault.NO_TLS) from None

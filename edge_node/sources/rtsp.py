@@ -12,11 +12,11 @@ import secrets
 import select
 import socket
 import ssl
-import threading
 import time
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
+from common.runtime.worker import Worker
 from edge_node.sources.faults import Fault, StreamError
 from edge_node.sources.network import Progress, Redirection, Target, ask, port_of
 
@@ -30,7 +30,7 @@ class RtspRelay:
     """A port on loopback that leads one client, which must know `address`, to one camera."""
 
     def __init__(self, target: Target, udp: bool, patience_s: float, progress: Progress) -> None:
-        self.failure: StreamError | Redirection = StreamError(Fault.HUNG_UP)
+        self.failure: BaseException = StreamError(Fault.HUNG_UP)
         """Why the session gave no video, should it give none."""
         self._target, self._patience_s, self._progress = target, patience_s, progress
         self._login = target.authenticator()
@@ -47,7 +47,7 @@ class RtspRelay:
         )
         near = f"{'[::1]' if six else '127.0.0.1'}:{self._listener.getsockname()[1]}"
         self.address = f"rtsp://{near}/{secrets.token_hex(16)}"
-        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread = Worker("the RTSP session", self._run, on_failure=self._fail)
         self._thread.start()
 
     def delivering(self) -> None:
@@ -70,7 +70,11 @@ class RtspRelay:
             try:
                 self._carry(near)
             except (StreamError, Redirection) as failure:
-                self.failure = failure
+                # Before FFmpeg sees the connection close.
+                self._fail(failure)
+
+    def _fail(self, failure: BaseException) -> None:
+        self.failure = failure
 
     def _carry(self, near: socket.socket) -> None:
         requests, first = bytearray(), None
