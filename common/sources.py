@@ -1,6 +1,7 @@
 """How a source is written: addresses, the passwords in them, and cuts of recordings."""
 
 import re
+import string
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -21,6 +22,17 @@ _PASSWORD_FIELD = re.compile(
     re.IGNORECASE,
 )
 _BOUND = r"(\d{1,12}|\d{1,5}(?::[0-5]\d){1,2}(?:\.\d{1,6})?)?"
+# A config that was accepted with one of these must still open, so it is not refused for them.
+# Blue Iris has `pw`. UniFi Protect's path is a token, on ports of its own.
+_SHORT_PASSWORD_FIELD = re.compile(r"(?<=[?&])((?:pw|psw|passw)=)([^&]+)", re.IGNORECASE)
+_TOKEN_FIELD = re.compile(
+    r"(?<=[?&])((?:auth|key|api_?key|secret|session|sig|signature)=)([^&]{8,})", re.IGNORECASE
+)
+_PATH_TOKEN = re.compile(
+    r"rtsps?://[^/]*(?::744[17]/(\w{8,})|/((?=\w*[a-z])(?=\w*[A-Z])[a-zA-Z0-9]{16})"
+    r"|/(\w{8,})(?=\?enableSrtp))/?(?=\?|$)"
+)
+_REOLINK_FLV = re.compile(r"https?://[^/]*/flv\?(.*&)?app=bcs(&|$)")
 _CUT = re.compile(rf"(.+)@{_BOUND}-{_BOUND}", re.DOTALL)
 
 Bound = int | timedelta
@@ -88,8 +100,11 @@ def is_local_camera(source: str) -> bool:
     return source.startswith(("/dev/video", "/dev/v4l/"))
 
 
-def split_password(address: str) -> tuple[str, str | None]:
+def split_password(address: str, *, tokens: bool = True) -> tuple[str, str | None]:
     """The address without its password, which is safe to show and store, and the password.
+
+    With `tokens`, a token that stands in for a login counts as the password. An address can have
+    only one secret, so a second one stays: see `without_tokens`.
 
     No error repeats any part of the address, since a malformed one may hold a password anywhere.
     """
@@ -103,7 +118,10 @@ def split_password(address: str) -> tuple[str, str | None]:
             passwords.add(unquote(field[2]))
         return field[1] + PASSWORD_MARK
 
-    login, at, rest = _PASSWORD_FIELD.sub(take, match[2]).rpartition("@")
+    rest = _PASSWORD_FIELD.sub(take, match[2])
+    if tokens:
+        rest = _SHORT_PASSWORD_FIELD.sub(take, rest)
+    login, at, rest = rest.rpartition("@")
     if re.search(r"[/?#]", login):
         raise InputError(
             "It is not clear where the login in this address ends. Leave the password out and "
@@ -124,7 +142,30 @@ def split_password(address: str) -> tuple[str, str | None]:
         raise InputError(
             "This address has no valid host and port. Write it as rtsp://USER@HOST:PORT/PATH."
         )
+    found = {unquote(public[start:end]) for start, end in _token_spans(public)}
+    if tokens and len(found | passwords) == 1 and (passwords or not needs_password(public)):
+        public, passwords = without_tokens(public), found | passwords
     return public, next(iter(passwords), None)
+
+
+def without_tokens(address: str) -> str:
+    """An address from `split_password`, with the mark in place of each token left in it."""
+    for start, end in sorted(_token_spans(address), reverse=True):
+        address = address[:start] + PASSWORD_MARK + address[end:]
+    return address
+
+
+def is_own_token(address: str) -> bool:
+    """Whether the secret is the whole path, and so opens this one stream and is no user's login."""
+    return urlsplit(address).path.strip("/") == PASSWORD_MARK
+
+
+def _token_spans(address: str) -> list[tuple[int, int]]:
+    fields = [*_SHORT_PASSWORD_FIELD.finditer(address), *_TOKEN_FIELD.finditer(address)]
+    spans = [field.span(2) for field in fields if field[2] != PASSWORD_MARK]
+    if path := _PATH_TOKEN.match(address):
+        spans.append(path.span(path.lastindex or 0))
+    return spans
 
 
 def needs_password(address: str) -> bool:
@@ -133,7 +174,14 @@ def needs_password(address: str) -> bool:
 
 def with_password(address: str, password: str) -> str:
     """The address to open. Never show it, nor an exception that may hold it."""
-    encoded = quote(password, safe="")
+    # Many cameras do not decode a query, so only what would change its meaning is encoded. Reolink
+    # decodes nothing, says its own library: it gets all that a request's first line can carry.
+    safe = "!$'()*,:@="
+    if PASSWORD_MARK not in address.partition("?")[0]:
+        safe += "/?"
+    if _REOLINK_FLV.match(address):
+        safe = string.punctuation.replace("#", "").replace("&", "")
+    login = f":{quote(password, safe='')}@"
     if urlsplit(address).username:
-        address = address.replace("@", f":{encoded}@", 1)
-    return address.replace(PASSWORD_MARK, encoded)
+        address = address.replace("@", login, 1)
+    return address.replace(PASSWORD_MARK, quote(password, safe=safe))

@@ -1,5 +1,6 @@
 """What a site folder asks of one edge, and noticing when that changes."""
 
+import hashlib
 import logging
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -10,7 +11,7 @@ from common.config.site import SiteConfig
 from common.errors import InputError
 from common.runtime.file_watcher import FileWatcher
 from common.site import CameraId, Site
-from common.sources import is_address, needs_password, split_password
+from common.sources import is_address, needs_password, split_password, without_tokens
 from edge_node.sources.connection import Access
 from edge_node.sources.network import read_certificate
 
@@ -85,9 +86,13 @@ class Assignments:
     def _live(self, camera: CameraConfig) -> StreamFeed:
         password = certificate = None
         version = ""
-        address = camera.source[0]
+        address = shown = camera.source[0]
         if is_address(address):
-            address, _ = split_password(address)
+            address, _ = split_password(address, tokens=False)
+            shown = without_tokens(address)
+        if shown != address:
+            # One byte tells nearly any corrected token from a refused one, and gives nothing away.
+            version = hashlib.sha256(address.encode()).hexdigest()[:2]
         if is_address(address) and needs_password(address):
             if camera.secret is None:
                 raise InputError(
@@ -102,7 +107,7 @@ class Assignments:
             certificate = read_certificate(
                 self._files.watch(self._site.folder / camera.certificate)
             )
-        access = Access(address, password, camera.transport, certificate)
+        access = Access(shown, password, camera.transport, certificate, address)
         return StreamFeed(access, camera.secret or "", version, camera.delay_s, camera.pictures)
 
     def _replayed(self, camera: CameraConfig, config: SiteConfig) -> ReplayFeed:

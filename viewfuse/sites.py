@@ -1,5 +1,6 @@
 """Making a site folder, and adding, changing and removing its cameras."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -15,7 +16,15 @@ from common.errors import InputError
 from common.files import replace_text, typed_path
 from common.keys import make_key, public_key_path
 from common.site import CameraId, Site
-from common.sources import is_address, is_local_camera, needs_password, parse_cut, split_password
+from common.sources import (
+    is_address,
+    is_local_camera,
+    is_own_token,
+    needs_password,
+    parse_cut,
+    split_password,
+    without_tokens,
+)
 
 _HEADING = """\
 A viewfuse site. Running servers and edges follow changes to this file, but for ports and binds.
@@ -50,7 +59,7 @@ class NewCamera:
     def login(self) -> str | None:
         """USER@HOST, if the source needs a password."""
         if is_address(self.source) and (self.password or needs_password(self.source)):
-            return urlsplit(self.source).netloc
+            return str(self.id) if is_own_token(self.source) else urlsplit(self.source).netloc
         return None
 
 
@@ -124,10 +133,56 @@ def reaim_camera(site: Site, camera: CameraId) -> None:
         camera_entry(document, camera)["aim"] = aim + 1
 
 
+def try_password(site: Site, camera: CameraId, password: str) -> str | None:
+    """Log in with a new password. Returns why it could not be tried, and raises if it is refused.
+
+    If the camera's own channel is off, one that shares its secret is tried.
+    """
+    from edge_node.sources.connection import Access, receive
+    from edge_node.sources.faults import Fault, StreamError
+    from edge_node.sources.network import read_certificate
+
+    config = site.read_config()
+    secret = config.camera(*camera).secret
+    sharing = cameras_sharing(config, secret) if secret else []
+    silent_hosts, reasons = set(), []
+    for each in dict.fromkeys([camera, *sharing]):
+        settings = config.camera(*each)
+        if not is_address(settings.source[0]):
+            continue
+        address = split_password(settings.source[0])[0]
+        if not needs_password(address) or urlsplit(address).netloc in silent_hosts:
+            continue
+        pinned = settings.certificate and read_certificate(site.folder / settings.certificate)
+        access = Access(without_tokens(address), password, "tcp", pinned or None, address)
+        try:
+            with contextlib.closing(receive(access)) as parcels:
+                next(parcels)
+        except StreamError as error:
+            fault = error.fault
+        else:
+            return None
+        wrong_token = fault is Fault.WRONG_PATH and is_own_token(address)
+        if fault in (Fault.LOGIN, Fault.FORBIDDEN) or access.may_be_refusal(fault) or wrong_token:
+            raise InputError(
+                f"{each} did not accept this password, so it was not stored: {fault.value}.\n"
+                "To store it all the same, add --no-check."
+            )
+        reasons.append(f"{each}: {fault.value}.")
+        if fault in (Fault.UNREACHABLE, Fault.NO_ANSWER, Fault.NO_SUCH_HOST, Fault.REFUSED):
+            silent_hosts.add(urlsplit(address).netloc)
+    return reasons[0] if reasons else f"The source of {camera} has no login."
+
+
 def set_password(site: Site, camera: CameraId, password: str) -> list[CameraId]:
     """Returns the cameras that share this password."""
     with editing(site.config_path) as document:
-        secret = validate(document, site.config_path).camera(*camera).secret
+        settings = validate(document, site.config_path).camera(*camera)
+        secret = settings.secret
+        if is_address(settings.source[0]):
+            address, written_in = split_password(settings.source[0])
+            if written_in:
+                camera_entry(document, camera)["source"] = address
         if secret is None:
             secret = camera_entry(document, camera)["secret"] = _free_secret_name(site, camera)
         site.write_secret(secret, password)

@@ -56,7 +56,7 @@ class CameraConfig(Settings):
             )
         for address in filter(is_address, sources):
             try:
-                _, password = split_password(address)
+                _, password = split_password(address, tokens=False)
             except InputError as error:
                 raise ValueError(str(error)) from None
             if password is not None:

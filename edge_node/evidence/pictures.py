@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 from av.video import VideoFrame
-from av.video.reformatter import ColorRange, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from numpy.typing import NDArray
 
 from edge_node.frames import Picture
@@ -22,6 +22,7 @@ _ARROW_COLOUR = (60, 230, 255)
 # Colour matrices, as ITU-T H.273 numbers them. FFmpeg's scaler refuses all but the first set.
 _CONVERTIBLE = frozenset({0, 1, 2, 4, 5, 6, 7, 9})
 _YCGCO = 8
+_USUAL = Colorspace.ITU709
 
 
 def fitted_size(frame: VideoFrame) -> tuple[int, int]:
@@ -47,11 +48,11 @@ def upright(frame: VideoFrame, size: tuple[int, int], scaler: VideoReformatter) 
     if frame.colorspace in _CONVERTIBLE:
         picture = scale("bgr24").to_ndarray()
     elif frame.colorspace == _YCGCO:
-        planes = scale("yuv444p", src_colorspace="ITU709", dst_colorspace="ITU709").to_ndarray()
+        planes = scale("yuv444p", src_colorspace=_USUAL, dst_colorspace=_USUAL).to_ndarray()
         picture = _from_ycgco(planes, full_range=frame.color_range == ColorRange.JPEG)
     else:
         # The rare others are close enough to the usual matrix for evidence.
-        picture = scale("bgr24", src_colorspace="ITU709").to_ndarray()
+        picture = scale("bgr24", src_colorspace=_USUAL).to_ndarray()
     # A copy, since a frame that needed no scaling is still the camera's.
     return np.rot90(picture, turns).astype(np.uint8, order="C")
 
@@ -68,7 +69,7 @@ def _from_ycgco(planes: NDArray[Any], *, full_range: bool) -> NDArray[Any]:
     luma, green, orange = planes.astype(np.float32)
     green, orange = green - 128, orange - 128
     colours = np.dstack([luma - green - orange, luma + green, luma - green + orange])
-    return np.clip(colours if full_range else (colours - 16) * (255 / 219), 0, 255).round()
+    return np.asarray(colours if full_range else (colours - 16) * (255 / 219)).clip(0, 255).round()
 
 
 def _turns(frame: VideoFrame) -> int:

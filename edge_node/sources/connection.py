@@ -13,7 +13,7 @@ import av
 from av.container import InputContainer
 from av.video import VideoStream
 
-from common.sources import PASSWORD_MARK, is_local_camera, with_password
+from common.sources import PASSWORD_MARK, is_local_camera, is_own_token, with_password
 from edge_node.sources.faults import Fault, StreamError
 from edge_node.sources.http_stream import HttpBody, jpeg_pictures
 from edge_node.sources.libav import open_input, packets_and_losses
@@ -54,7 +54,7 @@ class Access:
     certificate: str | None = field(default=None, repr=False)
     """The text of a PEM file."""
     with_tokens: str | None = field(default=None, repr=False)
-    """The address as it was written, if that holds tokens which `address` leaves out."""
+    """The address as it was written, with any tokens that `address` leaves out."""
 
     @property
     def holds_password(self) -> bool:
@@ -64,7 +64,7 @@ class Access:
     def may_be_refusal(self, fault: Fault) -> bool:
         """A camera that takes its password in the address has no standard way to refuse it."""
         unexplained = fault in (Fault.HUNG_UP, Fault.NO_VIDEO, Fault.FORBIDDEN)
-        return unexplained and self.holds_password
+        return unexplained and self.holds_password and not is_own_token(self.address)
 
     def target(self) -> Target:
         written, password = self.with_tokens or self.address, self.password or ""

@@ -36,7 +36,7 @@ _PROVEN_TURN_S = 0.5
 class _Record(BaseModel):
     version: Literal[1] = 1
     secret: str
-    """Tells one saving of the secret from the next. Nothing in it follows from the password."""
+    """Tells one saving of the secret from the next. No password can be told from it."""
     proven: bool = False
     """The latest attempt was accepted."""
     refused_s: dict[str, float] = {}

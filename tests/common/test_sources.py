@@ -35,6 +35,16 @@ ENCODED = quote(PASSWORD, safe="")
             "pw",
         ),
         ("http://cam/flv?password={password}", "http://cam/flv?password={password}", None),
+        ("http://nvr/mjpg/a?user=me&pw=p@ss", "http://nvr/mjpg/a?user=me&pw={password}", "p@ss"),
+        ("http://nvr/a?apikey=0123abcd&key=1", "http://nvr/a?apikey={password}&key=1", "0123abcd"),
+        (
+            "rtsps://nvr:7441/abcd1234?enableSrtp",
+            "rtsps://nvr:7441/{password}?enableSrtp",
+            "abcd1234",
+        ),
+        ("rtsp://nvr:9/aB3dE6gH9jK2mN5p", "rtsp://nvr:9/{password}", "aB3dE6gH9jK2mN5p"),
+        ("rtsp://cam/h264Preview_01_sub", "rtsp://cam/h264Preview_01_sub", None),
+        ("rtsp://me@cam/1?key=0123abcd", "rtsp://me@cam/1?key=0123abcd", None),
     ],
 )
 def test_a_password_is_taken_out_of_an_address(address, public, password):
@@ -56,6 +66,12 @@ def test_an_unclear_address_is_refused_without_being_repeated(address):
         split_password(address)
     assert "hunter" not in str(refusal.value)
     assert "p@ss" not in str(refusal.value)
+
+
+def test_reolink_gets_its_password_unencoded():
+    address = "https://cam/flv?port=1935&app=bcs&user=a&password={password}"
+    assert with_password(address, "@$*~_-+=!?.,:;'()[]").endswith("=@$*~_-+=!?.,:;'()[]")
+    assert with_password(address, "a b\r\n").endswith("=a%20b%0D%0A")
 
 
 @given(st.text(st.characters(codec="utf-8"), min_size=1).filter(lambda text: "_" not in text))

@@ -1,10 +1,13 @@
 """`viewfuse camera`: changing a site's cameras while it runs."""
 
+import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from common.errors import InputError
 from viewfuse.cli.site_options import (
     NewCameras,
     OneCamera,
@@ -13,6 +16,9 @@ from viewfuse.cli.site_options import (
     SiteFolder,
     password_asker,
 )
+
+if TYPE_CHECKING:
+    from common.config.site import CameraId, SiteConfig
 
 camera_app = typer.Typer(
     no_args_is_help=True,
@@ -49,7 +55,12 @@ def add(
         # It counts also where the site already has another password for that login.
         given = read_password(password_file)
         new = [NewCamera(c.id, c.source, c.password or given) if c.login else c for c in new]
-    add_cameras(Site(folder), new, password_asker(password_file), replace=replace, server=server)
+    site = Site(folder)
+    earlier = site.read_config().cameras()
+    add_cameras(site, new, password_asker(password_file), replace=replace, server=server)
+    config, ids = site.read_config(), [camera.id for camera in new]
+    _audit(folder, config, "added a camera", (each for each in ids if each not in earlier))
+    _audit(folder, config, "replaced a camera", (each for each in ids if each in earlier))
     _done(folder, f"Added {', '.join(str(camera.id) for camera in new)}.")
 
 
@@ -63,7 +74,10 @@ def remove(folder: SiteFolder, camera: OneCamera) -> None:
     from common.site import CameraId, Site
     from viewfuse.sites import remove_camera
 
-    remove_camera(Site(folder), CameraId.parse(camera))
+    site, which = Site(folder), CameraId.parse(camera)
+    config = site.read_config()
+    remove_camera(site, which)
+    _audit(folder, config, "removed a camera", [which])
     _done(folder, f"Removed {camera}.")
 
 
@@ -77,24 +91,39 @@ def rekey(folder: SiteFolder, camera: OneCamera) -> None:
     from common.site import CameraId, Site
     from viewfuse.sites import rekey_camera
 
-    rekey_camera(Site(folder), CameraId.parse(camera))
+    site, which = Site(folder), CameraId.parse(camera)
+    rekey_camera(site, which)
+    _audit(folder, site.read_config(), "changed a camera's key", [which])
     _done(folder, f"{camera} has a new key. If its edge is elsewhere, `viewfuse export` it again.")
 
 
 @camera_app.command()
-def password(folder: SiteFolder, camera: OneCamera, password_file: PasswordFile = None) -> None:
-    """Store a camera's password. An edge whose login was refused tries it at once.
+def password(
+    folder: SiteFolder,
+    camera: OneCamera,
+    password_file: PasswordFile = None,
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="Store it without trying it on the camera.")
+    ] = False,
+) -> None:
+    """Try a camera's password and store it. An edge whose login was refused uses it at once.
 
     Examples:
       viewfuse camera password site plaza/west
       viewfuse camera password site plaza/west --password-file pw
     """
     from common.site import CameraId, Site
-    from viewfuse.sites import set_password
+    from viewfuse.sites import set_password, try_password
 
     site, which = Site(folder), CameraId.parse(camera)
     site.read_config().camera(*which)
-    sharing = set_password(site, which, password_asker(password_file)(camera))
+    given = password_asker(password_file)(camera)
+    if not no_check and (untried := try_password(site, which, given)):
+        print(f"warning: the password could not be tried. {untried}", file=sys.stderr)
+        if sys.stdin.isatty() and not typer.confirm("Store it all the same?"):
+            raise InputError("The password was not stored.")
+    sharing = set_password(site, which, given)
+    _audit(folder, site.read_config(), "changed a camera's password", sharing)
     _done(folder, f"Stored the password of {', '.join(map(str, sharing))}.")
 
 
@@ -108,8 +137,19 @@ def reaim(folder: SiteFolder, camera: OneCamera) -> None:
     from common.site import CameraId, Site
     from viewfuse.sites import reaim_camera
 
-    reaim_camera(Site(folder), CameraId.parse(camera))
+    site, which = Site(folder), CameraId.parse(camera)
+    reaim_camera(site, which)
+    _audit(folder, site.read_config(), "re-aimed a camera", [which])
     _done(folder, f"{camera} will relearn its view.")
+
+
+def _audit(folder: Path, config: "SiteConfig", action: str, cameras: Iterable["CameraId"]) -> None:
+    from common.site import Site
+    from viewfuse.access import record_command
+
+    for camera in cameras:
+        server = config.scenes[camera.scene].server
+        record_command(Site(folder), server, action, str(camera), camera.scene)
 
 
 def _done(folder: Path, news: str) -> None:

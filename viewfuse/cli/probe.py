@@ -56,9 +56,10 @@ def probe(
         needs_password,
         parse_cut,
         split_password,
+        without_tokens,
     )
     from edge_node.probe import probe_recording, probe_stream, with_grid
-    from edge_node.sources.connection import Access
+    from edge_node.sources.connection import PATIENCE_S, Access
     from edge_node.sources.network import read_certificate
 
     if picture and picture.suffix.lower() not in _PICTURE_SUFFIXES:
@@ -67,14 +68,17 @@ def probe(
         _save_certificate(split_password(source)[0], save_certificate)
         return
     if is_address(source):
-        address, password = split_password(source)
-        if password is None and needs_password(address):
+        written, password = split_password(source)
+        address = without_tokens(written)
+        if password is None and needs_password(written):
             password = password_asker(password_file)(urlsplit(address).netloc)
         elif password is None and password_file:
             raise InputError("A password needs a user name. Write it as rtsp://USER@HOST/PATH.")
         pinned = read_certificate(certificate) if certificate else None
-        print(f"Watching {address} for {seconds:g} s…", file=sys.stderr)
-        findings = probe_stream(Access(address, password, "udp" if udp else "tcp", pinned), seconds)
+        wait = f"It may take {PATIENCE_S:g} s to answer."
+        print(f"Watching {address} for {seconds:g} s… {wait}", file=sys.stderr)
+        access = Access(address, password, "udp" if udp else "tcp", pinned, written)
+        findings = probe_stream(access, seconds)
     elif is_local_camera(source):
         findings = probe_stream(Access(source), seconds)
     elif re.search(r":.*@|=", source) and not parse_cut(source).path.exists():

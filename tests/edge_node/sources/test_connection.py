@@ -8,14 +8,16 @@ from contextlib import closing, contextmanager
 import pytest
 
 from common.runtime.backoff import Backoff
+from edge_node.probe import probe_stream
 from edge_node.sources import network, receiver
 from edge_node.sources.challenges import Authenticator
 from edge_node.sources.connection import Access, receive
 from edge_node.sources.faults import Fault, StreamError
 from edge_node.sources.http_stream import jpeg_pictures
 from edge_node.sources.logins import LoginGuard
+from tests.edge_node.sources.test_video import field_coded
 from tests.support.processes import eventually
-from tests.support.rtsp import AWKWARD_PASSWORD, rtsp_server
+from tests.support.rtsp import AWKWARD_PASSWORD, ffmpeg, rtsp_server
 from tests.support.scripted_camera import (
     MULTIPART,
     PICTURE,
@@ -232,6 +234,15 @@ def test_a_changed_password_in_the_query_slows_the_attempts_down(tmp_path):
         eventually(lambda: reader.fault is Fault.MAYBE_LOGIN, "the doubt is shown")
         assert reader.parcels
         assert reader.guard.wait_s() > 0 or len(server.requests) > 2
+
+
+def test_field_coded_h264_is_counted_in_frames(rtsp, tmp_path):
+    (tmp_path / "a.264").write_bytes(field_coded(0))
+    ffmpeg("-i", tmp_path / "a.264", "-c", "copy", tmp_path / "a.mp4")
+    with rtsp.publishing("fields", tmp_path / "a.mp4"):
+        found = probe_stream(Access(f"rtsp://127.0.0.1:{rtsp.port}/fields"), 2)
+    # Counted in packets, the rate would be 50.
+    assert (found.fps < 38, found.damaged, found.picture.height) == (True, 0, 64)
 
 
 _THUMBNAIL = b"\xff\xe1" + (len(PICTURE) + 2).to_bytes(2) + PICTURE
