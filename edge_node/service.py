@@ -12,7 +12,7 @@ import cv2
 from common.errors import InputError
 from common.messages import MissCause, Ping
 from common.runtime.watchdog import beat
-from common.runtime.worker import Worker, stopping_on_hang
+from common.runtime.worker import Worker
 from common.site import CameraId, Site
 from edge_node.assignment import Assignments, Feed, NotConfiguredError, ReplayFeed
 from edge_node.clock import ServerClock
@@ -63,13 +63,12 @@ class Edge:
         ]
         working = self._start_pipeline(stop)
         try:
-            with stopping_on_hang(stop):
-                while not stop.is_set():
-                    self._show_life(alive_file)
-                    if self._assignments.changed() and (pipeline := self._reread(stop)):
-                        self._replace_pipeline(pipeline, working[0])
-                        working = self._start_pipeline(stop)
-                    stop.wait(_TICK_S)
+            while not stop.is_set():
+                self._show_life(alive_file)
+                if self._assignments.changed() and (pipeline := self._reread(stop)):
+                    self._replace_pipeline(pipeline, working[0])
+                    working = self._start_pipeline(stop)
+                stop.wait(_TICK_S)
         finally:
             stop.set()
             self._uplink.wake()

@@ -18,7 +18,7 @@ from common.errors import InputError
 from common.files import remove_partial_files
 from common.keys import read_key
 from common.link import ServerLink
-from common.runtime.worker import repeating, stopping_on_hang
+from common.runtime.worker import repeating
 from common.site import Site
 from fusion_server.console.access.logins import Logins
 from fusion_server.console.companion import attach as attach_console
@@ -55,7 +55,6 @@ def serve(
     own = config.servers[reader.server]
     _allow_a_file_per_camera()
     with ExitStack() as stack:
-        stack.enter_context(stopping_on_hang(stop))
         key = read_key(site.server_key)
         link = stack.enter_context(closing(ServerLink(bind or own.link_bind, own.link_port, key)))
         metrics = stack.enter_context(listen("metrics", bind or own.metrics_bind, own.metrics_port))

@@ -16,6 +16,8 @@ import time
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
+from common.runtime.worker import worker_faults
+
 log = logging.getLogger(__name__)
 
 HUNG_S = 15.0
@@ -25,6 +27,8 @@ BUSY_S = 120.0
 START_S = 600.0
 """How long a process may take to reach its first loop."""
 _CHECK_S = 1.0
+_OVERDUE_S = 5.0
+"""How long a worker may be past its timeout, as it can be just after a pause of the process."""
 _WORKING_SHARE = 0.002
 """A thread that used this share of a core since the last check is working, and not blocked."""
 
@@ -71,7 +75,7 @@ class SystemdNotifier:
 
 
 class Watchdog:
-    """A thread that ends this process when a thread that has called `beat` hangs.
+    """A thread that ends this process when a worker, or a thread that calls `beat`, hangs.
 
     It counts its own checks and the threads' CPU time, never the clock. So neither a pause of the
     whole machine nor a lack of CPU is taken for a hang. `lifeline` leads to `viewfuse up`.
@@ -80,7 +84,7 @@ class Watchdog:
     def __init__(self, lifeline: socket.socket | None = None) -> None:
         self._lifeline = lifeline
         self._systemd = SystemdNotifier()
-        self._starting_s = 0.0
+        self._starting_s = self._overdue_s = 0.0
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="watchdog", daemon=True).start()
@@ -91,6 +95,10 @@ class Watchdog:
             self._starting_s += _CHECK_S
             if self._starting_s > START_S:
                 return f"This process has not started within {START_S:.0f} s."
+        overdue = worker_faults(hung_only=True)
+        self._overdue_s = self._overdue_s + _CHECK_S if overdue else 0.0
+        if self._overdue_s >= _OVERDUE_S:
+            return overdue
         for thread in threading.enumerate():
             if (turn := _turns.get(thread)) is None:
                 continue

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from common.errors import ViewfuseError
 from common.runtime.backoff import Backoff
 
 log = logging.getLogger(__name__)
@@ -18,8 +17,6 @@ TIMEOUT_S = 120.0
 FAULT_SHOWN_S = 600.0
 """How long an error stays a fault: long enough for an alert to fire and reach someone."""
 _LOG_REPEAT_S = 60.0
-_CHECK_S = 1.0
-_HUNG_CHECKS = 5
 
 
 class Worker(threading.Thread):
@@ -28,8 +25,8 @@ class Worker(threading.Thread):
     An uncaught error is logged and becomes the worker's `fault`, and `work` starts again after a
     delay. With `on_failure`, that is called instead and the thread ends.
 
-    A worker is hung if a `task`, or the time since its last `beat`, exceeds `timeout_s`. `name`
-    completes "The worker for ...".
+    A worker is hung if a `task`, or the time since its last `beat`, exceeds `timeout_s`. The
+    watchdog then ends the process. `name` completes "The worker for ...".
     """
 
     def __init__(
@@ -157,26 +154,3 @@ def repeating(name: str, period_s: float, step: Callable[[], object]) -> Iterato
     finally:
         done.set()
         worker.finish(1.0)
-
-
-@contextmanager
-def stopping_on_hang(stop: threading.Event) -> Iterator[None]:
-    """Set `stop` if a worker hangs, and then raise ViewfuseError when the block ends.
-
-    A thread cannot be interrupted, so only a new process cures a hang.
-    """
-    checks, cause = 0, ""
-
-    def check() -> None:
-        nonlocal checks, cause
-        hung = worker_faults(hung_only=True)
-        # Counted in checks, so that a pause of the whole process is not taken for a hang.
-        checks = checks + 1 if hung else 0
-        if checks == _HUNG_CHECKS:
-            cause = hung
-            stop.set()
-
-    with repeating("the watchdog", _CHECK_S, check):
-        yield
-    if cause:
-        raise ViewfuseError(f"{cause} The process ends in order to be started again.")

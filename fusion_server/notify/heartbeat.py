@@ -64,7 +64,8 @@ class HeartbeatSender:
         self._error = ""
         self._due_s = 0.0
         self._closed = threading.Event()
-        Worker("the heartbeat", self._run).start()
+        self._worker = Worker("the heartbeat", self._run)
+        self._worker.start()
 
     @property
     def error(self) -> str | None:
@@ -76,6 +77,7 @@ class HeartbeatSender:
 
     def _run(self) -> None:
         while not self._closed.wait(_LOOK_S):
+            self._worker.beat()
             config = self._config()
             due = config != self._used or time.monotonic() >= self._due_s
             if config and due and self._is_scoring():

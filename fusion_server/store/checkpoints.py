@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from common.runtime.worker import Worker
+from fusion_server.store.writer import DISK_TIMEOUT_S
 
 SERVER = "_server"
 """Names the checkpoint of when the server last ran. No scene's name starts like this."""
@@ -30,7 +31,7 @@ class CheckpointFiles:
         """Replace it whole, from any thread. It is saved within a second."""
         self._saved = dict(self.earlier)
         self._closed = threading.Event()
-        self._thread = Worker("checkpoints", self._run)
+        self._thread = Worker("checkpoints", self._run, timeout_s=DISK_TIMEOUT_S)
         self._thread.start()
 
     def close(self) -> None:
@@ -39,6 +40,7 @@ class CheckpointFiles:
 
     def _run(self) -> None:
         while not self._closed.wait(_SAVE_S):
+            self._thread.beat()
             self._save()
         self._save()
 

@@ -4,10 +4,9 @@ import time
 
 import pytest
 
-from common.errors import ViewfuseError
-from common.runtime import worker as module
 from common.runtime.backoff import Backoff
-from common.runtime.worker import Worker, repeating, stopping_on_hang, timed, worker_faults
+from common.runtime.watchdog import Watchdog
+from common.runtime.worker import Worker, repeating, timed, worker_faults
 from tests.support.processes import eventually
 
 
@@ -74,26 +73,23 @@ def test_the_making_of_an_item_is_timed_and_its_use_is_not():
     assert hung == [True, False, True, False, False]
 
 
-def test_a_hung_task_ends_the_process_with_an_error_but_waiting_for_work_does_not(monkeypatch):
-    monkeypatch.setattr(module, "_CHECK_S", 0.01)
-    begin, release, stop = threading.Event(), threading.Event(), threading.Event()
+def test_the_watchdog_finds_a_hung_task_and_lets_a_worker_wait_for_work():
+    begin, release, dog = threading.Event(), threading.Event(), Watchdog()
 
     def work():
         begin.wait()
         with worker.task():
             release.wait()
 
-    def serve():
-        with stopping_on_hang(stop):
-            assert not stop.wait(0.3)
-            begin.set()
-            assert stop.wait(30)
-
-    worker = Worker("a slow job", work, timeout_s=0.01)
+    worker = Worker("a slow job", work, timeout_s=0)
     worker.start()
     try:
-        with pytest.raises(ViewfuseError, match="a slow job has hung"):
-            serve()
+        assert not any(dog.check() for _ in range(6))
+        begin.set()
+        eventually(lambda: worker.hung, "the task is overdue")
+        *early, last = [dog.check() for _ in range(5)]
+        assert not any(early)
+        assert "a slow job has hung" in last
     finally:
         begin.set()
         release.set()
