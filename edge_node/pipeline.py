@@ -3,7 +3,6 @@
 import logging
 import math
 import threading
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from edge_node.clock import ServerClock
 from edge_node.describer import Describer
 from edge_node.evidence.footage import Footage
 from edge_node.footprint import release_compiler, release_freed_memory
-from edge_node.health.sight import Sight
+from edge_node.frame_pipeline import FramePipeline
 from edge_node.sources.live import LiveSource
 from edge_node.uplink import Uplink
 from edge_node.warm_up import warm_up
@@ -101,30 +100,21 @@ class Pipeline:
         warm_up(recipe)
         release_compiler()
         release_freed_memory()
-        self._describer = describer = Describer(recipe)
-        sight = Sight(recipe.masks, recipe.aim, self._reference)
-        withheld = False
-        for frame in self.source.frames(describer.wants, recipe.width_px):
+        pipeline = FramePipeline(recipe, self._reference, cuts_change_view=self._reference is None)
+        self._describer = pipeline.describer
+        for frame in self.source.frames(pipeline.wants, recipe.width_px):
             beat()
             if self._uplink.recipe is not recipe:
                 return
             if frame is None:
                 continue
-            if frame.after_cut and self._reference is None:
-                # The next take may have been shot anywhere.
-                sight = Sight(recipe.masks)
-            descriptor = describer.add(frame)
+            result = pipeline.add(frame)
             self._count_missed(slot_of(frame.time_s, recipe.max_rate_hz), frame.after_cut)
-            sight.add(frame, frame.luma if describer.picture is None else describer.picture)
-            self._note(sight.condition)
+            self._note(result.condition)
             self._note_lag(self._clock.now_s() - frame.time_s)
-            if descriptor and sight.is_usable and self.source.condition == "ok":
-                descriptor = replace(descriptor, after_cut=True) if withheld else descriptor
-                self._uplink.send(descriptor, recipe)
-                withheld = False
-            elif descriptor:
-                withheld = True
-                self._missed["unsteady"] += self.condition == "ok"
+            self._missed["unsteady"] += result.held_back and self.condition == "ok"
+            if result.descriptor:
+                self._uplink.send(result.descriptor, recipe)
 
     def _count_missed(self, slot: int, after_cut: bool) -> None:
         """A source counts every frame that it lost, but only one a slot would be analysed."""

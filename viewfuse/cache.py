@@ -12,6 +12,7 @@ import json
 import os
 import tempfile
 import time
+from dataclasses import astuple, dataclass
 from importlib.metadata import version
 from pathlib import Path
 
@@ -23,16 +24,18 @@ from edge_node.sources.folder import frame_files
 from edge_node.sources.recordings import Recording
 from viewfuse.segments import JoinedRecording
 from viewfuse.track_file import TrackFile
+from viewfuse.unscored import UnscoredStretch
 
 MAX_BYTES = 2 << 30
 _ABANDONED_S = 3600.0
 _PACKAGES = ("common", "edge_node", "viewfuse")
 _DESCRIBING = (
     "common.descriptor_file",
-    "edge_node.describer",
+    "edge_node.frame_pipeline",
     "edge_node.sources.recordings",
     "viewfuse.segments",
     "viewfuse.track_file",
+    "viewfuse.unscored",
 )
 _LIBRARIES = ("av", "numba", "numpy", "opencv-python-headless", "pillow")
 
@@ -42,6 +45,15 @@ def cache_folder() -> Path:
         return Path(chosen) / "descriptors"
     home = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
     return Path(home) / "viewfuse" / "descriptors"
+
+
+@dataclass(frozen=True, slots=True)
+class DescribedView:
+    """One view's descriptors, and what of it gave none."""
+
+    file: DescriptorFile
+    damaged: int
+    unscored: tuple[UnscoredStretch, ...]
 
 
 class DescriptorCache:
@@ -77,19 +89,25 @@ class DescriptorCache:
                     )
         return self.folder / f"{key.hexdigest()[:32]}{SUFFIX}"
 
-    def find(self, path: Path) -> tuple[DescriptorFile, int] | None:
-        """A whole entry, with its count of damaged frames."""
+    def find(self, path: Path) -> DescribedView | None:
+        """An entry, if it is whole."""
         try:
             receipt = json.loads(path.with_suffix(".json").read_bytes())
             if receipt["sha256"] != _digest(path):
                 return None
             path.touch()
-            return DescriptorFile(path), int(receipt["damaged"])
+            unscored = tuple(UnscoredStretch(*fields) for fields in receipt["unscored"])
+            return DescribedView(DescriptorFile(path), int(receipt["damaged"]), unscored)
         except (OSError, ValueError, KeyError, TypeError, InputError):
             return None
 
-    def keep(self, written: Path, path: Path, damaged: int) -> None:
-        receipt = json.dumps({"sha256": _digest(written), "damaged": damaged})
+    def keep(
+        self, written: Path, path: Path, damaged: int, unscored: tuple[UnscoredStretch, ...]
+    ) -> None:
+        stretches = [astuple(each) for each in unscored]
+        receipt = json.dumps(
+            {"sha256": _digest(written), "damaged": damaged, "unscored": stretches}
+        )
         written.replace(path)
         replace_text(path.with_suffix(".json"), receipt)
 

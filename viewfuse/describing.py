@@ -11,30 +11,30 @@ import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import closing
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import TracebackType
 from typing import Self
 
 import cv2
 
-from common.descriptor import Descriptor
 from common.descriptor_file import DescriptorFile, DescriptorWriter
 from common.files import PARTIAL_SUFFIX
 from common.recipe import Recipe
-from edge_node.describer import Describer
+from edge_node.frame_pipeline import FramePipeline, FrameResult
 from edge_node.frames import Frame
 from edge_node.sources.video import VideoFile
 from fusion_server.align import fuse
 from fusion_server.detector import FusedFrame
 from viewfuse.arrays import FrameArray
-from viewfuse.cache import DescriptorCache, cache_folder
+from viewfuse.cache import DescribedView, DescriptorCache, cache_folder
 from viewfuse.phrases import counted, duration
 from viewfuse.progress import Advance, Progress
 from viewfuse.segments import JoinedRecording
 from viewfuse.takes import Take, View
 from viewfuse.track_file import TrackFile
+from viewfuse.unscored import UnscoredLog, UnscoredStretch, unscored_lines
 
 _MOST_THREADS = 16
 _FRAMES_AHEAD = 8
@@ -46,6 +46,16 @@ class DescribedTake:
     files: Mapping[str, DescriptorFile]
     """By the name that the model has for each view."""
     damaged: int
+    unscored: Mapping[str, tuple[UnscoredStretch, ...]] = field(default_factory=dict)
+    """By the take's own name for each view that has any."""
+
+    def unscored_lines(self, verdict: str) -> list[str]:
+        name, several = self.take.name, len(self.take.views) > 1
+        return [
+            line
+            for view, stretches in self.unscored.items()
+            for line in unscored_lines(f"{name}, {view}" if several else name, stretches, verdict)
+        ]
 
     def frames(self) -> Iterator[FusedFrame]:
         rate_hz = max((file.recipe.max_rate_hz for file in self.files.values()), default=1)
@@ -56,9 +66,15 @@ class DescribedTake:
 
 
 class Spool:
-    """Holds described takes on disk until it is closed or, with `cache`, between runs."""
+    """Holds described takes on disk until it is closed or, with `cache`, between runs.
 
-    def __init__(self, progress: Progress, *, cache: bool = False) -> None:
+    It notes the stretches that were held back, unless the caller `reports_unscored` itself.
+    """
+
+    def __init__(
+        self, progress: Progress, *, cache: bool = False, reports_unscored: bool = False
+    ) -> None:
+        self._reports_unscored = reports_unscored
         self._progress = progress
         self._cache: DescriptorCache | None = None
         if cache:
@@ -99,7 +115,7 @@ class Spool:
         threads = len(views) if len(views) <= 2 * cores else cores
         with self._progress.stage(title, total_s) as advance, ThreadPoolExecutor(threads) as pool:
             try:
-                jobs: list[dict[str, Future[tuple[DescriptorFile, int]]]] = []
+                jobs: list[dict[str, Future[DescribedView]]] = []
                 for take in takes:
                     names = recipes if len(recipes) == 1 else take.views
                     jobs.append(
@@ -119,18 +135,23 @@ class Spool:
                 pool.shutdown(cancel_futures=True)
                 cv2.setNumThreads(threads_before)
 
-    def _described(
-        self, take: Take, spooled: Mapping[str, tuple[DescriptorFile, int]]
-    ) -> DescribedTake:
+    def _described(self, take: Take, spooled: Mapping[str, DescribedView]) -> DescribedTake:
         for note in take.notes:
             self._progress.note(note)
-        if damaged := sum(count for _, count in spooled.values()):
+        if damaged := sum(view.damaged for view in spooled.values()):
             self._progress.note(f'skipped {counted(damaged, "damaged frame")} in "{take.name}".')
-        return DescribedTake(take, {name: file for name, (file, _) in spooled.items()}, damaged)
+        named = zip(take.views, spooled.values(), strict=True)
+        unscored = {name: view.unscored for name, view in named if view.unscored}
+        files = {name: view.file for name, view in spooled.items()}
+        described = DescribedTake(take, files, damaged, unscored)
+        if not self._reports_unscored:
+            for line in described.unscored_lines("was left out"):
+                self._progress.note(line)
+        return described
 
     def _spool(
         self, view: View, recipe: Recipe, spare_core: bool, advance: Advance, stop: threading.Event
-    ) -> tuple[DescriptorFile, int]:
+    ) -> DescribedView:
         path = Path(self._scratch.name) / f"{secrets.token_hex(8)}{PARTIAL_SUFFIX}"
         entry = None
         if self._cache and not isinstance(view, FrameArray):
@@ -139,26 +160,29 @@ class Spool:
                 advance(view.duration_s)
                 return found
             path = entry.with_name(path.name)
-        done_s = 0.0
+        done_s, log = 0.0, UnscoredLog()
         try:
             with (
                 DescriptorWriter(path, recipe) as writer,
-                closing(_descriptors(view, recipe, spare_core)) as descriptors,
+                closing(_results(view, recipe, spare_core)) as results,
             ):
-                for descriptor in descriptors:
+                for time_s, result in results:
                     if stop.is_set():
                         raise CancelledError
-                    writer.add(descriptor)
-                    if descriptor.time_s > done_s + 1:
-                        advance(descriptor.time_s - done_s)
-                        done_s = descriptor.time_s
+                    log.add(time_s, result)
+                    if result.descriptor:
+                        writer.add(result.descriptor)
+                    if time_s > done_s + 1:
+                        advance(time_s - done_s)
+                        done_s = time_s
         except BaseException:
             path.unlink(missing_ok=True)
             raise
         advance(view.duration_s - done_s)
+        unscored = tuple(log.stretches)
         if self._cache and entry:
-            self._cache.keep(path, entry, view.damaged)
-        return DescriptorFile(entry or path), view.damaged
+            self._cache.keep(path, entry, view.damaged, unscored)
+        return DescribedView(DescriptorFile(entry or path), view.damaged, unscored)
 
 
 def _cores() -> int:
@@ -167,27 +191,35 @@ def _cores() -> int:
     return os.cpu_count() or 1
 
 
-def _descriptors(view: View, recipe: Recipe, spare_core: bool) -> Generator[Descriptor, None, None]:
+def _results(
+    view: View, recipe: Recipe, spare_core: bool
+) -> Generator[tuple[float, FrameResult], None, None]:
+    """Each frame's time, and what came of it."""
     if isinstance(view, TrackFile):
-        yield from view.descriptors(recipe)
+        for descriptor in view.descriptors(recipe):
+            yield descriptor.time_s, FrameResult(descriptor, "ok", is_usable=True)
         return
-    describer = Describer(recipe)
-    if spare_core and isinstance(view, VideoFile | JoinedRecording):
-        with closing(_read_ahead(view.frames(width_px=recipe.width_px))) as frames:
-            yield from filter(None, map(describer.add, _wanted(frames, describer)))
-    else:
-        wanted = view.frames(wants=describer.wants, width_px=recipe.width_px)
-        yield from filter(None, map(describer.add, wanted))
+    pipeline = FramePipeline(recipe)
+    with ExitStack() as stack:
+        if spare_core and isinstance(view, VideoFile | JoinedRecording):
+            ahead = stack.enter_context(closing(_read_ahead(view.frames(width_px=recipe.width_px))))
+            frames = _wanted(ahead, pipeline)
+        else:
+            frames = view.frames(wants=pipeline.wants, width_px=recipe.width_px)
+        for frame in frames:
+            yield frame.time_s, pipeline.add(frame)
 
 
-def _wanted(frames: Iterable[Frame], describer: Describer) -> Iterator[Frame]:
+def _wanted(frames: Iterable[Frame], pipeline: FramePipeline) -> Iterator[Frame]:
     """What a recording would have yielded, had it been able to ask."""
     after_cut = False
     for frame in frames:
         after_cut |= frame.after_cut
-        if describer.wants(frame.time_s):
+        if pipeline.wants(frame.time_s):
             yield replace(frame, after_cut=True) if after_cut else frame
             after_cut = False
+        elif frame.key and not after_cut:
+            yield frame
 
 
 def _read_ahead(frames: Iterator[Frame]) -> Generator[Frame, None, None]:

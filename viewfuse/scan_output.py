@@ -33,7 +33,7 @@ class ScanOutput:
         self._events_file = events
         self._rows = csv.writer(scores, lineterminator="\n") if scores else None
         self._views: Sequence[str] = list(model.recipes) if len(model.recipes) > 1 else []
-        self._takes = self._events = 0
+        self._takes = self._events = self._partly_judged = 0
         self._seconds = 0.0
         self._unjudged: list[str] = []
         if self._rows:
@@ -70,12 +70,18 @@ class ScanOutput:
                 self._rows.writerow([cell, found.frame, f"{found.time_s:.6f}", *cells])
         if highest is None:
             self._unjudged.append(name)
-            self._say(f"{name}: NOT JUDGED. It is too short, or has under one frame a second.")
+            why = "It is too short, or has under one frame a second"
+            self._say(
+                f"{name}: NOT JUDGED. {'No picture is usable' if described.unscored else why}."
+            )
         elif not events:
             self._say(
                 f"{name}: no event; highest score {highest.score:.2f} at {clock(highest.time_s)}"
                 f"{clock_phrase(take, highest.time_s)}"
             )
+        for line in described.unscored_lines("was NOT JUDGED"):
+            self._say(line)
+        self._partly_judged += bool(highest and described.unscored)
         blind_s += _blind(described.take.duration_s - latest_s)
         tracks = all(isinstance(view, TrackFile) for view in described.take.views.values())
         if highest and blind_s:
@@ -93,6 +99,8 @@ class ScanOutput:
         text = f"{events} in {counted(self._takes, 'take')}, {duration(self._seconds)} in all."
         if self._unjudged:
             text += f" {counted(len(self._unjudged), 'take')} could not be judged."
+        if self._partly_judged:
+            text += f" {counted(self._partly_judged, 'take')} could be judged only in part."
         return text
 
 
@@ -106,11 +114,11 @@ def _blind(gap_s: float) -> float:
 
 
 def _motionless(described: DescribedTake) -> list[str]:
-    """A covered lens scores as calm as an empty room, and must not pass for one unremarked."""
+    """A freeze too short for the health check scores as calm as an empty room."""
     return [
         view
         for view, descriptors in described.files.items()
-        if not any(descriptor.motion.any() for descriptor in descriptors)
+        if view not in described.unscored and not any(each.motion.any() for each in descriptors)
     ]
 
 

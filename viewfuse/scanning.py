@@ -4,7 +4,7 @@ import itertools
 import math
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -19,6 +19,7 @@ from viewfuse.describing import DescribedTake
 from viewfuse.phrases import listed
 from viewfuse.progress import Progress
 from viewfuse.takes import Take
+from viewfuse.unscored import UnscoredStretch
 
 _BATCH_FRAMES = 512
 
@@ -51,6 +52,8 @@ class Scan:
     """The scene's local time at the take's time 0, if it is known."""
     clock_times: NDArray[np.datetime64] | None = None
     """The same for each frame that was scored."""
+    unscored: Mapping[str, tuple[UnscoredStretch, ...]] = field(default_factory=dict)
+    """For each view that has any, the stretches in which it was dark, frozen or moved."""
 
     def clock_at(self, time_s: float) -> datetime | None:
         """The scene's local time at a time of the take, such as an event's `start_s`."""
@@ -145,6 +148,7 @@ def scan_take(model: Model, described: DescribedTake) -> Scan:
         damaged=described.damaged,
         start=take.clock_at(0),
         clock_times=clocks,
+        unscored=described.unscored,
     )
 
 

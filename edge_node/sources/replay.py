@@ -117,7 +117,9 @@ class Replay:
         for frame in self.takes[take].frames(from_s - start_s, is_wanted, width_px):
             if start_s + frame.time_s >= end_s:
                 return
-            yield replace(frame, time_s=start_s + frame.time_s)
+            # A recording adds its keyframes unasked, also while frames are being skipped.
+            if late_s == self._late_s:
+                yield replace(frame, time_s=start_s + frame.time_s)
 
     def _wait_for(self, time_s: float) -> Generator[None, None, bool]:
         """False if the clock was set meanwhile, that time is long past, or the source is closed."""

@@ -137,6 +137,7 @@ class VideoFile:
         if start >= self._cut.stop:
             return
         expected, after_cut, healing = start, True, False
+        all_keys = len(self._keys) == len(self._positions)
         for index, decoded, after_error in self._decode(start, wants):
             if index < expected:
                 continue
@@ -155,6 +156,9 @@ class VideoFile:
             if decoded is not None and (wants is None or wants(time_s)):
                 yield Frame(time_s, luma_of(decoded), index, after_cut, decoded.key_frame)
                 after_cut = False
+            elif decoded is not None and decoded.key_frame and not (after_cut or all_keys):
+                # The health check finds a frozen picture by its keyframes.
+                yield Frame(time_s, luma_of(decoded), index, key=True)
         else:
             self._damaged.update(range(expected, self._cut.stop))
         if self.damaged == self.frame_count:

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 
 import pytest
@@ -70,7 +71,8 @@ def test_a_covered_lens_does_not_pass_for_a_calm_scene(plaza, tmp_path, capsys):
     for frame in (take / "View_002").iterdir():
         Image.new("L", (160, 120)).save(frame)
     done = run_here(capsys, "scan", "--model", plaza / "plaza.model", take)
-    assert "calm: nothing ever moves in View_002." in done.stdout
+    assert re.search(r"calm, View_002: .* was NOT JUDGED: the picture shows nothing", done.stdout)
+    assert "1 take could be judged only in part" in done.stdout
 
 
 def test_a_model_of_one_view_takes_its_masks_from_a_site_and_fits_any_view(plaza, tmp_path, capsys):

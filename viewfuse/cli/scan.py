@@ -60,7 +60,7 @@ def scan(
     with ExitStack() as stack:
         files = [stack.enter_context(text_output(p)) if p else None for p in (scores, events)]
         output = ScanOutput(loaded, say, files[0], files[1], dated)
-        spool = stack.enter_context(Spool(progress))
+        spool = stack.enter_context(Spool(progress, reports_unscored=True))
         for described in stack.enter_context(closing(spool.describe(opened, loaded.recipes))):
             output.add(described)
     say(output.summary())

@@ -79,7 +79,9 @@ def test_every_frame_has_its_own_position_and_time(tmp_path, name):
     assert (cut.frame_count, cut.damaged) == (16, 0)
 
     wanted = list(whole.frames(wants=lambda time_s: round(time_s * 25) % 10 == 3))
-    assert [number_of(frame) for frame in wanted] == [3, 13, 23, 33, 43]
+    # Keyframes among other frames come too, for the health check.
+    assert [number_of(f) for f in wanted if not f.key or f.index % 10 == 3] == [3, 13, 23, 33, 43]
+    assert len(wanted) < 10
     assert (wanted[0].after_cut, whole.damaged) == (True, 0)
 
 
