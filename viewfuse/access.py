@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from common.config.last_good import load_config
 from common.errors import InputError, StorageError
 from common.site import Site
 from fusion_server.console.access import first_login
@@ -25,7 +26,7 @@ class SiteAccess:
     def __init__(self, folder: Path, server: str | None) -> None:
         self._site = Site(folder)
         self._server = server
-        self._config = self._site.read_config()
+        self._config = load_config(self._site).config
         names = list(self._config.servers) if server is None else [self._config.server_name(server)]
         self._servers = [Logins(self._site, name) for name in names]
 

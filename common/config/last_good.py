@@ -42,16 +42,28 @@ def load_config(
 
     Raises InputError if there is neither. An edge names its `camera`, to find its own copy.
     """
-    try:
-        return _load(site.config_path, check)
-    except InputError as error:
-        fault = f"{str(error).rstrip('.')}. Until then the last good settings stay in force."
-        if in_force:
-            return replace(in_force, fault=fault)
-        for copy in _copies(site, camera):
+
+    def last_good() -> LoadedConfig | None:
+        for copy in () if in_force else _copies(site, camera):
             with contextlib.suppress(InputError):
-                return replace(_load(copy, check), fault=fault)
-        raise
+                return _load(copy, check)
+        return in_force
+
+    try:
+        loaded = _load(site.config_path, check)
+        # A file that was cut short is valid, and would end all watching without a word.
+        lacks_scenes = "scenes" not in loaded.config.model_fields_set
+        if lacks_scenes and (earlier := last_good()) and earlier.config.scenes:
+            raise InputError(
+                f"{site.config_path} has lost its scenes. Put them back, or write `scenes: {{}}` "
+                "to watch none."
+            )
+    except InputError as error:
+        if not (earlier := last_good()):
+            raise
+        fault = f"{str(error).rstrip('.')}. Until then the last good settings stay in force."
+        return replace(earlier, fault=fault)
+    return loaded
 
 
 def keep_for_server(site: Site, server: str, loaded: LoadedConfig) -> None:

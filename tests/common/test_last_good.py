@@ -15,6 +15,7 @@ from tests.support.scripted import make_site
 NORTH = CameraId("plaza", "north")
 DAMAGE = {
     "typo": lambda path: path.write_text(path.read_text().replace("cameras", "camers")),
+    "cut short": lambda path: path.write_text(path.read_text().partition("scenes:")[0]),
     "empty": lambda path: path.write_text(""),
     "zeros": lambda path: path.write_bytes(bytes(300)),
     "deleted": lambda path: path.unlink(),
@@ -89,6 +90,14 @@ def test_status_names_the_scenes_and_the_typo(site, capsys):
     result = run_here(capsys, "status", site.folder)
     assert "plaza: NOT WATCHED" in result.stdout
     assert 'unknown key "camers"' in result.stderr
+    assert "/login/" in run_here(capsys, "login-link", site.folder).stdout
+
+
+def test_the_last_camera_can_be_removed_on_purpose(site, capsys):
+    reader = RosterReader(site, None)
+    assert run_here(capsys, "camera", "remove", site.folder, NORTH).returncode == 0
+    follow(reader)
+    assert (reader.roster.config.scenes, reader.roster.error) == ({}, "")
 
 
 def test_a_file_that_is_still_being_written_has_not_changed_yet(tmp_path):

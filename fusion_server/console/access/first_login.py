@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from common.config.last_good import load_config
 from common.errors import InputError
 from common.site import Site
 from fusion_server.console.access.logins import Logins
@@ -36,7 +37,7 @@ def login_link(
 
     A server without users gets an administrator who has no password.
     """
-    config = site.read_config()
+    config = load_config(site).config
     logins = Logins(site, config.server_name(server))
     if user is None:
         users = logins.users() or [logins.add_user(FIRST_USER, Role.ADMIN, None)]
