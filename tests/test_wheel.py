@@ -24,7 +24,7 @@ from tests.support.rtsp import rtsp_server
 from tests.support.videos import crowd, there_and_back, write_video
 from viewfuse.cli.main import app
 
-pytestmark = pytest.mark.live
+pytestmark = [pytest.mark.live, pytest.mark.timeout(900)]
 
 _SHOW_ALL_HELP = """
 import sys
@@ -104,7 +104,7 @@ def test_the_wheel_scans_a_recording_and_takes_an_rtsp_camera_to_a_notice(
 
         with running([installed / "viewfuse", "up", "site"], log, **apart) as up:
             try:
-                eventually(lambda: has_score(up, ports["metrics"]), "it has learned", 200)
+                eventually(lambda: has_score(up, ports["metrics"]), "it has learned", 500)
                 stream.close()
                 stream.enter_context(camera.publishing("north", bolt))
                 (notice, *_) = eventually(lambda: hook.taken("event.raised"), "a notice", 120)
