@@ -94,6 +94,7 @@ def test_the_commands_work_while_the_server_runs_and_a_login_survives_kill_9(tmp
     with serving(site):
         trail = browser.get("/api/v1/audit").json()
     assert [(entry["who"].partition(":")[0], entry["action"]) for entry in trail[::-1]] == [
+        ("shell", "added a user"),
         ("shell", "made a login link"),
         ("admin", "logged in"),
         ("shell", "made a token"),
