@@ -68,7 +68,7 @@ def of_gap(sender: Sender, type: GapNoticeType, status: SceneStatus, gap: Gap) -
     if gap.end_s is None:
         text = f"degraded, with {cameras} {extent}"
         if type == "scene.blind":
-            text = "keeps going blind" if gap.partial else "blind, so nothing is being watched"
+            text = "blind on and off" if gap.partial else "blind, so nothing has been watched"
         text += f" since {_clock(gap.start_s)}. {cameras}: {why}"
     else:
         length = timedelta(seconds=round(gap.end_s - gap.start_s))

@@ -284,7 +284,9 @@ class SceneGapMonitor:
         if whole.is_due(now_s):
             gap = self._named(whole.summary(now_s, ended=False), self._views)
             gap = replace(gap, cause=_present_cause(self._as_one_view(status, now_s), gap))
-            self._tell("scene.blind", status, gap, [whole.mark_told(gap.cause), *self._alarm(gap)])
+            latest = replace(gap, start_s=(whole.ongoing or gap).start_s)
+            changes = [whole.mark_told(gap.cause), *self._alarm(gap), *self._alarm(latest)]
+            self._tell("scene.blind", status, gap, changes)
         elif whole.is_over(now_s):
             # The views that come back with the scene need no notice of their own.
             untold = [outage for outage in self._views.values() if not outage.told]
@@ -418,6 +420,8 @@ class Lookout:
     def _new_monitor(self, name: str, now_s: float) -> SceneGapMonitor:
         checkpoint_s = self._earlier.get(name)
         stopped_s = checkpoint_s and self._stopped_s
+        # A file that something else wrote to has a later time.
+        checkpoint_s = checkpoint_s and min(checkpoint_s, stopped_s or math.inf)
         return SceneGapMonitor(name, self._flags, self._tell, now_s, checkpoint_s, stopped_s)
 
     def _set_checkpoints(self, now_s: float) -> None:

@@ -2,11 +2,12 @@ import pytest
 
 from common.config.file import editing
 from common.errors import InputError
+from tests.support.plaza import run_here
 from tests.support.processes import free_port, viewfuse
 from tests.support.receivers import Receiver
 from tests.support.rtsp import make_certificate
 from tests.support.scripted import make_site
-from viewfuse.notifications import add_target, remove_target
+from viewfuse.notifications import add_target, remove_target, set_heartbeat
 
 
 @pytest.fixture
@@ -88,3 +89,20 @@ def test_the_config_refuses_secrets_and_slips(site, section, settings, complaint
     with pytest.raises(InputError, match=complaint) as refusal, editing(site.config_path) as config:
         config["notifications"] = {section: {"one": settings}}
     assert "T0KEN" not in str(refusal.value)
+
+
+def test_a_heartbeat_is_set_replaced_and_removed_and_its_address_is_never_shown(site, capsys):
+    command = capsys, "notify", "heartbeat", site.folder
+    runs = [run_here(*command, f"http://127.0.0.1:1/{t}", "--every", 20) for t in ("0LD", "T0KEN")]
+    runs.append(run_here(capsys, "notify", "list", site.folder))
+    heartbeat = site.read_config().notifications.heartbeats["main"]
+    assert heartbeat.interval_s == 20
+    assert site.read_secret(heartbeat.url_secret) == "http://127.0.0.1:1/T0KEN"
+    assert (
+        "T0KEN"
+        not in "".join(run.stdout + run.stderr for run in runs) + site.config_path.read_text()
+    )
+    with pytest.raises(InputError, match="Give --server: main"):
+        set_heartbeat(site, "other", "http://127.0.0.1:1/", 60)
+    run_here(*command, "--remove")
+    assert not list((site.folder / "secrets").glob("notify-*"))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from common.config.site import SceneConfig
@@ -27,3 +29,11 @@ def test_the_state_of_learning_is_shown(learning, line):
         config_error="",
     )
     assert describe_server(status).splitlines()[1].startswith(line)
+
+
+def test_a_camera_that_is_up_shows_its_coverage_and_why_it_is_low():
+    scene = Scene("hall", SceneConfig(cameras={"a": "a.mp4"})).status(0.0)
+    camera = replace(scene.cameras[0], state="ok", scored=True, coverage=0.4, cause="overloaded")
+    scene = replace(scene, state="degraded", cameras=(camera,))
+    text = describe_server(ServerStatus("main", 0.0, 1, "", (scene,), 0, ""))
+    assert "coverage 40%. Frames were lost: overloaded. Its edge skips pictures" in text

@@ -102,6 +102,8 @@ def test_a_site_serves_its_models_events_logins_and_waiting_notices(stored, caps
         assert client.get(f"/api/v1/events/{EVENT}/views/north/clip").content == clip_bytes
         assert client.get(f"/api/v1/events/{EVENT}/views/north/picture").content[:2] == b"\xff\xd8"
         assert client.get(f"/api/v1/events/{EVENT}/trace").is_success
+        assert event["found_late"] is False
+        assert eventually(lambda: client.get("/api/v1/gaps").json()["gaps"], "a gap is recorded")
         actions = {row["action"] for row in client.get("/api/v1/audit").json()}
         assert actions >= {"added a user", "made a token", "marked real", "noted"}
 

@@ -79,6 +79,14 @@ def test_the_worst_scene_comes_first_and_a_blind_one_has_no_score(api):
     assert 0 <= atrium["score"] < 1
 
 
+def test_a_camera_without_an_edge_has_no_coverage_and_an_open_gap(api):
+    camera = api.get("/scenes/yard").json()["cameras"][0]
+    assert (camera["coverage"], camera["cause"]) == (0, "no_edge")
+    gap = eventually(lambda: api.get("/gaps?scene=yard").json()["gaps"], "the gap")[0]
+    assert (gap["scene"], gap["end_s"], "north" in gap["cameras"]) == ("yard", None, True)
+    assert api.get("/gaps?until_s=1000").json() == {"gaps": []}
+
+
 def test_a_scene_gives_its_live_picture_and_scores_or_says_why_not(api):
     path = "/scenes/atrium/cameras/north/picture"
     eventually(lambda: api.get(path).content.startswith(JPEG), "a live picture")

@@ -82,6 +82,7 @@ def test_every_page_fits_a_phone_with_the_alarm_on_top(visit):
         f"/scenes/{LONG}/masks/{LONG}": "No masks",
         f"/scenes/{LONG}/schedule": "Always armed",
         "/events": "2 events",
+        "/gaps": "Still going on",
         f"/events/{OTHER.id}": "Why it was raised",
         "/events/none": "There is no such event",
         f"/models/{LONG}": "No model yet",

@@ -1,5 +1,6 @@
-"""Late events, the server's own downtime and the heartbeat, with the store running in the test."""
+"""Late events, the server's own downtime, MQTT and the heartbeat, on a running store."""
 
+import json
 import os
 import threading
 import time
@@ -11,11 +12,11 @@ import pytest
 
 from fusion_server.detector import Cause, FusedFrame, Judgement
 from fusion_server.events import EventTracker
-from fusion_server.store import lookout
+from fusion_server.store import gaps, lookout
 from fusion_server.store.flags import Flag
 from fusion_server.watch import Step
 from tests.support.processes import eventually
-from tests.support.receivers import Receiver, add_webhook
+from tests.support.receivers import Mosquitto, Receiver, add_broker, add_webhook
 from tests.support.scripted import ScriptedEdge
 from tests.support.stored import made_up_event, raise_event, running_store, store_events
 from viewfuse.notifications import remove_heartbeat, set_heartbeat
@@ -116,6 +117,21 @@ def test_downtime_is_told_and_listed_though_the_database_cannot_be_written(site,
             eventually(lambda: not store.storage().unwritten, "the disk works")
             eventually(lambda: store.gaps("yard")[-1].scored_late_s > 23, "the late scores")
             assert store.gaps("yard")[-1].start_s == stopped_s
+
+
+def test_mqtt_says_nothing_of_a_scene_until_it_has_started(site, tmp_path, monkeypatch):
+    for module in (gaps, lookout):
+        monkeypatch.setattr(module, "STARTING_S", 600)
+    broker = Mosquitto(tmp_path / "broker")
+    add_broker(site, "home", broker.port)
+    with broker.running(), broker.subscription() as messages, running_store(site) as (_, store):
+        eventually(lambda: messages and store.gaps("yard"), "it is online, and blind")
+        assert [text for _, text in messages] == ["online"]
+        with ScriptedEdge(site, "yard/north"):
+            eventually(lambda: len(messages) >= 3, "the scene's topics")
+    (_, state), (topic, coverage) = messages[1:3]
+    assert (state, topic) == ("learning", "viewfuse/scenes/yard/coverage")
+    assert json.loads(coverage) == {"north": {"coverage": 0, "cause": "learning"}}
 
 
 @contextmanager

@@ -117,7 +117,7 @@ export function eventPage(page, id) {
         event.quiet && h("p.soft", `Nobody was alerted: the scene was ${event.quiet === "snoozed" ? "snoozed" : "not armed"}.`),
         parts.facts([
           ["Began", format.time(event.start_s)],
-          ["Raised", `${format.duration(event.raised_s - event.start_s)} later`],
+          !event.found_late && ["Raised", `${format.duration(event.raised_s - event.start_s)} later`],
           ["Lasted", [format.duration(event.end_s - event.start_s), !event.closed && " so far"]],
           ["Peak score", format.score(event.peak)],
           models.length && ["Judged by", h("a", { href: link`/models/${event.scene}` }, format.listed(models))],

@@ -83,7 +83,7 @@ export function overviewPage(page) {
     if (!live.status) return parts.loading();
     const { scenes } = live.status;
     const cameras = scenes.flatMap((scene) => scene.cameras);
-    const working = cameras.filter(parts.isWorking).length;
+    const working = cameras.filter(isUp).length;
     const counts = `${format.counted(scenes.length, "scene")} · ${working} of ${format.counted(cameras.length, "camera")} working`;
     const text = [`${counts} · `, h("a", { href: link`/gaps` }, "Gaps")];
     return [
@@ -119,8 +119,10 @@ function summary(scenes) {
   return `${subject} ${look === "learning" ? "still learning" : look}`;
 }
 
+const isUp = (camera) => camera.scored || camera.cause === "learning";
+
 function cameraCount({ cameras }) {
-  const working = cameras.filter(parts.isWorking).length;
+  const working = cameras.filter(isUp).length;
   return h("span.fact", { title: "Cameras working" }, icon("camera"), `${working} of ${cameras.length}`);
 }
 
