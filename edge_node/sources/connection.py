@@ -5,7 +5,7 @@
 
 import contextlib
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field, replace
 from urllib.parse import unquote, urlsplit
 
@@ -17,7 +17,7 @@ from common.sources import PASSWORD_MARK, is_local_camera, is_own_token, with_pa
 from edge_node.sources.faults import Fault, StreamError
 from edge_node.sources.http_stream import HttpBody, jpeg_pictures
 from edge_node.sources.libav import open_input, packets_and_losses
-from edge_node.sources.network import Progress, Redirection, Target, without_login
+from edge_node.sources.network import Redirection, Target, without_login
 from edge_node.sources.parcels import Coding, Parcel
 from edge_node.sources.rtsp import RtspRelay
 
@@ -74,9 +74,12 @@ class Access:
 
 
 def receive(
-    access: Access, patience_s: float = PATIENCE_S, progress: Progress = lambda _: None
+    access: Access, patience_s: float = PATIENCE_S, accepted: Callable[[], None] = lambda: None
 ) -> Generator[Parcel, None, None]:
-    """A camera's frames as they come. It ends only with a StreamError."""
+    """A camera's frames as they come. It ends only with a StreamError.
+
+    `accepted` is called, on another thread, when an RTSP camera has agreed to play.
+    """
     if is_local_camera(access.address):
         yield from _from_device(access.address)
     target = access.target()
@@ -84,9 +87,9 @@ def receive(
         try:
             if target.address.startswith("rtsp"):
                 udp = access.transport == "udp" and not target.address.startswith("rtsps")
-                yield from _from_rtsp(target, udp, patience_s, progress)
+                yield from _from_rtsp(target, udp, patience_s, accepted)
             else:
-                yield from _from_http(target, patience_s, progress)
+                yield from _from_http(target, patience_s)
         except Redirection as redirection:
             location = redirection.location
         target = target.redirected(location)
@@ -94,7 +97,7 @@ def receive(
 
 
 def _from_rtsp(
-    target: Target, udp: bool, patience_s: float, progress: Progress
+    target: Target, udp: bool, patience_s: float, accepted: Callable[[], None]
 ) -> Iterator[Parcel]:
     options = _RTSP_OPTIONS | {"rtsp_transport": "udp" if udp else "tcp"}
     if not udp:
@@ -106,7 +109,7 @@ def _from_rtsp(
     timeout = (10 * patience_s, _STALL_S / 2)
     last_s = None
     with (
-        contextlib.closing(RtspRelay(target, udp, patience_s, progress)) as relay,
+        contextlib.closing(RtspRelay(target, udp, patience_s, accepted)) as relay,
         contextlib.suppress(av.FFmpegError),
         open_input(relay.address, container_options=options, timeout=timeout) as container,
     ):
@@ -119,9 +122,9 @@ def _from_rtsp(
     raise StreamError(Fault.ENDED if time.monotonic() - last_s < _STALL_S / 2 else Fault.STALLED)
 
 
-def _from_http(target: Target, patience_s: float, progress: Progress) -> Iterator[Parcel]:
+def _from_http(target: Target, patience_s: float) -> Iterator[Parcel]:
     delivered = False
-    with contextlib.closing(HttpBody(target, patience_s, progress)) as body:
+    with contextlib.closing(HttpBody(target, patience_s)) as body:
         with contextlib.suppress(av.FFmpegError):
             for parcel in _pictures(body) if body.is_mjpeg() else _demuxed(body, patience_s):
                 delivered = True

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import cast
 
 from edge_node.sources.faults import Fault, StreamError
-from edge_node.sources.network import Channel, Progress, Redirection, Target, ask
+from edge_node.sources.network import Channel, Redirection, Target, ask
 
 _JPEG_START = b"\xff\xd8\xff"
 # Inside a picture's coded data, 0xFF is followed only by 0 or by a restart marker.
@@ -23,8 +23,8 @@ _SNIFF_BYTES = 8
 class HttpBody:
     """The body of a camera's answer, as a file that ends when the camera stops sending."""
 
-    def __init__(self, target: Target, patience_s: float, progress: Progress) -> None:
-        self._channel, self._response = _get(target, patience_s, progress)
+    def __init__(self, target: Target, patience_s: float) -> None:
+        self._channel, self._response = _get(target, patience_s)
         self.until_s = time.monotonic() + patience_s
         """When to stop waiting. The reader moves it on with each frame."""
         self.timed_out = False
@@ -98,16 +98,14 @@ def jpeg_pictures(read: Callable[[], bytes]) -> Iterator[bytes]:
             raise StreamError(Fault.NO_VIDEO)
 
 
-def _get(
-    target: Target, patience_s: float, progress: Progress
-) -> tuple[Channel, http.client.HTTPResponse]:
+def _get(target: Target, patience_s: float) -> tuple[Channel, http.client.HTTPResponse]:
     login = target.authenticator()
     while True:
         request = (
             f"GET {target.path} HTTP/1.1\r\nHost: {target.host}\r\nUser-Agent: viewfuse\r\n"
             f"Accept: */*\r\nConnection: close\r\n{login.header('GET', target.path)}\r\n"
         ).encode("latin-1")
-        channel = ask(target, request, patience_s, None if login.is_asked else progress)
+        channel = ask(target, request, patience_s)
         with contextlib.ExitStack() as unused:
             unused.callback(channel.close)
             response = unused.enter_context(_response(channel))

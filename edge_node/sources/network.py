@@ -6,31 +6,20 @@ camera's own usually are.
 
 import contextlib
 import io
-import queue
 import re
 import socket
 import ssl
-import threading
-import time
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from common.errors import InputError
-from common.runtime.worker import Worker
 from common.sources import SCHEMES
 from edge_node.sources.challenges import Authenticator
 from edge_node.sources.faults import Fault, StreamError
 
 _PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 _PEM = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
-_SECOND_TRY_S = 3.0
-_USEFUL_ANSWER = re.compile(rb"\S+ ([23]\d\d|401)")
-
-Progress = Callable[[Fault], None]
-"""Is told what the fault would be if the wait ended now. NO_FIRST_FRAME means that the camera has
-accepted the request, and so its login."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,55 +94,8 @@ class Channel:
         self.connection.close()
 
 
-def ask(target: Target, request: bytes, patience_s: float, progress: Progress | None) -> Channel:
-    """Connect, send a request, and wait for the answer to begin.
-
-    A slow link and a dead connection look the same. So the first connection gets all the patience,
-    while short tries beside it find a camera that has come back. A request that holds a login comes
-    with no `progress`, and is sent only once.
-    """
-    if progress is None or target.holds_password:
-        return _ask_once(target, request, patience_s)
-    outcomes: queue.SimpleQueue[Channel | BaseException] = queue.SimpleQueue()
-    deciding, decided = threading.Lock(), threading.Event()
-
-    def settle(outcome: Channel | BaseException) -> None:
-        with deciding:
-            if not decided.is_set():
-                decided.set()
-                outcomes.put(outcome)
-            elif isinstance(outcome, Channel):
-                outcome.close()
-
-    def try_patiently() -> None:
-        settle(_ask_once(target, request, patience_s))
-
-    def try_briefly() -> None:
-        pause_s = _SECOND_TRY_S
-        while not decided.wait(pause_s):
-            next_s = time.monotonic() + _SECOND_TRY_S
-            try:
-                channel = _ask_once(target, request, _SECOND_TRY_S)
-            except StreamError as error:
-                if error.fault is Fault.UNREACHABLE and not decided.is_set():
-                    progress(error.fault)
-            else:
-                # A camera may turn this one down only because the first has taken its last place.
-                if _USEFUL_ANSWER.match(channel.reader.peek()):
-                    settle(channel)
-                else:
-                    channel.close()
-            pause_s = next_s - time.monotonic()
-
-    for work in (try_patiently, try_briefly):
-        Worker("reaching the camera", work, on_failure=settle).start()
-    if isinstance(outcome := outcomes.get(), BaseException):
-        raise outcome
-    outcome.connection.settimeout(patience_s)
-    return outcome
-
-
-def _ask_once(target: Target, request: bytes, timeout_s: float) -> Channel:
+def ask(target: Target, request: bytes, timeout_s: float) -> Channel:
+    """Connect, send a request, and wait for the answer to begin."""
     if uses_tls(target.address):
         connection: socket.socket = connect_securely(target.address, target.certificate, timeout_s)
     else:

@@ -4,13 +4,17 @@ import contextlib
 import itertools
 import logging
 import math
+import queue
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
 
 from common.runtime.backoff import Backoff
-from edge_node.sources.connection import Access, receive
+from common.runtime.worker import Worker
+from common.sources import is_address
+from edge_node.sources.connection import PATIENCE_S, Access, receive
 from edge_node.sources.faults import Fault, StreamError
 from edge_node.sources.logins import LoginGuard
 from edge_node.sources.parcels import Parcel
@@ -22,10 +26,52 @@ log = logging.getLogger(__name__)
 _FIRST_PAUSE_S = 0.25
 _LONGEST_PAUSE_S = 3.0
 _LASTING_S = 10.0
+_BRIEF_S = 4.0
 _REPEAT_S = 60.0
 # A 403 usually means that the camera is full, but a few cameras refuse a password with it. So the
 # pauses grow, and faster while the password has never worked.
 _FORBIDDEN_PAUSES = {True: Backoff(2.0, 30.0), False: Backoff(5.0, 300.0, factor=3.0)}
+
+
+@dataclass(frozen=True, slots=True)
+class _Opened:
+    first: Parcel
+    rest: Generator[Parcel, None, None]
+    took_s: float
+
+
+class _Race:
+    """Connections to one camera that are being opened at once. Those not taken are closed."""
+
+    def __init__(self, access: Access) -> None:
+        self.news: queue.SimpleQueue[tuple[float, _Opened | BaseException | None]]
+        """Each connection's patience and outcome. None says that its request was accepted."""
+        self.news = queue.SimpleQueue()
+        self._access = access
+        self._lock = threading.Lock()
+        self._is_over = False
+
+    def start(self, patience_s: float) -> None:
+        def tell(news: _Opened | BaseException | None = None) -> None:
+            with self._lock:
+                self.news.put((patience_s, news))
+                is_late = self._is_over
+            if is_late:
+                self.close()
+
+        def connect() -> None:
+            started_s, parcels = time.monotonic(), receive(self._access, patience_s, tell)
+            tell(_Opened(next(parcels), parcels, time.monotonic() - started_s))
+
+        Worker("opening the camera", connect, on_failure=tell).start()
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_over = True
+            unread = [self.news.get()[1] for _ in range(self.news.qsize())]
+        for news in unread:
+            if isinstance(news, _Opened):
+                news.rest.close()
 
 
 class Receiver:
@@ -44,6 +90,8 @@ class Receiver:
         self._told_s: dict[Fault, float] = {}
         self._reported: Fault | None = None
         self._forbidden = 0
+        self._has_secret = bool(access.password) or access.holds_password
+        self._is_slow = False
         self._owes_good_news = True
 
     def run(self) -> None:
@@ -60,7 +108,7 @@ class Receiver:
             rest_s = max(pauses.fail() - 0.5 - lasted_s, 0.0)
             if self.fault is Fault.FORBIDDEN:
                 self._forbidden += 1
-                is_sure = self._guard.proven or not self._access.password
+                is_sure = self._guard.proven or not self._has_secret
                 rest_s = _FORBIDDEN_PAUSES[is_sure].delay_s(self._forbidden)
             # The cameras of one recorder fail together, and should not all return together.
             self._closed.wait(rest_s + random.uniform(0.05, 0.5))
@@ -74,41 +122,74 @@ class Receiver:
 
     def _attempt(self) -> None:
         self._redial.clear()
-        turn = contextlib.ExitStack()
-
-        def progress(fault: Fault) -> None:
-            if fault is not Fault.NO_FIRST_FRAME:
-                self._report(fault)
+        with contextlib.ExitStack() as turn:
+            if self._has_secret:
+                turn.enter_context(self._guard.turn(self._closed))
+            if self._closed.is_set():
+                return
+            if self._guard.wait_s():
+                if self._guard.is_refused or self.fault is None:
+                    self._report(Fault.LOGIN if self._guard.is_refused else Fault.MAYBE_LOGIN)
+                return
+            try:
+                opened = self._open(turn.close)
+            except StreamError as error:
+                raise StreamError(self._recorded(error.fault)) from None
+            if opened is None:
                 return
             self._guard.accepted()
-            turn.close()
-            self.fault = self.fault and fault
-
-        with contextlib.closing(receive(self._access, progress=progress)) as parcels:
-            with turn:
-                if self._access.password or self._access.holds_password:
-                    turn.enter_context(self._guard.turn(self._closed))
-                if self._closed.is_set():
-                    return
-                if self._guard.wait_s():
-                    if self._guard.is_refused or self.fault is None:
-                        self._report(Fault.LOGIN if self._guard.is_refused else Fault.MAYBE_LOGIN)
-                    return
-                try:
-                    first = next(parcels)
-                except StreamError as error:
-                    raise StreamError(self._recorded(error.fault)) from None
-                self._guard.accepted()
-            self.fault, self._reported, self._forbidden = None, None, 0
-            if self._owes_good_news:
-                self._owes_good_news = False
-                log.info("receiving %s from %s", first.coding.codec, self._access.address)
-            for parcel in itertools.chain([first], parcels):
+        self.fault, self._reported, self._forbidden = None, None, 0
+        self._is_slow = opened.took_s > _BRIEF_S
+        if self._owes_good_news:
+            self._owes_good_news = False
+            log.info("receiving %s from %s", opened.first.coding.codec, self._access.address)
+        with contextlib.closing(opened.rest):
+            for parcel in itertools.chain([opened.first], opened.rest):
                 if self._closed.is_set():
                     return
                 if self._redial.is_set():
                     raise StreamError(Fault.UNDECODABLE)
                 self._deliver(parcel)
+
+    def _open(self, end_turn: Callable[[], None]) -> _Opened | None:
+        """The first connection to give a frame, or None if the receiver is closed meanwhile.
+
+        A slow camera and a dead connection look the same. So one connection gets all the patience,
+        while brief ones beside it find a camera that has come back. There are none for a camera
+        that is known to be slow, or while each could cost a failed login.
+        """
+        race = _Race(self._access)
+        race.start(PATIENCE_S)
+        may_race = not self._is_slow and (self._guard.proven or not self._has_secret)
+        may_race &= is_address(self._access.address)
+        brief_at_s = time.monotonic() + _BRIEF_S if may_race else math.inf
+        with contextlib.closing(race):
+            while not self._closed.is_set():
+                if time.monotonic() > brief_at_s:
+                    brief_at_s = math.inf
+                    race.start(_BRIEF_S)
+                try:
+                    patience_s, news = race.news.get(timeout=0.1)
+                except queue.Empty:
+                    continue
+                if isinstance(news, _Opened):
+                    return news
+                if news is None:
+                    self._guard.accepted()
+                    end_turn()
+                    self.fault = self.fault and Fault.NO_FIRST_FRAME
+                elif patience_s == PATIENCE_S or not isinstance(news, StreamError):
+                    raise news
+                elif news.fault in (Fault.NO_ANSWER, Fault.NO_FIRST_FRAME):
+                    brief_at_s = 0.0
+                elif news.fault in (Fault.UNREACHABLE, Fault.REFUSED):
+                    self._report(news.fault)
+                    brief_at_s = time.monotonic() + 1.0
+                elif news.fault is Fault.LOGIN:
+                    raise news
+                # After any other answer the first connection goes on alone: it may be what fills
+                # the camera.
+        return None
 
     def _recorded(self, fault: Fault) -> Fault:
         """Tell the guard what a failed attempt says of the login. Returns the fault to show."""

@@ -13,12 +13,12 @@ import select
 import socket
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from urllib.parse import urlsplit
 
 from common.runtime.worker import Worker
 from edge_node.sources.faults import Fault, StreamError
-from edge_node.sources.network import Progress, Redirection, Target, ask, port_of
+from edge_node.sources.network import Redirection, Target, ask, port_of
 
 _FIRST_LINE = re.compile(rb"RTSP/\d\.\d +\d{3}|[A-Z_]+ \S+ RTSP/\d")
 _HEAD_END = re.compile(rb"\r?\n\r?\n")
@@ -29,10 +29,12 @@ _FAREWELL_S = 1.0
 class RtspRelay:
     """A port on loopback that leads one client, which must know `address`, to one camera."""
 
-    def __init__(self, target: Target, udp: bool, patience_s: float, progress: Progress) -> None:
+    def __init__(
+        self, target: Target, udp: bool, patience_s: float, accepted: Callable[[], None]
+    ) -> None:
         self.failure: BaseException = StreamError(Fault.HUNG_UP)
         """Why the session gave no video, should it give none."""
-        self._target, self._patience_s, self._progress = target, patience_s, progress
+        self._target, self._patience_s, self._accepted = target, patience_s, accepted
         self._login = target.authenticator()
         self._request, self._sequence = "", 0
         self._playing = False
@@ -83,7 +85,7 @@ class RtspRelay:
             first = next(_pieces(requests), None)
         if not isinstance(first, str) or f" {self.address} " not in first:
             return
-        channel = ask(self._target, self._outgoing(first), self._patience_s, self._progress)
+        channel = ask(self._target, self._outgoing(first), self._patience_s)
         with contextlib.closing(channel):
             far, answers = channel.connection, bytearray(channel.reader.read1())
             if not b"RTSP/".startswith(answers.lstrip()[:5]):
@@ -152,7 +154,7 @@ class RtspRelay:
             return message.replace("server_port=", source, 1)
         if method == "PLAY" and not self._playing:
             self._playing, self.failure = True, StreamError(Fault.NO_FIRST_FRAME)
-            self._progress(Fault.NO_FIRST_FRAME)
+            self._accepted()
         return message
 
 

@@ -1,13 +1,12 @@
 """A camera that streams over HTTP or HTTPS, as ffmpeg writes MJPEG and FLV."""
 
 import contextlib
-import ssl
 import subprocess
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 from tests.support.needs import program
+from tests.support.scripted_camera import serving_forever
 
 _KINDS = {
     "mpjpeg": "multipart/x-mixed-replace;boundary=ffmpeg",
@@ -63,14 +62,9 @@ def http_camera(streams, *, certificate=None, query_password=None, redirect=None
     feeding = []
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.seen = []
-        if certificate:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(certificate, certificate.with_suffix(".key"))
-            server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
-            yield server
+            with serving_forever(server, certificate):
+                yield server
         finally:
-            server.shutdown()
             for process in feeding:
                 process.kill()

@@ -9,7 +9,7 @@ import pytest
 
 from common.runtime.backoff import Backoff
 from edge_node.probe import probe_stream
-from edge_node.sources import network, receiver
+from edge_node.sources import receiver
 from edge_node.sources.challenges import Authenticator
 from edge_node.sources.connection import Access, receive
 from edge_node.sources.faults import Fault, StreamError
@@ -174,34 +174,47 @@ def test_a_redirection_of_rtsps_stays_inside_tls(camera, rtsp):
 
 
 @both
-def test_a_slow_camera_is_waited_for_though_it_is_full_meanwhile(camera, scheme, monkeypatch):
+def test_a_slow_camera_is_waited_for_though_it_is_full_meanwhile(
+    camera, scheme, tmp_path, monkeypatch
+):
     def gate(request):
         if (number := next(numbers)) == 0:
-            eventually(lambda: len(server.requests) > 2, "it is tried again meanwhile")
-            answered.set()
-        return status(request, 503) if number and not answered.is_set() else None
+            eventually(lambda: len(server.requests) > 1, "it is tried again meanwhile")
+            time.sleep(0.5)
+        return status(request, 503) if number == 1 else None
 
-    monkeypatch.setattr(network, "_SECOND_TRY_S", 0.2)
-    numbers, answered = itertools.count(), threading.Event()
-    with camera(gate) as server:
-        assert outcome(f"{scheme}://{server.host}/a") is None
-
-
-def test_an_edge_connects_to_a_camera_that_takes_longer_than_a_stall(camera, tmp_path):
+    monkeypatch.setattr(receiver, "_BRIEF_S", 0.3)
+    numbers = itertools.count()
     with (
-        camera(lambda request: time.sleep(6 * request.startswith("DESCRIBE"))) as server,
-        receiving(tmp_path, f"rtsp://{server.host}/a", None) as reader,
+        camera(gate) as server,
+        receiving(tmp_path, f"{scheme}://{server.host}/a", None) as reader,
+    ):
+        eventually(lambda: reader.parcels, "frames come")
+        assert sum(request.startswith(("OPTIONS", "GET /")) for request in server.requests) == 2
+
+
+def test_an_edge_waits_for_a_slow_camera_and_risks_only_one_login(camera, tmp_path):
+    with (
+        camera(lambda request: time.sleep(5 * request.startswith("DESCRIBE"))) as server,
+        receiving(tmp_path, f"rtsp://me@{server.host}/a", "pw") as reader,
     ):
         eventually(lambda: reader.parcels, "frames come")
         assert sum(request.startswith("DESCRIBE") for request in server.requests) == 1
 
 
-@both
-def test_a_dead_connection_does_not_use_up_the_patience(camera, scheme, monkeypatch):
-    monkeypatch.setattr(network, "_SECOND_TRY_S", 0.5)
-    numbers = itertools.count()
-    with camera(lambda _: None if next(numbers) else b"") as server:
-        assert outcome(f"{scheme}://{server.host}/a") is None
+@pytest.mark.parametrize("method", ["GET /", "OPTIONS", "SETUP"])
+def test_a_dead_connection_does_not_use_up_the_patience(camera, method, tmp_path, monkeypatch):
+    def gate(request):
+        return b"" if request.startswith(method) and next(numbers) == 0 else None
+
+    monkeypatch.setattr(receiver, "_BRIEF_S", 1.5)
+    monkeypatch.setattr(receiver, "PATIENCE_S", 600.0)
+    numbers, scheme = itertools.count(), "http" if method == "GET /" else "rtsp"
+    with (
+        camera(gate) as server,
+        receiving(tmp_path, f"{scheme}://{server.host}/a", None) as reader,
+    ):
+        eventually(lambda: reader.parcels, "frames come")
 
 
 def test_a_full_camera_is_tried_again_soon_and_holds_back_no_other(camera, tmp_path, monkeypatch):
