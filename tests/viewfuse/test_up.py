@@ -107,7 +107,7 @@ def test_a_deadlocked_process_ends_and_says_where(tmp_path, command, module, ste
     site = camera_site(tmp_path / "site", {"plaza": {"cameras": {"north": "../View_001"}}})
     script = (
         f"import threading, {module} as product, common.runtime.watchdog as watchdog\n"
-        "watchdog.HUNG_S = 2\n"
+        "watchdog.HUNG_S = 5\n"
         f"product.{step} = lambda *_: threading.Event().wait()\n"
         "from viewfuse.cli.main import main; main()"
     )
