@@ -1,16 +1,16 @@
 """Single pictures as JPEG, and the flow drawn on them."""
 
 from fractions import Fraction
-from functools import partial
 from typing import Any
 
 import cv2
 import numpy as np
 from av.video import VideoFrame
-from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from av.video.reformatter import ColorRange, VideoReformatter
 from numpy.typing import NDArray
 
 from edge_node.frames import Picture
+from edge_node.sources.libav import scaler_matrix
 
 WIDTH_PX = 640
 _QUALITY = 82
@@ -19,17 +19,13 @@ _ARROWS_ACROSS = 32
 _ARROW_S = 0.4
 _SLOWEST = 0.012  # picture widths a second
 _ARROW_COLOUR = (60, 230, 255)
-# Colour matrices, as ITU-T H.273 numbers them. FFmpeg's scaler refuses all but the first set.
-_CONVERTIBLE = frozenset({0, 1, 2, 4, 5, 6, 7, 9})
-_YCGCO = 8
-_USUAL = Colorspace.ITU709
+_YCGCO = 8  # as ITU-T H.273 numbers colour matrices
 
 
 def fitted_size(frame: VideoFrame) -> tuple[int, int]:
     """The upright width and height, both even, with the longer at most `WIDTH_PX`.
 
-    The result has square pixels. PyAV's frames do not carry their sample aspect ratio, so whoever
-    decodes one leaves that in its `opaque`.
+    The result has square pixels, by the ratio that `note_aspect` left on the frame.
     """
     aspect = float(frame.opaque) if isinstance(frame.opaque, Fraction) and frame.opaque else 1.0
     sides = (
@@ -44,15 +40,13 @@ def upright(frame: VideoFrame, size: tuple[int, int], scaler: VideoReformatter) 
     """Blue, green and red, shape (height, width, 3)."""
     turns = _turns(frame)
     width, height = size[::-1] if turns % 2 else size
-    scale = partial(scaler.reformat, frame, width, height, interpolation="AREA", threads=1)
-    if frame.colorspace in _CONVERTIBLE:
-        picture = scale("bgr24").to_ndarray()
-    elif frame.colorspace == _YCGCO:
-        planes = scale("yuv444p", src_colorspace=_USUAL, dst_colorspace=_USUAL).to_ndarray()
-        picture = _from_ycgco(planes, full_range=frame.color_range == ColorRange.JPEG)
-    else:
-        # The rare others are close enough to the usual matrix for evidence.
-        picture = scale("bgr24", src_colorspace=_USUAL).to_ndarray()
+    is_ycgco = frame.colorspace == _YCGCO
+    layout = "yuv444p" if is_ycgco else "bgr24"
+    picture = scaler.reformat(
+        frame, width, height, layout, interpolation="AREA", threads=1, **scaler_matrix(frame)
+    ).to_ndarray()
+    if is_ycgco:
+        picture = _from_ycgco(picture, full_range=frame.color_range == ColorRange.JPEG)
     # A copy, since a frame that needed no scaling is still the camera's.
     return np.rot90(picture, turns).astype(np.uint8, order="C")
 

@@ -2,12 +2,16 @@
 
 import logging
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
 import av
 import av.logging
 from av.container import InputContainer
+from av.video import VideoFrame
 
+# As ITU-T H.273 numbers them.
+_SCALABLE_MATRICES = frozenset({0, 1, 2, 4, 5, 6, 7, 9})
 # Before 19, PyAV raises on a tag that is not UTF-8 unless told otherwise. 19 has no such option.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"}
 if int(av.__version__.partition(".")[0]) >= 19:
@@ -35,3 +39,18 @@ def packets_and_losses(container: InputContainer) -> Iterator[tuple["av.Packet[A
         if packet is None:
             return
         yield packet, packet.is_corrupt or any("RTP: missed" in text for _, _, text in lines)
+
+
+def scaler_matrix(frame: VideoFrame) -> dict[str, Any]:
+    """Arguments for `reformat` that make it take a frame whose colour matrix it would refuse."""
+    if frame.colorspace in _SCALABLE_MATRICES:
+        return {}
+    return {"src_colorspace": "ITU709", "dst_colorspace": "ITU709"}
+
+
+def note_aspect(frames: list[VideoFrame], aspect: Fraction | None) -> list[VideoFrame]:
+    """PyAV's frames do not carry their sample aspect ratio, so it is kept in their `opaque`."""
+    if aspect and aspect != 1:
+        for frame in frames:
+            frame.opaque = Fraction(aspect.numerator, aspect.denominator)
+    return frames

@@ -1,11 +1,12 @@
 """Compressed frames, apart from the connection that brought them, and their decoding."""
 
 from dataclasses import dataclass
-from fractions import Fraction
 
 import av
 from av.video import VideoFrame
 from av.video.codeccontext import VideoCodecContext
+
+from edge_node.sources.libav import note_aspect
 
 MAX_PIXELS = 36_000_000
 LONGEST_KEYFRAME_S = 30.0
@@ -88,9 +89,7 @@ class Decoder:
         except av.FFmpegError:
             self.failures += 1
             return []
-        if (aspect := self._context.sample_aspect_ratio) and aspect != 1:
-            for frame in frames:
-                frame.opaque = Fraction(aspect.numerator, aspect.denominator)
+        note_aspect(frames, self._context.sample_aspect_ratio)
         return [
             (origin, frame)
             for frame in frames

@@ -18,7 +18,7 @@ from common.errors import InputError
 from common.sources import Bound
 from edge_node.frames import Frame, Picture
 from edge_node.sources.cuts import cut_frames
-from edge_node.sources.libav import open_input
+from edge_node.sources.libav import note_aspect, open_input, scaler_matrix
 from edge_node.sources.timetable import REORDER_FRAMES, timetable
 
 VIDEO_SUFFIXES = frozenset(
@@ -48,7 +48,7 @@ def luma_of(frame: VideoFrame) -> Picture:
     """A decoded frame's grey levels, upright. For the usual formats nothing is copied."""
     turns = round(frame.rotation / 90) % 4
     if frame.format.name not in _LUMA_FIRST:
-        frame = frame.reformat(format="yuv420p")
+        frame = frame.reformat(format="yuv420p", **scaler_matrix(frame))
     plane = frame.planes[0]
     rows = np.frombuffer(cast(bytes, plane), np.uint8, plane.height * abs(plane.line_size))
     luma = rows.reshape(plane.height, -1)[:, : plane.width]
@@ -271,7 +271,7 @@ def _decoded(
     if packet is not None:
         packet.pts = label
     try:
-        return stream.codec_context.decode(packet)
+        return note_aspect(stream.codec_context.decode(packet), stream.sample_aspect_ratio)
     except av.FFmpegError:
         return None
 

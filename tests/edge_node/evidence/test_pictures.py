@@ -10,6 +10,7 @@ import pytest
 from edge_node.evidence.clips import Clip
 from edge_node.evidence.pictures import jpeg
 from edge_node.sources.parcels import Decoder
+from edge_node.sources.recordings import open_recording
 from tests.support.rtsp import ffmpeg
 from tests.support.videos import parcels_of
 
@@ -45,3 +46,13 @@ def test_pixels_that_are_not_square_are_made_so(tmp_path, aspect, shape):
     first = parcels_of(video)[0]
     [(_, frame)] = Decoder(first.coding).decode(first)
     assert [picture.shape for picture in evidence(frame)] == [shape] * 2
+    _, replayed = next(open_recording(video).colour_frames(0.0))
+    assert [picture.shape for picture in evidence(replayed)] == [shape] * 2
+
+
+def test_ycgco_of_ten_bits_can_be_analysed(tmp_path):
+    source = "testsrc=size=64x48:duration=0.2,format=yuv420p10le,setparams=colorspace=ycgco"
+    ffmpeg("-f", "lavfi", "-i", source, "-colorspace", "ycgco", tmp_path / "a.mp4")
+    recording = open_recording(tmp_path / "a.mp4")
+    assert next(recording.colour_frames(0.0))[1].colorspace == 8
+    assert [frame.luma.shape for frame in recording.frames()] == [(48, 64)] * 5
