@@ -81,7 +81,9 @@ class Camera:
 
     def note_state(self, now_s: float) -> None:
         """Remember why the view is not being scored, for when that loss has ended."""
-        self.coverage.cause = self._loss(now_s) or self.coverage.cause
+        loss = self._loss(now_s)
+        if loss and (loss != "starting" or not self.coverage.cause):
+            self.coverage.cause = loss
 
     def has_edge(self, now_s: float) -> bool:
         return now_s - self._heard_s <= SILENCE_S

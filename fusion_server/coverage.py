@@ -28,7 +28,7 @@ class CoverageMeter:
         self.scored_at_s = -math.inf
         """When the latest frame was scored."""
         self.cause: LossCause | None = None
-        """The first thing that went wrong since the latest scored frame."""
+        """What went wrong since the latest scored frame."""
         self._first_s = math.inf
         self._intervals_s: deque[float] = deque(maxlen=9)
         self._lost: deque[tuple[float, float, LossCause]] = deque()
