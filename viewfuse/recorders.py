@@ -178,7 +178,7 @@ def _are_segments(folder: Path, pieces: list[Path], fps: float | None, progress:
     if min(picture.std() for picture in (opening, next_opening, *closing)) < 1:
         return is_named_so
     pictures = [picture.ravel() for picture in (next_opening, opening, *closing)]
-    if np.corrcoef(pictures)[0, 1:].max() < _SAME_VIEW:
+    if np.asarray(np.corrcoef(pictures))[0, 1:].max() < _SAME_VIEW:
         if is_named_so:
             raise _ambiguous(folder, pieces, "are named as parts, but show different pictures")
         return False

@@ -81,6 +81,7 @@ class VideoFile:
                 decoded_s.append(math.nan if packet.dts is None else packet.dts * tick_s)
                 is_key.append(packet.is_keyframe)
                 is_frame.append(not packet.is_discard)
+            self._drops_silently = stream.codec_context.name in ("h264", "hevc")
             reorders = stream.codec_context.has_b_frames
         keys, framed = np.array(is_key, bool), np.array(is_frame, bool)
         # In a raw stream, a packet that is shorter than the others is a field.
@@ -143,8 +144,10 @@ class VideoFile:
                 continue
             if index >= self._cut.stop:
                 break
-            # A packet that gives neither a frame nor an error is no loss.
-            if index > expected and (after_error or expected == start):
+            # A packet that gives neither a frame nor an error is a field or a repeat, and no loss.
+            # But some decoders pass over a run of frames whose references are missing.
+            dropped = self._drops_silently and index > expected + 1
+            if index > expected and (after_error or dropped or expected == start):
                 self._damaged.update(range(expected, index))
                 after_cut = healing = True
             # Damage smears on until a keyframe snaps the picture back, and neither is movement.

@@ -49,6 +49,14 @@ ENCODINGS = {
     "raw.h264": H264,
     "open-gop.mp4": (*H264, "-x264-params", "open-gop=1"),
     "ten-bit.mp4": ("-c:v", "libx264", "-pix_fmt", "yuv420p10le"),
+    "ycgco.mkv": (
+        "-c:v",
+        "libx264",
+        "-pix_fmt",
+        "yuv420p10le",
+        "-bsf:v",
+        "h264_metadata=matrix_coefficients=8",
+    ),
     "mpeg1.mpg": ("-c:v", "mpeg1video", "-bf", 2, "-q:v", 2),
     "mpeg4.avi": ("-c:v", "mpeg4", "-bf", 2, "-q:v", 2),
     "mjpeg.avi": ("-c:v", "mjpeg", "-q:v", 2),
@@ -208,6 +216,21 @@ def test_tags_in_a_legacy_code_page_do_no_harm(tmp_path, name):
     tag = os.fsdecode(b"title=Entr\xe9e")
     path = write(tmp_path / name, *H264, "-metadata", tag, "-metadata:s:v", tag)
     assert len(list(open_recording(path).frames())) == COUNT
+
+
+def test_pictures_for_people_carry_the_shape_of_their_pixels(tmp_path):
+    recording = open_recording(write(tmp_path / "a.mp4", "-vf", "setsar=2", *H264))
+    assert next(recording.colour_frames(0))[1].opaque == 2
+
+
+def test_frames_that_the_decoder_passes_over_are_counted(tmp_path):
+    options = "log-level=none:keyint=12:min-keyint=12:bframes=0:open-gop=0:pools=none"
+    whole = write(tmp_path / "a.mkv", "-c:v", "libx265", "-x265-params", options)
+    ffmpeg("-i", whole, "-c", "copy", "-bsf:v", r"noise=drop=eq(n\,15)", tmp_path / "b.mkv")
+    recording = open_recording(tmp_path / "b.mkv")
+    frames = list(recording.frames())
+    assert len(frames) + recording.damaged == COUNT - 1
+    assert number_of(frames[-1]) == COUNT - 1
 
 
 def test_an_assumed_rate_is_said(tmp_path):
