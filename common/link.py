@@ -86,8 +86,8 @@ class EdgeLink:
                 zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL,
             ):
                 self._refusal = self._refusal or (
-                    "the handshake failed: keys/server.pub is not this server's key, or "
-                    "something else answers on that port"
+                    "the handshake failed: the server stopped just then, or keys/server.pub is "
+                    "not this server's key, or something else answers on that port"
                 )
 
     def close(self) -> None:
