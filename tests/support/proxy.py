@@ -55,7 +55,9 @@ class Proxy:
         self.jitter_s = jitter_s
         """Everything is delayed by up to this long, at random but in order."""
         self.delay_s = delay_s
-        """And by this long, each way. A change applies only if there was a delay at the start."""
+        """And by this long, each way."""
+        self.cut = False
+        """While set, nothing passes either way. It passes afterwards, as TCP sends it again."""
         self.connections = 0
         self.media = None
         """If set, each RTP packet of an RTSP stream goes through it: bytes to bytes, or None."""
@@ -91,7 +93,7 @@ class Proxy:
 
     def mend(self):
         """New connections work."""
-        self._stalled, self.media = False, None
+        self._stalled, self.cut, self.media = False, False, None
         if not self._listener:
             self._listener = socket.create_server(("127.0.0.1", self.port))
             threading.Thread(target=self._accept, args=[self._listener], daemon=True).start()
@@ -101,9 +103,10 @@ class Proxy:
             while True:
                 client, _ = listener.accept()
                 self.connections += 1
-                threading.Thread(target=self._serve, args=[client], daemon=True).start()
+                threading.Thread(target=self.serve, args=[client], daemon=True).start()
 
-    def _serve(self, client):
+    def serve(self, client):
+        """Forwards one accepted connection, until it ends."""
         with contextlib.suppress(OSError), client, socket.socket() as server:
             server.connect(("127.0.0.1", self.target))
             for each in (client, server):
@@ -140,21 +143,29 @@ class Proxy:
                 client.shutdown(socket.SHUT_RDWR)
 
     def _sender(self, connection):
-        if not self.jitter_s and not self.delay_s:
-            return connection.sendall
+        """Sends directly until the first delay or cut, and from then on through a queue."""
         waiting, dice = queue.SimpleQueue(), random.Random(connection.fileno())
 
         def deliver():
-            with contextlib.suppress(OSError, queue.Empty):
-                while True:
-                    due_s, data = waiting.get(timeout=30)
+            while connection.fileno() >= 0:
+                with contextlib.suppress(OSError, queue.Empty):
+                    due_s, data = waiting.get(timeout=1)
                     time.sleep(max(0.0, due_s - time.monotonic()))
+                    while self.cut and connection.fileno() >= 0:
+                        time.sleep(0.05)
                     connection.sendall(data)
 
-        threading.Thread(target=deliver, daemon=True).start()
-        return lambda data: waiting.put(
-            (time.monotonic() + self.delay_s + dice.uniform(0, self.jitter_s), data)
-        )
+        delivery = threading.Thread(target=deliver, daemon=True)
+
+        def send(data):
+            if not delivery.ident:
+                if not (self.jitter_s or self.delay_s or self.cut):
+                    connection.sendall(data)
+                    return
+                delivery.start()
+            waiting.put((time.monotonic() + self.delay_s + dice.uniform(0, self.jitter_s), data))
+
+        return send
 
     @staticmethod
     def _next_rtsp(stream):

@@ -1,0 +1,1 @@
+"""The fault campaign: every bolt raises an event, or falls in a gap that people were told of."""
