@@ -14,7 +14,7 @@ from pathlib import Path
 from common.errors import InputError
 from common.sources import Cut, is_address, parse_cut
 from edge_node.sources.cuts import SAME_INSTANT_S, cut_frames, empty_cut
-from edge_node.sources.folder import LITTER, PICTURE_SUFFIXES, frame_files
+from edge_node.sources.folder import LITTER, PICTURE_SUFFIXES, frame_files, natural_order
 from edge_node.sources.recordings import (
     Recording,
     check_fps,
@@ -23,14 +23,14 @@ from edge_node.sources.recordings import (
     take_views,
     view_entries,
 )
-from edge_node.sources.video import UnreadableError
+from edge_node.sources.video import UnreadableError, VideoFile
 from viewfuse.arrays import FrameArray, Frames, is_frames
 from viewfuse.phrases import counted, listed, printable
 from viewfuse.progress import Progress
 from viewfuse.recorders import Cameras, recorded_cameras
-from viewfuse.segments import JoinedRecording, skipped_note
+from viewfuse.segments import JoinedRecording, Segment, skipped_note
 from viewfuse.track_file import TrackFile, holds_tracks
-from viewfuse.wall_clock import local_time, named_start, parse_start
+from viewfuse.wall_clock import has_year_last, local_time, named_start, parse_start, without_dates
 
 MAX_VIEWS = 32
 LONE_VIEW = "camera"
@@ -56,6 +56,8 @@ class Take:
     """In the order of their names. The first gives the take its frame numbers."""
     start_s: float | None = None
     """The instant of its time 0, in seconds since 1970, if it is known."""
+    files: tuple[Path, ...] = ()
+    """The paths from which it was joined, if they were given one by one."""
 
     def clock_at(self, time_s: float) -> datetime | None:
         """The scene's local date and time at this time of the take, if its start is known."""
@@ -97,7 +99,8 @@ class Take:
 
     @property
     def paths(self) -> list[Path]:
-        return [view.path for view in self.views.values() if not isinstance(view, FrameArray)]
+        own = (view.path for view in self.views.values() if not isinstance(view, FrameArray))
+        return list(self.files or own)
 
     @property
     def _lead(self) -> View:
@@ -107,8 +110,7 @@ class Take:
 Source = str | os.PathLike[str] | Frames
 GivenTake = Take | Source | Mapping[str, Source]
 GivenTakes = GivenTake | Iterable[GivenTake]
-
-
+Opened = tuple[Take, Cut | None]
 Start = str | datetime
 
 
@@ -119,17 +121,19 @@ def open_takes(
     views: Sequence[str] | None = None,
     start: Start | Sequence[Start] | None = None,
     join: bool | None = None,
+    join_takes: bool = False,
     progress: Progress | None = None,
 ) -> list[Take]:
     """Open one take or several, so that whatever is wrong with any shows before work begins.
 
     `start` is when each take's recording began. `join` says whether the files in a folder follow
     each other, where names, times and pictures do not. An unreadable take among others is skipped.
+    With `join_takes`, paths that carry on one another become one take, as a shell's `*` needs.
     """
     check_fps(fps)
     progress = progress or Progress()
     several = _without_strays(list(_several(given)), progress)
-    takes: dict[object, tuple[Take, Cut | None]] = {}
+    takes: dict[object, Opened] = {}
     unreadable = []
     for number, (one, start_s) in enumerate(zip(several, _starts(start, several), strict=True), 1):
         cut = _cut(one) if isinstance(one, str | os.PathLike) else None
@@ -152,11 +156,87 @@ def open_takes(
     _skip(unreadable, bool(takes), progress)
     if not takes:
         raise InputError("there are no takes. Give at least one video file or folder.")
-    for take, _ in takes.values():
+    opened = list(takes.values())
+    if join_takes and join is not False and not start:
+        opened = [_joined(run, fps, progress) for run in _runs(opened, bool(join))]
+    for take, _ in opened:
         for note in take.notes:
             progress.note(note)
-    _note_consecutive([take for take, _ in takes.values()], progress)
-    return _named_apart(list(takes.values()))
+    if join is not False:
+        _note_consecutive([take for take, _ in opened], progress)
+    _note_year_last([take for take, _ in opened], progress)
+    return _named_apart(opened)
+
+
+def _segments(view: View) -> Sequence[Segment]:
+    if isinstance(view, JoinedRecording):
+        return view.segments
+    if isinstance(view, FrameArray | TrackFile):
+        return []
+    named = named_start(Path(os.path.normpath(view.path.absolute())))
+    return [Segment(view.path, named.start_s, named.precision_s) if named else Segment(view.path)]
+
+
+def _camera_of(view: View, join: bool) -> object:
+    """What the paths of one camera's files share, or None if this view is not to be joined."""
+    if not (segments := _segments(view)):
+        return None
+    path = Path(os.path.normpath(segments[0].path.absolute()))
+    if named := named_start(path):
+        return tuple(without_dates(named.folders)), named.camera, named.label, named.channel
+    return path.parent if join and isinstance(view, VideoFile) else None
+
+
+def _runs(takes: list[Opened], join: bool) -> list[list[Opened]]:
+    """The takes, grouped where the same cameras carry on without a gap, or with `join` at all."""
+    runs: list[list[Opened]] = []
+    latest: dict[object, list[Opened]] = {}
+    for take, cut in takes:
+        cameras = tuple(_camera_of(view, join) for view in take.views.values())
+        if not (cut and cut.is_whole and all(cameras)):
+            runs.append([(take, cut)])
+            continue
+        run = latest.get(cameras)
+        if not (run and ((join and cut.path.is_file()) or _follows(run[-1][0], take))):
+            runs.append(run := [])
+            latest[cameras] = run
+        run.append((take, cut))
+    return runs
+
+
+def _follows(one: Take, following: Take) -> bool:
+    if not (one.start_s and following.start_s):
+        return False
+    # A recorder may repeat a few seconds at the start of a file.
+    return -min(10, one.duration_s / 2) < following.start_s - one.start_s - one.duration_s < 2
+
+
+def _joined(run: list[Opened], fps: float | None, progress: Progress) -> Opened:
+    if len(run) == 1:
+        return run[0]
+    run = sorted(run, key=lambda opened: (opened[0].start_s or 0, natural_order(opened[0].name)))
+    takes = [take for take, _ in run]
+    views = {}
+    for name, *parts in zip(takes[0].views, *(take.views.values() for take in takes), strict=True):
+        segments = [segment for part in parts for segment in _segments(part)]
+        views[name] = JoinedRecording(segments[0].path.parent, segments, fps)
+    _share_start(list(views.values()), len(views))
+    progress.note(
+        f'{listed(take.name for take in takes)} are read as one take, "{takes[0].name}". '
+        "To keep them apart, add --no-join."
+    )
+    files = tuple(path for take in takes for path in take.paths)
+    return _dated(Take(takes[0].name, views, files=files)), run[0][1]
+
+
+def _note_year_last(takes: Sequence[Take], progress: Progress) -> None:
+    undated = (view for take in takes if take.start_s is None for view in take.views.values())
+    paths = (segment.path for view in undated for segment in _segments(view)[:1])
+    if path := next(filter(has_year_last, paths), None):
+        progress.note(
+            f"{printable(str(path))} has no clock time, since a date that ends in its year may "
+            "begin with the day or the month. Give --start, or put the year first in the names."
+        )
 
 
 def _starts(start: Start | Sequence[Start] | None, takes: Sequence[object]) -> list[float | None]:
@@ -191,11 +271,10 @@ def _skip(unreadable: Sequence[UnreadableError], others_remain: bool, progress: 
 
 def _note_consecutive(takes: Sequence[Take], progress: Progress) -> None:
     for one, following in itertools.pairwise(takes):
-        if not (one.start_s and following.start_s and one.paths and following.paths):
+        if not (_follows(one, following) and one.paths and following.paths):
             continue
         folder = one.paths[0].parent
-        follows = abs(following.start_s - one.start_s - one.duration_s) < 2
-        if follows and one.paths != following.paths and folder == following.paths[0].parent:
+        if one.paths != following.paths and folder == following.paths[0].parent:
             progress.note(
                 f"files in {folder} follow each other, but are given as separate takes. "
                 "Give the folder, so that an event across two files is one event."
@@ -255,6 +334,11 @@ def _open_path(
     name = printable(entry_name(cut.path))
     if cut.path.is_dir() and not join:
         _refuse_data_set(cut.path, chosen=bool(wanted))
+    if wanted and join is None and cut.path.is_dir():
+        # Views that are asked for by their dated stems are views, whatever those dates say.
+        entries = {entry_name(path): path.absolute() for path in view_entries(cut.path)}
+        if all(v in entries and entries[v].is_file() and named_start(entries[v]) for v in wanted):
+            join = False
     if cameras := recorded_cameras(cut.path, fps, join, progress):
         return _open_cameras(name, cut, cameras, fps, wanted, progress)
     found = {printable(view): path for view, path in take_views(cut.path, holds_tracks).items()}
@@ -444,7 +528,7 @@ def _refuse_too_many(take: str, views: int) -> None:
         )
 
 
-def _named_apart(takes: list[tuple[Take, Cut | None]]) -> list[Take]:
+def _named_apart(takes: list[Opened]) -> list[Take]:
     """Where names collide, add what tells them apart: parent folders, extension or cut."""
     counts = Counter(take.name for take, _ in takes)
     names = [take.name for take, _ in takes]

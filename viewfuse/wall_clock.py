@@ -50,6 +50,9 @@ _LAYOUTS = tuple(
 )
 _FRIGATE, _BY_DATE = _LAYOUTS[1], _LAYOUTS[-2]
 _DATE_PART = re.compile(rf"{_DATE}(?:\d\d)?|(?:19|20)\d\d(?:-?\d\d)?")
+_YEAR_LAST = re.compile(
+    r"(?<!\d)(?:[0-3]?\d([-_./])[0-3]?\d\1|(?:[0-3]\d){2})20\d\d(?:\d{6})?(?!\d)"
+)
 # An end time, a length, a size or a counter, which differs from file to file of one camera.
 _SERIAL = re.compile(r"[0-9a-f]*\d[0-9a-f]*|(?:tp|t|e)\d{4,}|\d+s|to|dst|[a-z]", re.IGNORECASE)
 
@@ -96,6 +99,11 @@ def _is_counter(path: Path, fields: dict[str, str]) -> bool:
     """Under a date, `clip_0012` and ZoneMinder's `1234/1234-video` are numbered, and not timed."""
     is_event = path.name.isdecimal() if path.is_dir() else "-video" in fields.get("suffix", "")
     return is_event or ("prefix" in fields and "second" not in fields)
+
+
+def has_year_last(path: Path) -> bool:
+    """Whether the end of a path holds a date such as 02-03-2026, which is not read."""
+    return bool(_YEAR_LAST.search("/".join(path.absolute().parts[-3:])))
 
 
 def without_dates(folders: tuple[str, ...]) -> list[str]:

@@ -265,3 +265,51 @@ def test_an_event_across_two_files_is_one_event_with_its_clock_time(tmp_path):
     assert f"(2026-03-02 14:00:{int(found.start_s):02})" in lines[0]
     assert json.loads(events.getvalue())["start_time"] == f"2026-03-02T14:00:{found.start_s:06.3f}"
     assert scores.getvalue().endswith(",2026-03-02T14:00:11.900\n")
+
+
+@pytest.mark.parametrize("layout", ["frigate", "dahua", "reolink", "zoneminder"])
+def test_consecutive_files_given_one_by_one_are_one_take(tmp_path, layout):
+    files = [film(tmp_path / f"{name}.mp4", 40 * n) for n, name in enumerate(LAYOUTS[layout])]
+    take, view = only_view(files, join_takes=True)
+    assert [frame.time_s for frame in view.frames()] == pytest.approx(np.arange(120) / 10)
+    assert (str(take.clock_at(5)), take.paths) == ("2026-03-02 14:00:01", files)
+    assert len(open_takes(files, join_takes=True, join=False)) == len(open_takes(files)) == 3
+
+
+def test_hour_folders_given_one_by_one_are_one_take(tmp_path):
+    for number, name in enumerate(LAYOUTS["frigate"]):
+        film(tmp_path / f"{name}.mp4", 40 * number)
+    take, _ = only_view(sorted(tmp_path.glob("*/*")), join_takes=True)
+    assert (len(take.frames), str(take.clock_at(5))) == (120, "2026-03-02 14:00:01")
+
+
+def test_other_cameras_later_files_and_cuts_stay_separate_takes(tmp_path):
+    names = ["140000_north", "140000_south", "140004_north", "140004_south", "150000_north"]
+    files = [film(tmp_path / f"20260302_{name}.mp4") for name in names]
+    takes = open_takes(files, join_takes=True)
+    assert [take.paths for take in takes] == [files[0:3:2], files[1:4:2], files[4:]]
+    assert len(open_takes([files[0], f"{files[2]}@0-30"], join_takes=True)) == 2
+
+
+def test_undated_files_join_when_told_in_the_order_of_their_numbers(tmp_path):
+    files = [film(tmp_path / f"part{number}.mp4") for number in (10, 9)]
+    assert len(open_takes(files, join_takes=True)) == 2
+    take, _ = only_view(files, join_takes=True, join=True)
+    assert (take.paths, len(take.frames)) == (files[::-1], 80)
+
+
+@pytest.mark.parametrize("name", ["door_02-03-2026_14-00-10", "2.3.2026/door", "02032026140010"])
+def test_a_date_that_ends_in_its_year_is_said_to_be_unread(tmp_path, caplog, name):
+    path = film(tmp_path / f"{name}.mp4")
+    only_view(path, start="2026-03-02T14:00:10")
+    assert "--start" not in caplog.text
+    assert only_view(path)[0].start_s is None
+    assert "Give --start" in caplog.text
+
+
+def test_views_may_be_chosen_by_their_dated_stems(tmp_path):
+    stems = ["north_20260302_140000", "south_20260302_140000"]
+    for view, stem in enumerate(stems):
+        film(tmp_path / f"{stem}.mp4", view=view)
+    assert list(open_takes(tmp_path, views=stems)[0].views) == stems
+    assert list(open_takes(tmp_path, views=["north"])[0].views) == ["north"]

@@ -71,7 +71,7 @@ Join = Annotated[
     bool | None,
     typer.Option(
         "--join/--no-join",
-        help="Whether a folder's files follow each other, or are views of one instant. Unless "
+        help="Whether files follow each other, or are separate views or takes. Unless "
         "told, names, times and pictures decide.",
         show_default=False,
         rich_help_panel=_FOOTAGE,

@@ -43,7 +43,13 @@ def scan(
     progress = Progress(shown=True)
     loaded = load_model(model)
     opened = open_takes(
-        takes, fps=fps, views=options.view_names(views), start=start, join=join, progress=progress
+        takes,
+        fps=fps,
+        views=options.view_names(views),
+        start=start,
+        join=join,
+        join_takes=True,
+        progress=progress,
     )
     note_unused_fps(opened, fps, progress)
     check_views(opened, list(loaded.recipes), str(model), progress)

@@ -45,7 +45,13 @@ def train(
         raise InputError(f"a model cannot be written to {out}. Give --out the name of a file.")
     progress = Progress(shown=True)
     opened = open_takes(
-        takes, fps=fps, views=options.view_names(views), start=start, join=join, progress=progress
+        takes,
+        fps=fps,
+        views=options.view_names(views),
+        start=start,
+        join=join,
+        join_takes=True,
+        progress=progress,
     )
     note_unused_fps(opened, fps, progress)
     check_outputs({"--out": out}, (path for take in opened for path in take.paths))
