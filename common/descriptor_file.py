@@ -53,7 +53,7 @@ class DescriptorWriter:
             with replacing(path) as file:
                 file.write(MAGIC + bytes([VERSION]) + _block(header))
         stored = DescriptorFile(path)
-        if stored.recipe != recipe:
+        if stored.recipe.fingerprint != recipe.fingerprint:
             raise InputError(f"{path} holds descriptors of another recipe. Use another file.")
         self._path = path
         self._end = stored.whole_bytes()

@@ -94,6 +94,8 @@ class Pong(_Control):
     """Present when the ping named another."""
     fingerprint: bytes = Field(b"", max_length=8)
     """The server's name for `recipe`. An edge repeats it, as it may not know every field."""
+    keeps_shape: bool = False
+    """`Recipe.keeps_shape`, which may change while the fingerprint stays."""
     settled_s: float | None = None
     """The edge need not keep descriptors that it captured before this."""
 

@@ -29,6 +29,12 @@ class Recipe(MotionRecipe):
     aim: int = Field(0, ge=0)
     """Goes up when the camera is re-aimed, which makes it another view. It computes nothing."""
     behaviour: BehaviourRecipe | None = None
+    keeps_shape: bool = Field(False, exclude=True)
+    """No picture counts as halved by a recorder, as for models of the first release.
+
+    Model files and pongs carry it beside the recipe. It is no part of the fingerprint, so those
+    models keep their recorded footage.
+    """
 
     @property
     def motion_size(self) -> int:

@@ -61,7 +61,7 @@ class Describer:
             return None
         unrelated = frame.after_cut or not 0 < frame.time_s - self._seen_s <= MAX_GAP_S
         if self._stages is None or self._stages[0].source_shape != frame.luma.shape:
-            shrinker = Shrinker(frame.luma.shape, self.recipe.width_px)
+            shrinker = Shrinker(frame.luma.shape, self.recipe.width_px, self.recipe.keeps_shape)
             analyser = MotionAnalyser(shrinker, self.recipe.masks)
             self._stages, unrelated = (shrinker, analyser), True
         shrinker, analyser = self._stages

@@ -280,9 +280,11 @@ class Uplink:
             self._piece_arrived.set()
         if message.settled_s is not None:
             self._buffer.settle(message.settled_s)
-        if recipe := message.recipe:
+        if recipe := message.recipe or self.recipe:
+            recipe = recipe.model_copy(update={"keeps_shape": message.keeps_shape})
             same = self.recipe if recipe == self.recipe else recipe
-            self._recipe = same, message.fingerprint or recipe.fingerprint
+            named = message.fingerprint or recipe.fingerprint
+            self._recipe = same, named if message.recipe else self._recipe[1]
         return True
 
     def _read_keys(self) -> tuple[bytes, bytes]:

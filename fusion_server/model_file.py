@@ -31,6 +31,8 @@ class _Header(BaseModel):
     version: Literal[1]
     detector: DetectorName
     recipes: dict[str, Recipe] = Field(min_length=1)
+    keeps_shape: bool = True
+    """Files of the first release lack it."""
     summary: TrainingSummary
     meta: dict[str, Any]
 
@@ -41,6 +43,7 @@ def save_model(model: Model, path: Path) -> None:
         version=1,
         detector=model.detector,
         recipes=dict(model.recipes),
+        keeps_shape=any(recipe.keeps_shape for recipe in model.recipes.values()),
         summary=model.summary,
         meta=meta,
     )
@@ -56,7 +59,9 @@ def load_model(path: Path) -> Model:
         try:
             arrays = _read_arrays(file)
             header = _read_header(arrays.pop(_HEADER).tobytes(), path)
-            return _restore(header.detector, header.recipes, header.summary, header.meta, arrays)
+            shape = {"keeps_shape": header.keeps_shape}
+            recipes = {view: r.model_copy(update=shape) for view, r in header.recipes.items()}
+            return _restore(header.detector, recipes, header.summary, header.meta, arrays)
         except InputError:
             raise
         # A damaged archive fails in zipfile, zlib, tokenize or NumPy, each in its own way.

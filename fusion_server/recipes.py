@@ -19,6 +19,7 @@ def recipes_for(scene: SceneConfig, models: Iterable[Model]) -> dict[str, Recipe
     for model in sorted(models, key=lambda model: model.detector == "crowd"):
         trained = next(iter(model.recipes.values()))
         motion |= trained.model_dump(include=set(MotionRecipe.model_fields))
+        motion["keeps_shape"] = trained.keeps_shape
         if behaviour and model.detector == "behaviour":
             behaviour = trained.behaviour
     motion |= scene.recipe.model_dump(exclude_unset=True)
@@ -78,5 +79,6 @@ def _differences(detector: DetectorName, trained: Recipe, current: Recipe) -> li
         setting
         for setting in Recipe.model_fields
         if getattr(trained, setting) != getattr(current, setting)
+        and setting != "keeps_shape"
         and (setting != "behaviour" or detector == "behaviour")
     ]

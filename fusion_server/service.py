@@ -254,6 +254,7 @@ class FusionService:
                 server_s=now_s,
                 recipe=None if message.recipe == camera.fingerprint else camera.recipe,
                 fingerprint=camera.fingerprint,
+                keeps_shape=camera.recipe.keeps_shape,
                 settled_s=camera.unscored.settled_s or None,
             )
             self.send(sender, pong)

@@ -15,9 +15,11 @@ _TURNED_ASPECTS = (11 / 9, 5 / 4, 4 / 3, 16 / 10)
 class Shrinker:
     """Scales frames of one size to `width` and the nearest height that the flow accepts."""
 
-    def __init__(self, source_shape: tuple[int, ...], width: int) -> None:
+    def __init__(
+        self, source_shape: tuple[int, ...], width: int, keeps_shape: bool = False
+    ) -> None:
         rows, columns = self.source_shape = source_shape
-        aspect = _unsqueezed_aspect(rows, columns)
+        aspect = rows / columns if keeps_shape else _unsqueezed_aspect(rows, columns)
         exact_height = width * aspect
         steps = round(min(exact_height, 4 * width) / SIZE_STEP_PX)
         self.shape = (max(steps, 2) * SIZE_STEP_PX, width)

@@ -36,6 +36,8 @@ class Job:
     live_tape: Tape
     """The footage of the views that the live model can judge."""
     out_path: Path
+    keeps_shape: bool = False
+    """`Recipe.keeps_shape`, which recipes lose on their way to the training process."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +119,9 @@ def _train(
     never = Spans([*real, *isolated])
     takes += job.tape.confirmed_takes(part for span in false for part in never.gaps(*span))
     aim = {"false_events_per_day": BUDGET_SHARE * job.settings.false_events_per_day}
-    return train_model(job.detector, takes, job.recipes, job.settings.model_copy(update=aim))
+    shape = {"keeps_shape": job.keeps_shape}
+    recipes = {view: recipe.model_copy(update=shape) for view, recipe in job.recipes.items()}
+    return train_model(job.detector, takes, recipes, job.settings.model_copy(update=aim))
 
 
 def _widened(spans: Iterable[Span]) -> list[Span]:

@@ -185,6 +185,7 @@ class Learner:
             live_path=self.shelf.path(live.version) if live else None,
             live_tape=tape.only(standing.known_views),
             out_path=self.shelf.folder / f".trained{PARTIAL_SUFFIX}",
+            keeps_shape=any(recipe.keeps_shape for recipe in self.recipes.values()),
         )
         lesson = Lesson(
             trained_at_s=self.record.recorded_s,

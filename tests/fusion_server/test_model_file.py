@@ -12,7 +12,7 @@ from common.config.site import SceneConfig
 from common.errors import InputError
 from fusion_server.align import fuse
 from fusion_server.model_file import load_model, save_model
-from fusion_server.recipes import fit_to_scene
+from fusion_server.recipes import fit_to_scene, recipes_for
 from tests.support.scripted import bolting, calm, model_of
 
 
@@ -36,6 +36,15 @@ def rewritten(saved, change):
     path = saved.with_name("changed.npz")
     np.savez(path, viewfuse_header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
     return path
+
+
+def test_a_model_of_the_first_release_keeps_the_shape_of_its_pictures(saved, tmp_path):
+    first = load_model(rewritten(saved, lambda header, _: header.pop("keeps_shape")))
+    save_model(first, tmp_path / "again.model")
+    scene = SceneConfig(cameras={view: {"source": f"{view}.mp4"} for view in "ab"})
+    for model, keeps in ((load_model(tmp_path / "again.model"), True), (load_model(saved), False)):
+        fitted = fit_to_scene(model, "x.model", "plaza", scene)
+        assert [r.keeps_shape for r in recipes_for(scene, [fitted]).values()] == [keeps, keeps]
 
 
 def test_a_model_scores_the_same_after_saving(saved):
