@@ -83,9 +83,10 @@ class VideoFile:
                 is_frame.append(not packet.is_discard)
             self._drops_silently = stream.codec_context.name in ("h264", "hevc")
             reorders = stream.codec_context.has_b_frames
+            # A raw stream's shorter packets are fields. VP8 has packets that are never shown.
+            suspected = len(lengths) > 1 or stream.codec_context.name == "vp8"
         keys, framed = np.array(is_key, bool), np.array(is_frame, bool)
-        # In a raw stream, a packet that is shorter than the others is a field.
-        framed[self._frameless(int(keys.argmax()) if keys.any() else 0, len(lengths) > 1)] = False
+        framed[self._frameless(int(keys.argmax()) if keys.any() else 0, suspected)] = False
         stamps_s = np.array(decoded_s if np.isnan(shown_s).all() else shown_s)[framed]
         if len(stamps_s) < 2:
             raise self._unreadable("it holds fewer than two frames")

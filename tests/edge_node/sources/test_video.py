@@ -278,3 +278,14 @@ def test_times_rise_whatever_the_timestamps(stamps_ms):
     assert np.all(np.diff(table.times_s) > 0)
     assert sorted(table.positions) == list(range(len(stamps_ms)))
     assert table.fps > 0
+
+
+def test_hidden_reference_pictures_of_vp8_take_no_frame_number(tmp_path):
+    path = tmp_path / "hidden.webm"
+    source = ("-f", "lavfi", "-i", "testsrc2=s=96x64:r=10:d=4")
+    codec = ("-c:v", "libvpx", "-auto-alt-ref", 1, "-lag-in-frames", 16)
+    for number in (1, 2):
+        ffmpeg(*source, *codec, "-pass", number, "-passlogfile", tmp_path / "log", path)
+    recording = open_recording(path)
+    assert [frame.index for frame in recording.frames()] == list(range(40))
+    assert (recording.frame_count, recording.damaged) == (40, 0)
