@@ -65,7 +65,8 @@ class Camera:
         self._ping, self._heard_s = ping, now_s
         self._faulty = ping.condition not in ("ok", "starting")
         self.unscored.add_ping(ping.kept_s, now_s - self._overdue_s, now_s)
-        if self.obstacle and ping.kept_s:
+        # No model will score what this view has kept. A scorer that failed may yet do so.
+        if self.obstacle in ("learning", "model_lost") and ping.kept_s:
             self.unscored.settle(min(ping.kept_s[1], now_s))
 
     def drop(self, reason: DropReason, now_s: float) -> None:

@@ -148,14 +148,22 @@ class Scene:
         return self._backlog is not None
 
     def receive_backlog(self, name: str, batch: BacklogBatch) -> None:
-        camera, descriptors = self.cameras[name], []
-        for message in map(decode, batch.messages if self._backlog else ()):
-            if not isinstance(message, Described):
-                raise MalformedMessageError("a batch holds only descriptors")
-            if message.recipe == camera.fingerprint:
-                descriptors.append(checked(message.descriptor, camera.recipe))
-        if self._backlog:
-            self._backlog.add(name, batch.after_s, batch.until_s, descriptors)
+        """A malformed part is reported only after the rest of the batch has been taken."""
+        if not self._backlog:
+            return
+        camera, descriptors, problem = self.cameras[name], [], ""
+        for data in batch.messages:
+            try:
+                message = decode(data)
+                if not isinstance(message, Described):
+                    problem = "a batch holds only descriptors"
+                elif message.recipe == camera.fingerprint:
+                    descriptors.append(checked(message.descriptor, camera.recipe))
+            except MalformedMessageError as error:
+                problem = str(error)
+        self._backlog.add(name, batch.after_s, batch.until_s, descriptors)
+        if problem:
+            raise MalformedMessageError(problem)
 
     def score_backlog(self, now_s: float, ask: Callable[[str, BacklogRequest], None]) -> list[Step]:
         if not self._backlog:

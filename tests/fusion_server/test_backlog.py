@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from common.config.site import SceneConfig
-from common.messages import BacklogRequest, Described, Ping, decode, encode
+from common.messages import BacklogRequest, Described, MalformedMessageError, Ping, decode, encode
 from edge_node.uplink import DescriptorBuffer
 from fusion_server.scene import Scene
 from fusion_server.shelf import LiveModel
@@ -15,7 +15,7 @@ from tests.support.scripted import FPS, bolting, calm, model_of
 class Site:
     def __init__(self):
         self.buffers = {view: DescriptorBuffer() for view in "ab"}
-        self.ticks = 0
+        self.ticks = self.malformed = 0
         self.live, self.late, self.late_frames = [], [], []
         self.calm = calm() + calm()[::-1]
         self.restart_server()
@@ -32,8 +32,11 @@ class Site:
         scene = self.scene
 
         def ask(view, request):
-            if view in linked:
-                scene.receive_backlog(view, decode(encode(self.buffers[view].batch(request))))
+            try:
+                if view in linked:
+                    scene.receive_backlog(view, decode(encode(self.buffers[view].batch(request))))
+            except MalformedMessageError:
+                self.malformed += 1
 
         for _ in range(round(seconds * FPS)):
             self.ticks += 1
@@ -118,3 +121,30 @@ def test_an_edge_keeps_ten_minutes_or_48_megabytes(size, seconds):
     assert buffer.span_s == pytest.approx((899.9 - seconds, 899.9), abs=0.2)
     batch = buffer.batch(BacklogRequest(after_s=0, until_s=900))
     assert 64_000 < len(encode(batch)) < 90_000
+
+
+def test_one_malformed_descriptor_does_not_hold_up_the_backlog():
+    site = Site()
+    site.play(5)
+    site.play(5, linked="")
+    for buffer in site.buffers.values():
+        buffer.add(site.now_s + 0.01, b"not a descriptor")
+    site.play(2, linked="", bolts="ab")
+    site.play(5, linked="")
+    site.play(15)
+    assert [event.closed for event in site.late] == [False, True]
+    assert site.malformed == 2
+
+
+def test_one_failure_of_the_live_scorer_does_not_discard_the_backlog():
+    site = Site()
+    site.play(5)
+    site.play(2, linked="", bolts="ab")
+    site.play(20, linked="")
+    site.play(0.8)
+    # It fails on the last frame before a ping.
+    site.scene.watch._scorers["crowd"].score = lambda frames: 1 / 0
+    site.play(0.1)
+    assert site.scene.status(site.now_s).cameras[0].cause == "scorer_failed"
+    site.play(15)
+    assert [event.closed for event in site.late] == [False, True]
