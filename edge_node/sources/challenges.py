@@ -27,8 +27,12 @@ class Authenticator:
     def is_asked(self) -> bool:
         return self._challenge is not None
 
-    def accepted(self) -> None:
+    def accepted(self, info: Iterable[str] = ()) -> None:
+        """Take the `Authentication-Info` values of an answer that let the login pass."""
         self._accepted, self._renewals = self.is_asked, 0
+        following = _challenges(["Digest", *info])[0].get("nextnonce")
+        if self._challenge and following and following != self._challenge.get("nonce"):
+            self._challenge["nonce"], self._count = following, 0
 
     def challenged(self, headers: Iterable[str]) -> None:
         """Take the `WWW-Authenticate` values of a 401. Raises unless another try makes sense."""
@@ -57,7 +61,9 @@ class Authenticator:
             return f"Authorization: Basic {login}\r\n"
 
         def digest(*parts: str) -> str:
-            return hashlib.new(algorithm, ":".join(parts).encode("latin-1")).hexdigest()
+            # A system in FIPS mode has no MD5 otherwise.
+            text = ":".join(parts).encode("latin-1")
+            return hashlib.new(algorithm, text, usedforsecurity=False).hexdigest()
 
         algorithm = _HASHES[_hash_name(asked)]
         self._count += 1
@@ -66,10 +72,10 @@ class Authenticator:
         secret = digest(user, realm, password)
         if asked.get("algorithm", "").lower().endswith("-sess"):
             secret = digest(secret, nonce, own_nonce)
-        counted = (count, own_nonce, "auth") if "qop" in asked else ()
+        counted = (count, own_nonce, "auth") if asked.get("qop") else ()
         quoted = {"username": user, "realm": realm, "nonce": nonce, "uri": uri}
         quoted["response"] = digest(secret, nonce, *counted, digest(method, uri))
-        quoted |= {name: asked[name] for name in ("algorithm", "opaque") if name in asked}
+        quoted |= {name: asked[name] for name in ("algorithm", "opaque") if asked.get(name)}
         fields = [f'{name}="{_escaped(value)}"' for name, value in quoted.items()]
         if counted:
             fields += ['qop="auth"', f'cnonce="{own_nonce}"', f"nc={count}"]
@@ -89,7 +95,7 @@ def _challenges(headers: Iterable[str]) -> list[dict[str, str]]:
 
 def _hash_name(challenge: dict[str, str]) -> str:
     """Empty unless it is a Digest challenge of a kind that can be answered."""
-    qops = re.split(r"[,\s]+", challenge.get("qop", "auth"))
+    qops = re.split(r"[,\s]+", challenge.get("qop") or "auth")
     if challenge["scheme"] != "digest" or "auth" not in qops:
         return ""
     name = (challenge.get("algorithm") or "MD5").upper().removesuffix("-SESS")

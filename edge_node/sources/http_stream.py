@@ -2,6 +2,8 @@
 
 import contextlib
 import http.client
+import io
+import itertools
 import re
 import socket
 import time
@@ -18,6 +20,9 @@ _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _START, _END = 0xD8, 0xD9
 _MOST_PICTURE_BYTES = 32_000_000
 _SNIFF_BYTES = 8
+_HEADER = re.compile(rb"[!-9;-~]+:|[ \t]")
+_COOKIE = re.compile(r"([^=;\s]+)=([^;\r\n]*)")
+_MOST_HEAD_LINES = 100
 
 
 class HttpBody:
@@ -101,9 +106,11 @@ def jpeg_pictures(read: Callable[[], bytes]) -> Iterator[bytes]:
 def _get(target: Target, patience_s: float) -> tuple[Channel, http.client.HTTPResponse]:
     login = target.authenticator()
     while True:
+        cookies = "; ".join(f"{name}={value}" for name, value in target.cookies.items())
+        headers = login.header("GET", target.path) + (cookies and f"Cookie: {cookies}\r\n")
         request = (
             f"GET {target.path} HTTP/1.1\r\nHost: {target.host}\r\nUser-Agent: viewfuse\r\n"
-            f"Accept: */*\r\nConnection: close\r\n{login.header('GET', target.path)}\r\n"
+            f"Accept: */*\r\nConnection: close\r\n{headers}\r\n"
         ).encode("latin-1")
         channel = ask(target, request, patience_s)
         with contextlib.ExitStack() as unused:
@@ -112,6 +119,9 @@ def _get(target: Target, patience_s: float) -> tuple[Channel, http.client.HTTPRe
             if response.status < 300:
                 unused.pop_all()
                 return channel, response
+        for header in response.headers.get_all("Set-Cookie", []):
+            if cookie := _COOKIE.match(header):
+                target.cookies[cookie[1]] = cookie[2]
         if response.status < 400:
             raise Redirection(response.getheader("Location", ""))
         if response.status != 401:
@@ -122,12 +132,19 @@ def _get(target: Target, patience_s: float) -> tuple[Channel, http.client.HTTPRe
 def _response(channel: Channel) -> http.client.HTTPResponse:
     if not b"HTTP/".startswith(channel.reader.peek()[:5]):
         raise StreamError(Fault.OTHER_PROTOCOL)
-    already_read = SimpleNamespace(makefile=lambda _: channel.reader)
-    response = http.client.HTTPResponse(cast(socket.socket, already_read))
+    head = SimpleNamespace(makefile=lambda _: io.BytesIO(_head(channel.reader)))
     try:
+        response = http.client.HTTPResponse(cast(socket.socket, head))
         response.begin()
     except (OSError, http.client.HTTPException) as error:
-        response.close()
         fault = Fault.NO_ANSWER if isinstance(error, TimeoutError) else Fault.HUNG_UP
         raise StreamError(fault) from None
+    response.fp = channel.reader
     return response
+
+
+def _head(reader: io.BufferedReader) -> bytes:
+    """Without malformed lines, after the first of which `http.client` would see no header."""
+    lines = itertools.islice(iter(lambda: reader.readline(65536), b""), _MOST_HEAD_LINES)
+    status = next(lines, b"")
+    return status + b"".join(filter(_HEADER.match, itertools.takewhile(bytes.strip, lines)))

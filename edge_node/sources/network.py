@@ -34,6 +34,8 @@ class Target:
     holds_password: bool
     """Whether every request to `address` counts as a login."""
     without_user: Fault = Fault.NO_USER
+    cookies: dict[str, str] = field(default_factory=dict, repr=False)
+    """What this host has set during this attempt."""
 
     @property
     def path(self) -> str:
@@ -66,10 +68,12 @@ class Target:
             raise StreamError(Fault.BAD_REDIRECTION)
         if uses_tls(self.address) and not uses_tls(location):
             raise StreamError(Fault.LEAVES_TLS)
-        target = replace(self, address=without_login(location))
+        same_host = new.hostname == urlsplit(self.address).hostname
+        cookies = self.cookies if same_host else {}
+        target = replace(self, address=without_login(location), cookies=cookies)
         if new.username:
             return replace(target, user=unquote(new.username), password=unquote(new.password or ""))
-        if new.hostname == urlsplit(self.address).hostname:
+        if same_host:
             return target
         return replace(target, user=None, password="", without_user=Fault.LOGIN_ELSEWHERE)
 

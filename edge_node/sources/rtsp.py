@@ -20,7 +20,7 @@ from common.runtime.worker import Worker
 from edge_node.sources.faults import Fault, StreamError
 from edge_node.sources.network import Redirection, Target, ask, port_of
 
-_FIRST_LINE = re.compile(rb"RTSP/\d\.\d +\d{3}|[A-Z_]+ \S+ RTSP/\d")
+_FIRST_LINE = re.compile(rb"RTSP/\d\.\d +\d{3}|[A-Z_]+ [^\r\n]+ RTSP/\d")
 _HEAD_END = re.compile(rb"\r?\n\r?\n")
 _MOST_BYTES = 262_144
 _FAREWELL_S = 1.0
@@ -65,26 +65,36 @@ class RtspRelay:
         self._thread.join(_FAREWELL_S)
 
     def _run(self) -> None:
-        with contextlib.suppress(OSError), self._listener.accept()[0] as near:
-            self._listener.close()
+        # The port is held until FFmpeg has come, so that no other program can take its place.
+        first = None
+        with contextlib.suppress(OSError):
+            while first is None:
+                with self._listener.accept()[0] as near:
+                    if (first := self._greeting(near)) is None:
+                        continue
+                    self._listener.close()
+                    try:
+                        self._carry(near, first)
+                    except (StreamError, Redirection) as failure:
+                        # Before FFmpeg sees the connection close.
+                        self._fail(failure)
+
+    def _greeting(self, near: socket.socket) -> str | None:
+        """A client's first request, if it knows the address."""
+        requests, first = bytearray(), None
+        with contextlib.suppress(OSError, StreamError):
             near.settimeout(self._patience_s)
             near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            try:
-                self._carry(near)
-            except (StreamError, Redirection) as failure:
-                # Before FFmpeg sees the connection close.
-                self._fail(failure)
+            while first is None and (data := near.recv(65536)):
+                requests += data
+                first = next(_pieces(requests), None)
+        return first if isinstance(first, str) and f" {self.address} " in first else None
 
     def _fail(self, failure: BaseException) -> None:
         self.failure = failure
 
-    def _carry(self, near: socket.socket) -> None:
-        requests, first = bytearray(), None
-        while first is None and (data := near.recv(65536)):
-            requests += data
-            first = next(_pieces(requests), None)
-        if not isinstance(first, str) or f" {self.address} " not in first:
-            return
+    def _carry(self, near: socket.socket, first: str) -> None:
+        requests = bytearray()
         channel = ask(self._target, self._outgoing(first), self._patience_s)
         with contextlib.closing(channel):
             far, answers = channel.connection, bytearray(channel.reader.read1())
@@ -113,7 +123,9 @@ class RtspRelay:
             return message.encode("latin-1")
         self._request, self._sequence = message, self._sequence + 1
         line, _, rest = message.partition("\r\n")
-        method, uri, version = line.split(" ", 2)
+        # An address that the camera gave may hold spaces.
+        method, _, line = line.partition(" ")
+        uri, _, version = line.rpartition(" ")
         if uri.startswith(self.address):
             track = uri.removeprefix(self.address)
             uri = (self._remote.removesuffix("/") if track else self._remote) + track
@@ -137,15 +149,18 @@ class RtspRelay:
                 return b""
         elif 300 <= status < 400:
             raise Redirection("".join(_values(message, "Location")[:1]))
-        elif status >= 400 and not self._playing:
-            raise StreamError(Fault.of_status(status))
+        elif status >= 400:
+            if not self._playing:
+                raise StreamError(Fault.of_status(status))
+            # A keep-alive that the camera does not know has still passed its login.
+            self._login.accepted()
         elif 200 <= status < 300:
             message = self._granted(method, message, far)
         sequence = "".join(_values(self._request, "CSeq"))
         return _with_sequence(message, sequence).encode("latin-1")
 
     def _granted(self, method: str, message: str, far: socket.socket) -> str:
-        self._login.accepted()
+        self._login.accepted(_values(message, "Authentication-Info"))
         if method == "DESCRIBE" and not re.search(r"(?m)^\s*m=video", message):
             raise StreamError(Fault.NO_VIDEO)
         if method == "SETUP" and "server_port=" in message and "source=" not in message:

@@ -1,9 +1,11 @@
 """Cameras as they really answer: slowly, with other logins, busy, or from somewhere else."""
 
 import itertools
+import socket
 import threading
 import time
 from contextlib import closing, contextmanager
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -15,6 +17,7 @@ from edge_node.sources.connection import Access, receive
 from edge_node.sources.faults import Fault, StreamError
 from edge_node.sources.http_stream import jpeg_pictures
 from edge_node.sources.logins import LoginGuard
+from edge_node.sources.rtsp import RtspRelay
 from tests.edge_node.sources.test_video import field_coded
 from tests.support.processes import eventually
 from tests.support.rtsp import AWKWARD_PASSWORD, ffmpeg, rtsp_server
@@ -103,6 +106,78 @@ def test_digest_gives_the_answer_of_rfc_7616(monkeypatch):
     login.challenged([f'Basic realm="x", {digest}'])
     answer = "753927fa0e85d155564e2e272a28d1802ca10daf4496794697cf8db5856cb6c1"
     assert f'response="{answer}"' in login.header("GET", "/dir/index.html")
+
+
+@both
+def test_empty_fields_of_a_challenge_and_malformed_headers_are_passed_over(camera, scheme):
+    def gate(request):
+        if has_digest(request, "me", "pw", "n", "MD5") and "qop" not in request:
+            return None
+        challenge = 'WWW-Authenticate: Digest realm="cam", nonce="n", qop="", algorithm=""'
+        return status(request, 401, "Cache Control: none", "no colon", challenge)
+
+    with camera(gate) as server:
+        assert outcome(f"{scheme}://me@{server.host}/a", "pw") is None
+
+
+def test_the_next_nonce_is_used_without_a_refusal():
+    login = Authenticator("me", "pw", Fault.NO_USER)
+    login.challenged(['Digest realm="cam", nonce="one", qop="auth"'])
+    login.header("OPTIONS", "/a")
+    login.accepted(['qop=auth, nextnonce="two"'])
+    request = "PLAY /a RTSP/1.0\r\n" + login.header("PLAY", "/a")
+    assert has_digest(request, "me", "pw", "two", "MD5")
+    assert "nc=00000001" in request
+
+
+def test_cookies_go_back_to_the_host_that_set_them_and_to_no_other(camera):
+    def gate(request):
+        if "Cookie: a=1; b=2\r\n" in request:
+            return status(request, 302, f"Location: http://localhost:{other.server_address[1]}/")
+        if "Cookie: a=1\r\n" in request:
+            return status(request, 302, "Location: /b", "Set-Cookie: b=2")
+        return status(request, 401, "WWW-Authenticate: Basic", "Set-Cookie: a=1; Path=/")
+
+    with camera(lambda _: None) as other, camera(gate) as server:
+        assert outcome(f"http://me@{server.host}/a", "pw") is None
+        assert "Cookie" not in other.requests[0]
+
+
+def test_a_chunked_stream_is_read():
+    head = MULTIPART.replace(b"1.0 200 OK", b"1.1 200 OK\r\nbad\r\nTransfer-Encoding: chunked")
+    chunks = [b"%x\r\n%b\r\n" % (len(half), half) for half in (PICTURE[:900], PICTURE[900:])]
+    with (
+        scripted_camera(lambda _: iter([head, *chunks * 3])) as server,
+        closing(receive(Access(f"http://{server.host}/a"))) as parcels,
+    ):
+        assert next(parcels).data == PICTURE
+
+
+def test_a_track_with_a_space_in_its_address_gets_the_login():
+    def answer(request):
+        if "Authorization" not in request:
+            return status(request, 401, "WWW-Authenticate: Basic")
+        if not request.startswith("DESCRIBE"):
+            return status(request, 200 if request.startswith("OPTIONS") else 453)
+        sdp = b"v=0\r\nm=video 0 RTP/AVP 26\r\na=control:front door\r\n"
+        return status(request, 200).replace(b"Length: 0", b"Length: %d" % len(sdp)) + sdp
+
+    with scripted_camera(answer) as server:
+        assert outcome(f"rtsp://me@{server.host}/a", "pw") is Fault.BUSY
+        assert server.requests[-1].startswith(f"SETUP rtsp://{server.host}/a/front door RTSP/1.0")
+
+
+def test_a_client_without_the_address_neither_reaches_the_camera_nor_ends_the_relay():
+    def ask(address):
+        with socket.create_connection(("127.0.0.1", urlsplit(address).port), 30) as client:
+            client.sendall(f"OPTIONS {address} RTSP/1.0\r\nCSeq: 1\r\n\r\n".encode())
+            return client.recv(100)
+
+    with scripted_camera(lambda request: status(request, 200)) as server:
+        target = Access(f"rtsp://me@{server.host}/a", "pw").target()
+        with closing(RtspRelay(target, False, 30, lambda: None)) as relay:
+            assert (ask(relay.address[:-1]), server.requests) == (b"", [])
+            assert ask(relay.address).startswith(b"RTSP/1.0 200")
 
 
 def test_a_nonce_that_expires_during_the_handshake_is_renewed(camera):
