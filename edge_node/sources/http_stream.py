@@ -147,4 +147,5 @@ def _head(reader: io.BufferedReader) -> bytes:
     """Without malformed lines, after the first of which `http.client` would see no header."""
     lines = itertools.islice(iter(lambda: reader.readline(65536), b""), _MOST_HEAD_LINES)
     status = next(lines, b"")
-    return status + b"".join(filter(_HEADER.match, itertools.takewhile(bytes.strip, lines)))
+    headers = itertools.takewhile(bytes.strip, lines)
+    return status + b"".join(line for line in headers if _HEADER.match(line))
