@@ -24,6 +24,8 @@ MAX_STORED_GAPS = 100_000
 _RECENT_GAPS = 300
 """Enough for the 10 minutes in which an edge may still send a gap's descriptors."""
 _MAX_LAG_S = 5.0
+_COMPILING_S = 90.0
+"""How much longer an edge gets while it says that it is starting. Its first start compiles."""
 _DIAGNOSIS_S = 6.0
 """The cause that a camera gives may change this long after a loss began, as time-outs expire."""
 _SAME_GAP_S = 3.0
@@ -42,7 +44,7 @@ class GapTracker:
     """Turns the successive statuses of one view into gaps. It has no clock of its own.
 
     It starts inside a gap, because nothing is scored when a server starts or a camera is added.
-    Only that first gap can have the cause `starting`, and only for `STARTING_S`.
+    Only that first gap can have the cause `starting`, and only for a limited time.
     Without a camera's name it follows a whole scene, which has no partial gaps.
     """
 
@@ -125,7 +127,8 @@ class GapTracker:
         if cause == "learning":
             self._window_start_s = math.inf
         gap = self._interrupt(cause)
-        if cause == gap.cause or view.scored:
+        compiling = gap.cause == view.state == "starting" and now_s - gap.start_s < _COMPILING_S
+        if cause == gap.cause or view.scored or compiling:
             self._other_cause_s = math.inf
             return
         since_s = self._other_cause_s = min(self._other_cause_s, now_s)

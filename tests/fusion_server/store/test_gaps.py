@@ -109,6 +109,16 @@ def test_a_slow_start_learning_and_a_blip_are_on_record_and_tell_nobody():
     ]
 
 
+@pytest.mark.parametrize("then", ["learning", 1.0])
+def test_edges_that_compile_for_a_minute_at_their_first_start_tell_nobody(then):
+    run = Simulation("ab").play(5, a="no_edge", b="no_edge").play(60, a="starting", b="starting")
+    assert run.play(10, a=then, b="starting").play(60, a=then, b=then).told == []
+
+
+def test_an_edge_that_never_finishes_starting_is_told_after_two_minutes():
+    assert [type for type, _ in Simulation().play(121, a="starting").notices] == ["blind"]
+
+
 def test_a_scene_has_no_state_for_mqtt_until_it_has_started():
     run = Simulation().play(25, a="no_edge")
     assert run.monitor.status is None
