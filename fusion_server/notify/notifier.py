@@ -73,6 +73,9 @@ class Notifier:
         rows = [replace(each.outbox.storing(notice), value=notice.scene) for each in couriers]
         return rows, [partial(courier.post, [notice]) for courier in couriers]
 
+    def undelivered_scenes(self) -> set[str]:
+        return {scene for _, courier in self._targets.values() for scene in courier.outbox.scenes()}
+
     def states(self) -> list[TargetState]:
         return [_state(name, *pair) for name, pair in self._targets.items()]
 

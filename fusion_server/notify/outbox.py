@@ -33,6 +33,7 @@ class Outbox:
         self._writer = writer
         self._notices: dict[str, Notice] = {}
         self._added_s: dict[str, float] = {}
+        self._scenes: dict[str, str] = {}
         self._refusals: Counter[str] = Counter()
         self._lock = threading.Lock()
 
@@ -41,6 +42,8 @@ class Outbox:
 
     def storing(self, notice: Notice) -> Change:
         """The notice's row, to be written with what it tells of, before `add`."""
+        with self._lock:
+            self._scenes[notice.id] = notice.scene
         statement = "INSERT OR IGNORE INTO outbox VALUES (?, ?, ?, ?, ?, ?, ?)"
         values = self._target, *astuple(notice)
         return Change("notice", (self._target, notice.id), lambda db: db.execute(statement, values))
@@ -48,10 +51,15 @@ class Outbox:
     def add(self, notices: Iterable[Notice]) -> None:
         with self._lock:
             for notice in notices:
-                self._notices[notice.id] = notice
+                self._notices[notice.id], self._scenes[notice.id] = notice, notice.scene
                 self._added_s.setdefault(notice.id, time.monotonic())
             while len(self._notices) > MAX_NOTICES:
                 self._drop(next(iter(self._notices.values())), "its outbox is full")
+
+    def scenes(self) -> set[str]:
+        """Those with a notice that waits here, or that is being stored."""
+        with self._lock:
+            return set(self._scenes.values())
 
     def oldest(self) -> Notice | None:
         with self._lock:
@@ -97,6 +105,7 @@ class Outbox:
 
     def _remove(self, notice: Notice) -> None:
         self._notices.pop(notice.id, None)
+        self._scenes.pop(notice.id, None)
         self._added_s.pop(notice.id, None)
         self._refusals.pop(notice.subject, None)
         statement, key = "DELETE FROM outbox WHERE target = ? AND id = ?", (self._target, notice.id)

@@ -11,6 +11,8 @@ from fusion_server.store.writer import DISK_TIMEOUT_S
 
 SERVER = "_server"
 """Names the checkpoint of when the server last ran. No scene's name starts like this."""
+DELIVERED = "_delivered."
+"""Before a scene's name, it names the checkpoint that holds even if the outboxes are lost."""
 _SAVE_S = 1.0
 
 

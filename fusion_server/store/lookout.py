@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -12,7 +12,7 @@ from common.config.notifications import GapNoticeType
 from fusion_server.scene import Scene
 from fusion_server.status import ADVICE, FULL_COVERAGE, CameraStatus, LossCause, SceneStatus
 from fusion_server.store import gaps
-from fusion_server.store.checkpoints import SERVER, CheckpointFiles
+from fusion_server.store.checkpoints import DELIVERED, SERVER, CheckpointFiles
 from fusion_server.store.flags import Flag, FlagKind, Flags
 from fusion_server.store.gaps import (
     LASTING_S,
@@ -361,10 +361,17 @@ class Lookout:
     """Monitors every scene of a server for gaps. It belongs to the scoring thread.
 
     On a large site each tick looks at a part of the scenes, and at least at a quarter.
+    `recovered` names the scenes whose undelivered notices were read back whole at this start.
     """
 
     def __init__(
-        self, flags: Flags, writer: Writer, checkpoints: CheckpointFiles, tell: Tell
+        self,
+        flags: Flags,
+        writer: Writer,
+        checkpoints: CheckpointFiles,
+        tell: Tell,
+        undelivered: Callable[[], Collection[str]],
+        recovered: Collection[str],
     ) -> None:
         # Both are replaced whole, because other threads read them.
         self.statuses: Mapping[str, SceneStatus] = {}
@@ -373,6 +380,7 @@ class Lookout:
         self._ticked_s = -math.inf
         self._flags, self._writer, self._tell = flags, writer, tell
         self._checkpoints = checkpoints
+        self._undelivered, self._recovered = undelivered, recovered
         self._earlier = dict(checkpoints.earlier)
         self._monitors: dict[str, SceneGapMonitor] = {}
         self._stalled: set[str] = set()
@@ -419,22 +427,25 @@ class Lookout:
 
     def _new_monitor(self, name: str, now_s: float) -> SceneGapMonitor:
         checkpoint_s = self._earlier.get(name)
+        if checkpoint_s and name not in self._recovered:
+            # If notices were waiting, they are lost. People are told of their time as a gap.
+            checkpoint_s = min(checkpoint_s, self._earlier.get(DELIVERED + name, math.inf))
         stopped_s = checkpoint_s and self._stopped_s
         # A file that something else wrote to has a later time.
         checkpoint_s = checkpoint_s and min(checkpoint_s, stopped_s or math.inf)
         return SceneGapMonitor(name, self._flags, self._tell, now_s, checkpoint_s, stopped_s)
 
     def _set_checkpoints(self, now_s: float) -> None:
-        """A scene's stands still while a notice of it is neither stored nor delivered."""
+        """Of a scene's two, one waits for its notices to be stored, and one for their delivery."""
         held = set(self._writer.waiting("notice").values())
+        held |= {DELIVERED + name for name in self._undelivered()}
         flags_stored = not self._writer.waiting("flag")
-        before = self._checkpoints.latest
-        self._checkpoints.latest = {SERVER: now_s} | {
-            name: before[name]
-            if name in held and name in before
-            else monitor.checkpoint_s(flags_stored=flags_stored)
-            for name, monitor in self._monitors.items()
-        }
+        before, latest = self._checkpoints.latest, {SERVER: now_s}
+        for name, monitor in self._monitors.items():
+            time_s = monitor.checkpoint_s(flags_stored=flags_stored)
+            for each in (name, DELIVERED + name):
+                latest[each] = before.get(each, time_s) if each in held else time_s
+        self._checkpoints.latest = latest
 
 
 def _views_of(status: SceneStatus) -> Sequence[CameraStatus]:

@@ -84,7 +84,15 @@ class Works:
             self.writer, lambda e: Gathering(e, self.transfers, self._keeper.save)
         )
         self._checkpoints = CheckpointFiles(folder / "checkpoints")
-        self.lookout = Lookout(self.flags, self.writer, self._checkpoints, self._tell_of_gap)
+        waiting = leftovers.notices.values() if leftovers and not self.database.fault else ()
+        self.lookout = Lookout(
+            self.flags,
+            self.writer,
+            self._checkpoints,
+            self._tell_of_gap,
+            lambda: self.notifier.undelivered_scenes(),
+            {notice.scene for each in waiting for notice in each},
+        )
         self.heartbeat = HeartbeatSender(
             service.site,
             lambda: service.roster.config.notifications.heartbeats.get(service.name),

@@ -119,6 +119,26 @@ def test_downtime_is_told_and_listed_though_the_database_cannot_be_written(site,
             assert store.gaps("yard")[-1].start_s == stopped_s
 
 
+@pytest.mark.parametrize("lost", [True, False])
+def test_notices_that_were_lost_with_the_database_are_made_up_for_by_a_gap(site, state, lost):
+    stored, delivered = state / "checkpoints/yard", state / "checkpoints/_delivered.yard"
+    receiver = Receiver()
+    add_webhook(site, "pager", receiver.url, scenes=["yard"])
+    with ScriptedEdge(site, "yard/north"):
+        with running_store(site) as (service, _):
+            eventually(delivered.exists, "a checkpoint")
+            raise_event(service, "yard")
+            eventually(lambda: stored.stat().st_mtime > delivered.stat().st_mtime + 2, "one waits")
+        waiting_s = int(time.time()) - 500
+        os.utime(delivered, (waiting_s, waiting_s))
+        if lost:
+            (state / "events.sqlite").write_bytes(b"damage" * 1000)
+        with receiver, running_store(site):
+            eventually(lambda: delivered.stat().st_mtime > waiting_s + 500, "all is delivered")
+    told_from_s = [notice["gap"]["start_s"] for notice in receiver.taken() if "gap" in notice]
+    assert (waiting_s in told_from_s, bool(receiver.taken("event.raised"))) == (lost, not lost)
+
+
 def test_mqtt_says_nothing_of_a_scene_until_it_has_started(site, tmp_path, monkeypatch):
     for module in (gaps, lookout):
         monkeypatch.setattr(module, "STARTING_S", 600)
