@@ -236,8 +236,9 @@ class SceneGapMonitor:
         self._tell_of_whole(status, now_s)
         if self._whole.start_s is None and not self._whole.ongoing:
             self._tell_of_views(status, now_s)
-        settled = status.state in ("watching", "learning") or now_s - self._started_s >= STARTING_S
-        if self.status or settled:
+        gap = self._whole.tracker.open
+        waited = now_s - self._started_s >= STARTING_S and not (gap and gap.cause == "starting")
+        if self.status or waited or status.state in ("watching", "learning"):
             self.status = status
         return changes + self._update_alarm(now_s)
 

@@ -112,6 +112,7 @@ def test_a_slow_start_learning_and_a_blip_are_on_record_and_tell_nobody():
 @pytest.mark.parametrize("then", ["learning", 1.0])
 def test_edges_that_compile_for_a_minute_at_their_first_start_tell_nobody(then):
     run = Simulation("ab").play(5, a="no_edge", b="no_edge").play(60, a="starting", b="starting")
+    assert run.monitor.status is None
     assert run.play(10, a=then, b="starting").play(60, a=then, b=then).told == []
 
 
