@@ -311,3 +311,20 @@ tests:
           - exp_labels: {service: viewfuse, severity: critical, target: pager}
             exp_annotations:
               summary: Notifications to pager have waited 2m 30s. Check that it is up, and that its address and secret are right.
+
+  - name: a new edge that is still starting alerts only after two minutes
+    interval: 1s
+    input_series:
+      - series: viewfuse_camera_up{scene="plaza",camera="a"}
+        values: 0x130
+      - series: viewfuse_camera_fault{scene="plaza",camera="a",reason="starting"}
+        values: 1x130
+      - series: viewfuse_scene_state{scene="plaza",state="blind"}
+        values: 1x130
+    alert_rule_test:
+      - {eval_time: 110s, alertname: ViewfuseCameraDown, exp_alerts: []}
+      - {eval_time: 110s, alertname: ViewfuseSceneBlind, exp_alerts: []}
+    promql_expr_test:
+      - expr: count(ALERTS{alertname=~"Viewfuse(CameraDown|SceneBlind)",alertstate="firing"})
+        eval_time: 130s
+        exp_samples: [{labels: "{}", value: 2}]

@@ -43,9 +43,13 @@ groups:
     rules:
       # The reason is looked up rather than joined: as a label, each change of it would start the
       # wait anew. The second line is a camera that keeps dropping out for less than that wait.
+      # A new edge compiles at its first start, so this and the next alert give it two minutes.
       - alert: ViewfuseCameraDown
         expr: |
-          viewfuse_camera_up == 0
+          viewfuse_camera_up == 0 unless on (scene, camera) (
+            viewfuse_camera_fault{reason="starting"}
+            unless on (scene, camera) viewfuse_camera_up offset 100s
+          )
           or avg_over_time(viewfuse_camera_up[5m]) < 0.5 and changes(viewfuse_camera_up[5m]) > 6
         for: 20s
         labels: {service: viewfuse, severity: warning}
@@ -67,7 +71,10 @@ groups:
             {{- else }}Check its power, network and address with `viewfuse probe`.{{ end }}
 
       - alert: ViewfuseSceneBlind
-        expr: viewfuse_scene_state{state="blind"} == 1
+        expr: |
+          viewfuse_scene_state{state="blind"} == 1 unless on (scene) (
+            viewfuse_camera_fault{reason="starting"} unless on (scene) viewfuse_scene_state offset 100s
+          )
         for: 20s
         labels: {service: viewfuse, severity: critical}
         annotations:
