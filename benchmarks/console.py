@@ -24,7 +24,7 @@ import psutil
 import zmq
 
 from benchmarks.report import print_table, spread
-from common.messages import PING_INTERVAL_S, Described, EvidenceRequest, Ping, decode
+from common.messages import PING_INTERVAL_S, DescriptorMessage, EvidenceRequest, Ping, decode
 from common.recipe import Recipe
 from fusion_server.store.records import Evidence, Stamp
 from tests.support.console import console_url, with_token
@@ -139,7 +139,7 @@ def send(scenes, seconds):
             descriptors[int(now_s * FPS + 7 * number) % len(descriptors)], time_s=now_s
         )
         for link in scenes[number]:
-            link.send(Described(fingerprint, descriptor))
+            link.send(DescriptorMessage(fingerprint, descriptor))
             pings = (frame + number) % round(FPS * PING_INTERVAL_S) == 0
             if pings:
                 link.send(Ping(sent_s=now_s, recipe=fingerprint, condition="ok"))

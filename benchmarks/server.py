@@ -22,11 +22,11 @@ import zmq
 import viewfuse
 from benchmarks.edge import cpu_s
 from benchmarks.report import print_table
-from common.messages import PING_INTERVAL_S, Described, Ping, encode
+from common.messages import PING_INTERVAL_S, DescriptorMessage, Ping, encode
 from common.recipe import Recipe
 from edge_node.describer import Describer
 from edge_node.sources.recordings import open_recording
-from fusion_server.shelf import Shelf
+from fusion_server.shelf import ModelStore
 from tests.support.needs import footage_folder
 from tests.support.processes import eventually
 from tests.support.scripted import make_site, open_link, serving
@@ -56,7 +56,9 @@ def send(scenes, descriptors, fps, seconds):
         now_s = time.time()
         for view, link in scenes[number].items():
             descriptor = descriptors[view][(frame + 7 * number) % len(descriptors[view])]
-            unsent += not link.send(Described(fingerprint, replace(descriptor, time_s=now_s)))
+            unsent += not link.send(
+                DescriptorMessage(fingerprint, replace(descriptor, time_s=now_s))
+            )
             if (frame + number) % round(fps * PING_INTERVAL_S) == 0:
                 link.receive()
                 link.send(Ping(sent_s=now_s, recipe=fingerprint, condition="ok"))
@@ -67,7 +69,7 @@ def measure(folder, cameras, fps, model, descriptors):
     layout = {f"s{n}": VIEWS[: cameras - n] for n in range(0, cameras, len(VIEWS))}
     site = make_site(folder / "site", layout, trained=False)
     for scene in layout:
-        Shelf(site.scene_state(scene)).supply(model)
+        ModelStore(site.scene_state(scene)).supply(model)
     port = site.read_config().servers["main"].link_port
     with serving(site, "--scores", folder / "scores.csv") as server:
         scenes = [{v: open_link(site, f"{s}/{v}", port=port) for v in layout[s]} for s in layout]
@@ -127,7 +129,7 @@ def main():
     print_table([*header, "longest ms", "frames scored a scene"], rows)
 
     fingerprint = Recipe().fingerprint
-    described = encode(Described(fingerprint, descriptors[VIEWS[0]][-1]))
+    described = encode(DescriptorMessage(fingerprint, descriptors[VIEWS[0]][-1]))
     ping = encode(Ping(sent_s=time.time(), recipe=fingerprint, condition="ok"))
     sent = Recipe().max_rate_hz * (len(described) + OVERHEAD_BYTES)
     sent += (len(ping) + OVERHEAD_BYTES) / PING_INTERVAL_S

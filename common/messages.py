@@ -45,7 +45,7 @@ class MalformedMessageError(ValueError):
 
 
 @dataclass(frozen=True, slots=True)
-class Described:
+class DescriptorMessage:
     """Edge to server, for each analysed frame."""
 
     recipe: bytes
@@ -139,7 +139,7 @@ class EvidencePiece(_Control):
 
 
 _ControlMessage = Ping | Pong | EvidenceRequest | EvidencePiece | BacklogRequest | BacklogBatch
-Message = Described | _ControlMessage
+Message = DescriptorMessage | _ControlMessage
 
 _DESCRIBED = 0
 _DESCRIBED_PREFIX: bytes = msgpack.packb([WIRE_VERSION, _DESCRIBED, None])[:-1]
@@ -155,7 +155,7 @@ _KINDS = {control: kind for kind, control in _CONTROLS.items()}
 
 
 def encode(message: Message) -> bytes:
-    if isinstance(message, Described):
+    if isinstance(message, DescriptorMessage):
         fields = [WIRE_VERSION, _DESCRIBED, _descriptor_body(message)]
     else:
         fields = [WIRE_VERSION, _KINDS[type(message)], message.model_dump()]
@@ -204,7 +204,7 @@ def checked(descriptor: Descriptor, recipe: Recipe) -> Descriptor:
     return replace(descriptor, behaviour=tables or None)
 
 
-def _descriptor_body(message: Described) -> list[object]:
+def _descriptor_body(message: DescriptorMessage) -> list[object]:
     descriptor = message.descriptor
     tables = None
     if descriptor.behaviour is not None:
@@ -219,7 +219,7 @@ def _descriptor_body(message: Described) -> list[object]:
 
 def _described(
     recipe: Any, time_s: Any, frame: Any, after_cut: Any, motion: Any, tables: Any
-) -> Described:
+) -> DescriptorMessage:
     if (type(recipe), type(time_s), type(frame), type(after_cut)) != (bytes, float, int, bool):
         raise TypeError
     if not math.isfinite(time_s) or not 0 <= frame < 2**53:
@@ -229,7 +229,9 @@ def _described(
         behaviour = {
             name: _numbers(data).reshape(-1, columns) for name, (columns, data) in tables.items()
         }
-    return Described(recipe, Descriptor(time_s, _numbers(motion), frame, after_cut, behaviour))
+    return DescriptorMessage(
+        recipe, Descriptor(time_s, _numbers(motion), frame, after_cut, behaviour)
+    )
 
 
 def _numbers(data: bytes) -> Numbers:

@@ -47,12 +47,12 @@ Feed = StreamFeed | ReplayFeed
 
 
 @dataclass(frozen=True, slots=True)
-class Assignment:
+class EdgeConfig:
     feed: Feed
     server: tuple[str, int]
 
 
-class Assignments:
+class EdgeConfigReader:
     """Reads one camera's assignment, and tells when the files that it came from have changed."""
 
     def __init__(self, site: Site, camera: CameraId, server_address: str | None = None) -> None:
@@ -62,7 +62,7 @@ class Assignments:
         self._files = FileWatcher()
         self._loaded: LoadedConfig | None = None
 
-    def read(self) -> Assignment:
+    def read(self) -> EdgeConfig:
         """While the config is broken, the assignment follows the last good one."""
         self._files = FileWatcher([self._site.config_path])
         self._loaded = load_config(self._site, self._loaded, camera=self._camera)
@@ -78,7 +78,7 @@ class Assignments:
         server = config.servers[config.scenes[self._camera.scene].server]
         feed = self._live(camera) if camera.is_live else self._replayed(camera, config)
         keep_for_edge(self._site, self._camera, self._loaded)
-        return Assignment(feed, (self._host or server.address, self._port or server.link_port))
+        return EdgeConfig(feed, (self._host or server.address, self._port or server.link_port))
 
     def changed(self) -> bool:
         return self._files.changed()

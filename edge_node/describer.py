@@ -10,10 +10,10 @@ from common.descriptor import Descriptor, slot_of
 from common.recipe import Recipe
 from edge_node.frames import Frame, Picture
 from edge_node.motion.analyser import MotionAnalyser
-from edge_node.motion.picture import Shrinker
+from edge_node.motion.picture import Resizer
 
 if TYPE_CHECKING:
-    from edge_node.behaviour.describer import BehaviourDescriber
+    from edge_node.behaviour.describer import TrajectoryExtractor
 
 MAX_GAP_S = 1.1
 """Pictures further apart than this have no flow between them. It admits one frame a second."""
@@ -40,16 +40,16 @@ class Describer:
         """The flow behind the last descriptor, in pixels of `picture`, at half its size."""
         self.flow_step_s = 0.0
         """The time that `flow` spans."""
-        self._stages: tuple[Shrinker, MotionAnalyser] | None = None
+        self._stages: tuple[Resizer, MotionAnalyser] | None = None
         self._slot: int | None = None
         self._seen_s = self._reference_s = -math.inf
         self._repeat_below = 0.0
         self._after_cut = True
-        self._behaviour: BehaviourDescriber | None = None
+        self._behaviour: TrajectoryExtractor | None = None
         if recipe.behaviour is not None:
             from edge_node.behaviour import describer
 
-            self._behaviour = describer.BehaviourDescriber(recipe)
+            self._behaviour = describer.TrajectoryExtractor(recipe)
 
     def wants(self, time_s: float) -> bool:
         """Whether a frame of this time would be looked at. One after a cut always is."""
@@ -61,7 +61,7 @@ class Describer:
             return None
         unrelated = frame.after_cut or not 0 < frame.time_s - self._seen_s <= MAX_GAP_S
         if self._stages is None or self._stages[0].source_shape != frame.luma.shape:
-            shrinker = Shrinker(frame.luma.shape, self.recipe.width_px, self.recipe.keeps_shape)
+            shrinker = Resizer(frame.luma.shape, self.recipe.width_px, self.recipe.keeps_shape)
             analyser = MotionAnalyser(shrinker, self.recipe.masks)
             self._stages, unrelated = (shrinker, analyser), True
         shrinker, analyser = self._stages

@@ -8,7 +8,7 @@ from common.messages import Condition
 from common.recipe import Recipe
 from edge_node.describer import Describer
 from edge_node.frames import Frame
-from edge_node.health.sight import Sight
+from edge_node.health.sight import ImageHealth
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ class FramePipeline:
         self, recipe: Recipe, reference: Path | None = None, *, cuts_change_view: bool = False
     ) -> None:
         self.describer = Describer(recipe)
-        self._sight = Sight(recipe.masks, recipe.aim, reference)
+        self._sight = ImageHealth(recipe.masks, recipe.aim, reference)
         self._cuts_change_view = cuts_change_view
         self._held_back = self._was_key = False
 
@@ -45,7 +45,7 @@ class FramePipeline:
 
     def add(self, frame: Frame) -> FrameResult:
         if frame.after_cut and self._cuts_change_view:
-            self._sight = Sight(self.describer.recipe.masks)
+            self._sight = ImageHealth(self.describer.recipe.masks)
         sight, descriptor = self._sight, None
         # A frozen picture shows in its keyframes, whichever slots they fall in.
         if frame.after_cut or self.wants(frame.time_s) or (frame.key and not self._was_key):

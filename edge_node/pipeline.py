@@ -15,7 +15,7 @@ from common.recipe import Recipe
 from common.runtime.watchdog import beat
 from edge_node.clock import ServerClock
 from edge_node.describer import Describer
-from edge_node.evidence.footage import Footage
+from edge_node.evidence.footage import ClipSource
 from edge_node.footprint import release_compiler, release_freed_memory
 from edge_node.frame_pipeline import FramePipeline
 from edge_node.sources.live import LiveSource
@@ -33,7 +33,7 @@ _SIGHT_NEWS: dict[Condition, str] = {
 }
 
 
-class Pipeline:
+class CaptureLoop:
     """`reference` is the file that remembers a real camera's view. A replay has none.
 
     The pictures that should have given a descriptor, and did not, are counted in `missed`.
@@ -65,7 +65,7 @@ class Pipeline:
         return self._sight if arriving == "ok" else arriving
 
     @property
-    def footage(self) -> Footage | None:
+    def footage(self) -> ClipSource | None:
         return self.source.footage
 
     @property

@@ -16,11 +16,11 @@ from common.sources import Cut
 from edge_node.describer import Describer
 from edge_node.evidence.pictures import fitted_size, upright
 from edge_node.frames import Frame
-from edge_node.health.sight import Sight
+from edge_node.health.sight import ImageHealth
 from edge_node.sources.connection import Access, receive
 from edge_node.sources.faults import Fault, StreamError
 from edge_node.sources.libav import open_input
-from edge_node.sources.parcels import LONGEST_KEYFRAME_S, Decoder, Parcel
+from edge_node.sources.parcels import LONGEST_KEYFRAME_S, Decoder, Packet
 from edge_node.sources.recordings import open_recording
 from edge_node.sources.video import luma_of
 from edge_node.warm_up import warm_up
@@ -133,7 +133,7 @@ class _Trial:
         # Loading the kernels is no part of a camera's running cost.
         warm_up(Recipe())
         self.describer = Describer(Recipe())
-        self.sight = Sight()
+        self.sight = ImageHealth()
 
     def add(self, frame: Frame) -> None:
         if self.describer.wants(frame.time_s):
@@ -142,7 +142,7 @@ class _Trial:
             self.sight.add(frame, frame.luma if picture is None else picture)
 
 
-def _real_rate(parcels: list[Parcel]) -> float:
+def _real_rate(parcels: list[Packet]) -> float:
     """By the arrivals. Timestamps that agree with them give the finer figure."""
     # Many servers open with a burst of old frames.
     paced = [each for each in parcels if each.received_s > parcels[0].received_s + 0.5]
@@ -156,9 +156,9 @@ def _real_rate(parcels: list[Parcel]) -> float:
     return fps
 
 
-def _collect(access: Access, seconds: float) -> list[Parcel]:
+def _collect(access: Access, seconds: float) -> list[Packet]:
     """From the first keyframe on."""
-    parcels: list[Parcel] = []
+    parcels: list[Packet] = []
     size, started_s = 0, math.inf
     with contextlib.closing(receive(access)) as arriving:
         for parcel in arriving:

@@ -14,14 +14,14 @@ from common.messages import MissCause, Ping
 from common.runtime.watchdog import beat
 from common.runtime.worker import Worker
 from common.site import CameraId, Site
-from edge_node.assignment import Assignments, Feed, NotConfiguredError, ReplayFeed
+from edge_node.assignment import EdgeConfigReader, Feed, NotConfiguredError, ReplayFeed
 from edge_node.clock import ServerClock
-from edge_node.evidence.desk import EvidenceDesk
-from edge_node.evidence.ring import Ring
-from edge_node.pipeline import Pipeline
+from edge_node.evidence.desk import EvidenceResponder
+from edge_node.evidence.ring import PacketRingBuffer
+from edge_node.pipeline import CaptureLoop
 from edge_node.sources.logins import LoginGuard
-from edge_node.sources.replay import Replay
-from edge_node.sources.stream import Stream
+from edge_node.sources.replay import ReplaySource
+from edge_node.sources.stream import StreamSource
 from edge_node.uplink import Uplink
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class Edge:
         self._site = site
         self._camera = camera
         self._clock = clock or ServerClock()
-        self._assignments = Assignments(site, camera, server_address)
+        self._assignments = EdgeConfigReader(site, camera, server_address)
         assignment = self._assignments.read()
         self._feed = assignment.feed
         self._uplink = Uplink(site, camera, assignment.server, self._clock)
@@ -55,7 +55,7 @@ class Edge:
 
     def run(self, stop: threading.Event, alive_file: Path | None = None) -> None:
         """Until `stop` is set or the camera leaves the config."""
-        desk = EvidenceDesk(lambda: self._pipeline, self._uplink.send_piece, self._clock.now_s)
+        desk = EvidenceResponder(lambda: self._pipeline, self._uplink.send_piece, self._clock.now_s)
         lasting = [
             self._start("the link", lambda: self._uplink.run(stop, self._status, desk.ask), stop),
             self._start("pictures", desk.serve_pictures, stop),
@@ -93,24 +93,26 @@ class Edge:
 
     def _start_pipeline(self, stop: threading.Event) -> list[Worker]:
         workers = [self._start("describing frames", self._pipeline.run, stop)]
-        if isinstance(source := self._pipeline.source, Stream):
+        if isinstance(source := self._pipeline.source, StreamSource):
             workers.append(self._start("the camera", source.receive, stop))
         return workers
 
-    def _open(self, feed: Feed) -> Pipeline:
+    def _open(self, feed: Feed) -> CaptureLoop:
         site, clock = self._site, self._clock
         if isinstance(feed, ReplayFeed):
-            return Pipeline(
-                Replay(feed, site.folder, clock), self._uplink, clock, None, self._missed
+            return CaptureLoop(
+                ReplaySource(feed, site.folder, clock), self._uplink, clock, None, self._missed
             )
         state = site.edge_state(self._camera)
         # Beside the scenes' folders, under a name that no scene can have.
         logins = state.parent.with_name(".logins")
         guard = LoginGuard(logins, feed.access.address, feed.secret, feed.secret_version)
-        stream = Stream(feed.access, guard, clock, feed.delay_s, Ring() if feed.pictures else None)
-        return Pipeline(stream, self._uplink, clock, state / "aim.npz", self._missed)
+        stream = StreamSource(
+            feed.access, guard, clock, feed.delay_s, PacketRingBuffer() if feed.pictures else None
+        )
+        return CaptureLoop(stream, self._uplink, clock, state / "aim.npz", self._missed)
 
-    def _reread(self, stop: threading.Event) -> Pipeline | None:
+    def _reread(self, stop: threading.Event) -> CaptureLoop | None:
         """Follow the config. If it names other pictures, their pipeline."""
         try:
             assignment = self._assignments.read()
@@ -129,7 +131,7 @@ class Edge:
         self._feed = assignment.feed
         return pipeline
 
-    def _replace_pipeline(self, pipeline: Pipeline, thread: Worker) -> None:
+    def _replace_pipeline(self, pipeline: CaptureLoop, thread: Worker) -> None:
         earlier, self._pipeline = self._pipeline, pipeline
         earlier.close()
         self._earlier_damaged += earlier.source.damaged

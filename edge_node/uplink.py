@@ -24,7 +24,7 @@ from common.messages import (
     PING_INTERVAL_S,
     BacklogBatch,
     BacklogRequest,
-    Described,
+    DescriptorMessage,
     EvidencePiece,
     EvidenceRequest,
     MalformedMessageError,
@@ -119,7 +119,7 @@ class Uplink:
         self._camera = camera
         self._clock = clock
         self._keys = self._read_keys()
-        self._descriptors: deque[Described] = deque(maxlen=_WAITING_DESCRIPTORS)
+        self._descriptors: deque[DescriptorMessage] = deque(maxlen=_WAITING_DESCRIPTORS)
         self._buffer = DescriptorBuffer()
         self._links: list[EdgeLink] = []
         """The one that answered last, and then those opened since it fell silent."""
@@ -141,7 +141,7 @@ class Uplink:
         current, fingerprint = self._recipe
         if recipe is current:
             self.unsent += len(self._descriptors) == _WAITING_DESCRIPTORS
-            self._descriptors.append(Described(fingerprint, descriptor))
+            self._descriptors.append(DescriptorMessage(fingerprint, descriptor))
             self.wake()
 
     def send_piece(self, piece: EvidencePiece) -> bool:

@@ -27,10 +27,10 @@ from fusion_server.metrics import StatusCollector
 from fusion_server.metrics_port import metrics_app
 from fusion_server.model_file import load_model
 from fusion_server.recipes import fit_to_scene
-from fusion_server.roster import RosterReader
+from fusion_server.roster import ServerConfigReader
 from fusion_server.score_log import ScoreLog
 from fusion_server.service import FusionService
-from fusion_server.shelf import LiveModel, Shelf
+from fusion_server.shelf import LiveModel, ModelStore
 from fusion_server.store.companion import attach as attach_store
 from fusion_server.watch import warm_up
 from fusion_server.web import listen, serving
@@ -50,7 +50,7 @@ def serve(
     scores: Path | None = None,
 ) -> None:
     """Run one of a site's servers. `bind` overrides the interfaces in the config."""
-    reader = RosterReader(site, server)
+    reader = ServerConfigReader(site, server)
     config = reader.roster.config
     own = config.servers[reader.server]
     _allow_a_file_per_camera()
@@ -136,7 +136,7 @@ def _supply(
     ]
     unstored = []
     for scene, model in fitted:
-        shelf = Shelf(site.scene_state(scene))
+        shelf = ModelStore(site.scene_state(scene))
         try:
             shelf.supply(model)
         except OSError as error:
@@ -145,6 +145,6 @@ def _supply(
     return unstored
 
 
-def _follow(reader: RosterReader, service: FusionService) -> None:
+def _follow(reader: ServerConfigReader, service: FusionService) -> None:
     if reader.refresh():
         service.call_soon(partial(service.configure, reader.roster))

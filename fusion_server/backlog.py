@@ -10,7 +10,7 @@ from common.messages import BACKLOG_LEAD_IN_S, BacklogRequest
 from fusion_server.align import Aligner
 from fusion_server.coverage import BREAK_S
 from fusion_server.detector import FusedFrame
-from fusion_server.watch import Step, Watch
+from fusion_server.watch import ScoredFrame, ScoringPipeline
 
 _MOST_SPANS = 256
 # An event is raised and stored within this long, so a crash of the server loses none.
@@ -23,7 +23,7 @@ _FRAMES_AT_ONCE = 64
 
 
 @dataclass(slots=True)
-class Span:
+class UnscoredSpan:
     """The capture times after `start_s` and before `end_s`."""
 
     start_s: float
@@ -36,14 +36,14 @@ class UnscoredSpans:
     """The spans of one view that were not scored live, and that its edge still keeps."""
 
     def __init__(self) -> None:
-        self.spans: deque[Span] = deque(maxlen=_MOST_SPANS)
+        self.spans: deque[UnscoredSpan] = deque(maxlen=_MOST_SPANS)
         self._first_s = math.inf
         self._until_s = -math.inf
         """All up to here was scored live, or lies in a span."""
         self._pinged = self._kept = False
 
     @property
-    def earliest(self) -> Span | None:
+    def earliest(self) -> UnscoredSpan | None:
         return self.spans[0] if self.spans and self._kept else None
 
     @property
@@ -67,7 +67,7 @@ class UnscoredSpans:
         if self._until_s == -math.inf:
             self._until_s = oldest_s
         elif first and self._first_s - oldest_s > BREAK_S:
-            self.spans.appendleft(Span(oldest_s, self._first_s, now_s))
+            self.spans.appendleft(UnscoredSpan(oldest_s, self._first_s, now_s))
         ended = newest_s < overdue_s and newest_s - self._until_s > BREAK_S
         if ended or min(newest_s, overdue_s) - self._until_s > _OVERDUE_SPAN_S:
             self._add(min(newest_s, overdue_s), now_s)
@@ -83,7 +83,7 @@ class UnscoredSpans:
         self._until_s = max(self._until_s, until_s)
 
     def _add(self, end_s: float, now_s: float) -> None:
-        self.spans.append(Span(self._until_s, end_s, now_s))
+        self.spans.append(UnscoredSpan(self._until_s, end_s, now_s))
         self._until_s = end_s
 
 
@@ -104,7 +104,9 @@ class BacklogScorer:
     It asks each edge for one batch at a time, so memory does not grow with the outage.
     """
 
-    def __init__(self, views: Mapping[str, UnscoredSpans], watch: Watch, rate_hz: int) -> None:
+    def __init__(
+        self, views: Mapping[str, UnscoredSpans], watch: ScoringPipeline, rate_hz: int
+    ) -> None:
         self._watch = watch
         self._aligner = Aligner(rate_hz)
         self._fetches: dict[str, _Fetch] = {}
@@ -130,7 +132,9 @@ class BacklogScorer:
             fetch.waiting += (d for d in batch if after_s < d.time_s < fetch.end_s)
             fetch.fetched_s, fetch.asked_s, fetch.asks = until_s, -math.inf, 0
 
-    def advance(self, now_s: float, ask: Callable[[str, BacklogRequest], None]) -> list[Step]:
+    def advance(
+        self, now_s: float, ask: Callable[[str, BacklogRequest], None]
+    ) -> list[ScoredFrame]:
         """Do a few milliseconds of work."""
         if not self._frames:
             self._fetch(now_s, ask)
@@ -143,10 +147,12 @@ class BacklogScorer:
                 fetch.unscored.settle(min(self._latest.time_s, fetch.end_s))
         return _found_late(steps) + (self.finish() if self.done else [])
 
-    def finish(self) -> list[Step]:
+    def finish(self) -> list[ScoredFrame]:
         """Close the event that is open, if one is."""
         events = tuple(self._watch.finish())
-        return _found_late([Step(self._latest, (), events)]) if events and self._latest else []
+        return (
+            _found_late([ScoredFrame(self._latest, (), events)]) if events and self._latest else []
+        )
 
     def _fetch(self, now_s: float, ask: Callable[[str, BacklogRequest], None]) -> None:
         for view, fetch in list(self._fetches.items()):
@@ -171,7 +177,7 @@ class BacklogScorer:
         self._frames += self._aligner.advance(math.inf)
 
 
-def _found_late(steps: list[Step]) -> list[Step]:
+def _found_late(steps: list[ScoredFrame]) -> list[ScoredFrame]:
     return [
         replace(step, events=tuple(replace(event, found_late=True) for event in step.events))
         if step.events

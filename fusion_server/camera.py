@@ -4,7 +4,7 @@ import math
 from collections import deque
 from typing import get_args
 
-from common.messages import Described, MissCause, Ping
+from common.messages import DescriptorMessage, MissCause, Ping
 from common.recipe import Recipe
 from fusion_server.align import SILENCE_S
 from fusion_server.backlog import UnscoredSpans
@@ -19,7 +19,7 @@ MESSAGES_PER_S = 250.0
 """Four times what an edge sends at the highest analysis rate. Twice this may come in a burst."""
 
 
-class Camera:
+class CameraMonitor:
     """The server's record of one camera: its state, its message rate and its coverage."""
 
     def __init__(self, name: str, recipe: Recipe) -> None:
@@ -89,7 +89,7 @@ class Camera:
     def has_edge(self, now_s: float) -> bool:
         return now_s - self._heard_s <= SILENCE_S
 
-    def objection(self, message: Described, now_s: float) -> DropReason | None:
+    def objection(self, message: DescriptorMessage, now_s: float) -> DropReason | None:
         """Why a descriptor cannot be used, if it cannot."""
         if message.recipe != self.fingerprint:
             return "recipe"

@@ -40,7 +40,7 @@ class Cause:
 
 
 @dataclass(frozen=True, slots=True)
-class Judgement:
+class FrameScore:
     """One detector's opinion of one fused frame. Scores are finite; 1.0 is the threshold."""
 
     time_s: float
@@ -93,7 +93,7 @@ class TooLittleFootageError(InputError):
 class Scorer(Protocol):
     """Judges one stream of fused frames, in time order. Batching never changes a score."""
 
-    def score(self, frames: Sequence[FusedFrame]) -> list[Judgement | None]:
+    def score(self, frames: Sequence[FusedFrame]) -> list[FrameScore | None]:
         """One entry a frame; None where it cannot be judged. Unknown views are ignored."""
         ...
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from common.settings import DetectorName
-from fusion_server.detector import Cause, FusedFrame, Judgement
+from fusion_server.detector import Cause, FrameScore, FusedFrame
 
 THRESHOLD = 1.0
 HOLD_S = 0.2
@@ -57,7 +57,7 @@ class EventTracker:
     def active(self) -> Event | None:
         return self._event if self._raised else None
 
-    def add(self, frame: FusedFrame, judgements: Sequence[Judgement]) -> list[Event]:
+    def add(self, frame: FusedFrame, judgements: Sequence[FrameScore]) -> list[Event]:
         """Take the detectors' judgements of one fused frame."""
         top = max(judgements, key=lambda judgement: judgement.score)
         now_s = top.time_s
@@ -80,7 +80,7 @@ class EventTracker:
         self._event = event
         return changes
 
-    def _holds(self, frame: FusedFrame, top: Judgement) -> bool:
+    def _holds(self, frame: FusedFrame, top: FrameScore) -> bool:
         """Whether new pictures have been abnormal for long enough.
 
         A silent view gives its last picture to several fused frames, which proves nothing more.

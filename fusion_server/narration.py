@@ -4,7 +4,7 @@ import logging
 from weakref import WeakKeyDictionary
 
 from common.site import CameraId
-from fusion_server.camera import Camera
+from fusion_server.camera import CameraMonitor
 from fusion_server.events import Event
 from fusion_server.scene import Scene
 from fusion_server.status import ADVICE, CameraState, DropReason
@@ -12,9 +12,9 @@ from fusion_server.status import ADVICE, CameraState, DropReason
 log = logging.getLogger(__name__)
 
 
-class Narrator:
+class StatusLogger:
     def __init__(self) -> None:
-        self._states: WeakKeyDictionary[Camera, CameraState] = WeakKeyDictionary()
+        self._states: WeakKeyDictionary[CameraMonitor, CameraState] = WeakKeyDictionary()
 
     def event(self, scene: str, event: Event) -> None:
         causes = ", ".join(f"{cause.view} by {cause.reason}" for cause in event.causes)

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Roster:
+class ServerConfigSnapshot:
     config: SiteConfig
     cameras: Mapping[str, CameraId]
     """One server's cameras, by public key."""
@@ -24,7 +24,7 @@ class Roster:
     """What is wrong in the folder. Everything else stays in force."""
 
 
-class RosterReader:
+class ServerConfigReader:
     """A reader of one server's roster. It starts, and stays, on the last good config."""
 
     def __init__(self, site: Site, server: str | None) -> None:
@@ -61,7 +61,7 @@ class RosterReader:
         }
         self._key_files = FileWatcher(key_paths.values())
         cameras, key_error = _read_keys(key_paths)
-        self.roster = Roster(config, cameras, self._loaded.fault or key_error)
+        self.roster = ServerConfigSnapshot(config, cameras, self._loaded.fault or key_error)
         if self.roster.error:
             log.error("%s", self.roster.error)
 

@@ -10,7 +10,7 @@ from common.config.site import SceneConfig
 from common.messages import (
     BacklogBatch,
     BacklogRequest,
-    Described,
+    DescriptorMessage,
     MalformedMessageError,
     Ping,
     checked,
@@ -19,8 +19,8 @@ from common.messages import (
 from common.settings import DetectorName
 from fusion_server.align import SILENCE_S, Aligner
 from fusion_server.backlog import BacklogScorer
-from fusion_server.camera import Camera
-from fusion_server.detector import Judgement, Model
+from fusion_server.camera import CameraMonitor
+from fusion_server.detector import FrameScore, Model
 from fusion_server.events import Event
 from fusion_server.recipes import known_views, recipes_for
 from fusion_server.shelf import LiveModel
@@ -34,7 +34,7 @@ from fusion_server.status import (
     SceneState,
     SceneStatus,
 )
-from fusion_server.watch import Step, Watch
+from fusion_server.watch import ScoredFrame, ScoringPipeline
 
 log = logging.getLogger(__name__)
 
@@ -62,12 +62,12 @@ class Scene:
     ) -> None:
         self.name = name
         self.config = config
-        self.cameras: dict[str, Camera] = {}
+        self.cameras: dict[str, CameraMonitor] = {}
         self.models = {live.model.detector: live for live in models}
         self.known_views: dict[DetectorName, frozenset[str]] = {}
         """For each detector that runs, the views that its live model can judge."""
         self.learning = LearningStatus()
-        self.watch = Watch(on_failure=self._note_failure)
+        self.watch = ScoringPipeline(on_failure=self._note_failure)
         self._lost_model = lost_model
         self._failing: set[DetectorName] = set()
         """The detectors that have given no score since they last failed."""
@@ -75,7 +75,7 @@ class Scene:
         self._now_s = self._failed_s = self._logged_s = -math.inf
         self._backlog: BacklogScorer | None = None
         self._aligner = Aligner(config.recipe.max_rate_hz)
-        self._judgements: dict[DetectorName, tuple[float, Judgement]] = {}
+        self._judgements: dict[DetectorName, tuple[float, FrameScore]] = {}
         self._fused_frames = self._events = 0
         self._recent_events: deque[EventStatus] = deque(maxlen=_RECENT_EVENTS)
         self._arrange()
@@ -95,7 +95,7 @@ class Scene:
         if ping.condition not in ("ok", "starting"):
             self._aligner.forget(camera)
 
-    def receive(self, camera: str, message: Described, now_s: float) -> DropReason | None:
+    def receive(self, camera: str, message: DescriptorMessage, now_s: float) -> DropReason | None:
         """Take a descriptor, or say why it has no fused frame of its own."""
         if objection := self.cameras[camera].objection(message, now_s):
             return objection
@@ -103,7 +103,7 @@ class Scene:
         self.cameras[camera].count(now_s)
         return None if self._aligner.add(camera, descriptor, now_s) else "late"
 
-    def advance(self, now_s: float) -> list[Step]:
+    def advance(self, now_s: float) -> list[ScoredFrame]:
         frames = self._aligner.advance(now_s)
         if not frames:
             return []
@@ -138,7 +138,7 @@ class Scene:
         if not self._backlog and any(
             now_s - unscored.spans[0].found_s >= _RECONNECT_S for unscored in views.values()
         ):
-            watch = Watch(on_failure=self._note_failure)
+            watch = ScoringPipeline(on_failure=self._note_failure)
             watch.use(self._running_models(), self.known_views)
             self._backlog = BacklogScorer(views, watch, self._aligner.rate_hz)
         return self.scoring_backlog
@@ -155,7 +155,7 @@ class Scene:
         for data in batch.messages:
             try:
                 message = decode(data)
-                if not isinstance(message, Described):
+                if not isinstance(message, DescriptorMessage):
                     problem = "a batch holds only descriptors"
                 elif message.recipe == camera.fingerprint:
                     descriptors.append(checked(message.descriptor, camera.recipe))
@@ -165,7 +165,9 @@ class Scene:
         if problem:
             raise MalformedMessageError(problem)
 
-    def score_backlog(self, now_s: float, ask: Callable[[str, BacklogRequest], None]) -> list[Step]:
+    def score_backlog(
+        self, now_s: float, ask: Callable[[str, BacklogRequest], None]
+    ) -> list[ScoredFrame]:
         if not self._backlog:
             return []
         self._now_s = now_s
@@ -174,7 +176,7 @@ class Scene:
             self._backlog = None
         return steps
 
-    def stop_backlog(self) -> list[Step]:
+    def stop_backlog(self) -> list[ScoredFrame]:
         backlog, self._backlog = self._backlog, None
         return backlog.finish() if backlog else []
 
@@ -263,7 +265,8 @@ class Scene:
                 self._aligner.forget(name)
                 self.watch.forget_frames()
         self.cameras = {
-            name: self.cameras.get(name) or Camera(name, recipe) for name, recipe in recipes.items()
+            name: self.cameras.get(name) or CameraMonitor(name, recipe)
+            for name, recipe in recipes.items()
         }
         for name, camera in self.cameras.items():
             camera.assign(recipes[name])
@@ -289,7 +292,7 @@ def _state(cameras: tuple[CameraStatus, ...], *, whole: bool) -> SceneState:
     return "watching" if covered and whole else "degraded"
 
 
-def _view_score(judgements: list[Judgement], view: str) -> float | None:
+def _view_score(judgements: list[FrameScore], view: str) -> float | None:
     return max((j.view_scores[view] for j in judgements if view in j.view_scores), default=None)
 
 

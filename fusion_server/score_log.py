@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fusion_server.scene import Scene
-from fusion_server.watch import Step
+from fusion_server.watch import ScoredFrame
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class ScoreLog:
                 ["scene", "frame", "time_s", "score", "views", "event", "latency_s"]
             )
 
-    def observe(self, scene: Scene, steps: Sequence[Step]) -> None:
+    def observe(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
         for step in steps:
             if step.score is not None:
                 views = step.frame.views

@@ -21,7 +21,7 @@ from common.link import Delivery, ServerLink
 from common.messages import (
     MAX_MESSAGE_BYTES,
     BacklogBatch,
-    Described,
+    DescriptorMessage,
     EvidencePiece,
     MalformedMessageError,
     Message,
@@ -34,13 +34,13 @@ from common.runtime.worker import worker_faults
 from common.site import CameraId, Site
 from fusion_server.events import Event
 from fusion_server.metrics import latency_histogram
-from fusion_server.narration import Narrator
-from fusion_server.roster import Roster
+from fusion_server.narration import StatusLogger
+from fusion_server.roster import ServerConfigSnapshot
 from fusion_server.scene import Scene
 from fusion_server.shedding import shed
-from fusion_server.shelf import Shelf
+from fusion_server.shelf import ModelStore
 from fusion_server.status import DropReason, ServerStatus
-from fusion_server.watch import Step, warm_up
+from fusion_server.watch import ScoredFrame, warm_up
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -56,10 +56,10 @@ _STATUS_REUSE_S = 0.1
 _ANSWER_S = 5.0
 
 
-class Companion(Protocol):
+class SceneObserver(Protocol):
     """A part that lives beside scoring. It is called on the scoring thread, and never blocks."""
 
-    def observe(self, scene: Scene, steps: Sequence[Step]) -> None: ...
+    def observe(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None: ...
 
     def tick(self, now_s: float) -> None:
         """Called twice a second. Scenes may have come, gone or changed."""
@@ -75,18 +75,22 @@ class NotAnsweringError(ViewfuseError):
 class FusionService:
     """Other threads reach the scenes only through `call_soon`, `call` and `status`."""
 
-    def __init__(self, site: Site, name: str, roster: Roster, link: ServerLink) -> None:
+    def __init__(
+        self, site: Site, name: str, roster: ServerConfigSnapshot, link: ServerLink
+    ) -> None:
         self.site = site
         self.name = name
         self.roster = roster
         self.scenes: dict[str, Scene] = {}
-        self.companions: list[Companion] = []
+        self.companions: list[SceneObserver] = []
         self.faults: dict[str, Callable[[], str]] = {"workers": worker_faults}
         """Gives each part's fault for the status. Called on the scoring thread, so no I/O."""
         self.registry = CollectorRegistry()
         self.on_event: Callable[[Scene, Event], None] = Scene.tell
         """Gets each event when it is raised and when it closes, and sees to `Scene.tell`."""
-        self.on_backlog: Callable[[Scene, Sequence[Step]], None] = lambda _scene, _steps: None
+        self.on_backlog: Callable[[Scene, Sequence[ScoredFrame]], None] = lambda _scene, _steps: (
+            None
+        )
         """Gets the scored frames that edges kept through an outage, in time order."""
         self.on_evidence: Callable[[CameraId, EvidencePiece], None] = lambda _camera, _piece: None
         self._link = link
@@ -94,14 +98,14 @@ class FusionService:
         self._shed_s = -math.inf
         self._routes: dict[CameraId, bytes] = {}
         self._latency = latency_histogram(self.registry)
-        self._narrator = Narrator()
+        self._narrator = StatusLogger()
         self._calls: queue.Queue[Callable[[], object]] = queue.Queue(maxsize=10_000)
         self._status: ServerStatus | None = None
         self._status_lock = threading.Lock()
         self._stopped = False
         self.configure(roster)
 
-    def configure(self, roster: Roster) -> None:
+    def configure(self, roster: ServerConfigSnapshot) -> None:
         admitted = set(roster.cameras.items())
         for _, camera in self.roster.cameras.items() - admitted:
             self._routes.pop(camera, None)
@@ -187,7 +191,7 @@ class FusionService:
 
     def _open_scene(self, name: str, config: SceneConfig) -> Scene:
         try:
-            shelf = Shelf(self.site.scene_state(name))
+            shelf = ModelStore(self.site.scene_state(name))
             models = shelf.live()
             lost = shelf.has_lost(config.detectors)
         except (InputError, OSError) as error:
@@ -242,7 +246,7 @@ class FusionService:
 
     def _dispatch(self, scene: Scene, sender: CameraId, delivery: Delivery, now_s: float) -> None:
         message = decode(delivery.data)
-        if isinstance(message, Described):
+        if isinstance(message, DescriptorMessage):
             if reason := scene.receive(sender.camera, message, now_s):
                 self._drop(sender, reason)
         elif isinstance(message, Ping):
@@ -293,7 +297,7 @@ class FusionService:
     def _ask(self, scene: str, camera: str, request: Message) -> None:
         self.send(CameraId(scene, camera), request)
 
-    def _report_backlog(self, scene: Scene, steps: Sequence[Step]) -> None:
+    def _report_backlog(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
         if steps:
             self.on_backlog(scene, steps)
         for step in steps:

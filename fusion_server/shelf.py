@@ -33,7 +33,7 @@ class LiveModel:
     model: Model
 
 
-class Entry(BaseModel):
+class ModelEntry(BaseModel):
     version: int
     detector: DetectorName
     recipes: dict[str, Recipe]
@@ -55,11 +55,11 @@ class Entry(BaseModel):
 
 class _Index(BaseModel):
     version: Literal[1] = 1
-    entries: dict[int, Entry] = {}
+    entries: dict[int, ModelEntry] = {}
 
 
-def entry_for(model: Model, version: int, origin: Origin, now_s: float) -> Entry:
-    return Entry(
+def entry_for(model: Model, version: int, origin: Origin, now_s: float) -> ModelEntry:
+    return ModelEntry(
         version=version,
         detector=model.detector,
         recipes=dict(model.recipes),
@@ -69,7 +69,7 @@ def entry_for(model: Model, version: int, origin: Origin, now_s: float) -> Entry
     )
 
 
-class Shelf:
+class ModelStore:
     """A model is on the disk before the index names it, so a crash leaves the last one live.
 
     The index is read once: a scene's shelf has one writer at a time. A write that fails raises
@@ -80,7 +80,7 @@ class Shelf:
         self.folder = scene_state / "models"
         self._index_path = self.folder / "index.json"
         index = read_versioned(self._index_path, _Index)
-        self.entries: Mapping[int, Entry] = index.entries if index else self._recover()
+        self.entries: Mapping[int, ModelEntry] = index.entries if index else self._recover()
 
     def path(self, version: int) -> Path:
         return self.folder / f"{version:06}.model"
@@ -88,7 +88,7 @@ class Shelf:
     def next_version(self) -> int:
         return max((*self.entries, *self._files()), default=0) + 1
 
-    def live_entry(self, detector: DetectorName) -> Entry | None:
+    def live_entry(self, detector: DetectorName) -> ModelEntry | None:
         """Of the sound versions, the one that went live last."""
         sound = (e for e in self.entries.values() if e.detector == detector and not e.damaged)
         return max((e for e in sound if e.turn), key=lambda entry: entry.turn, default=None)
@@ -119,7 +119,7 @@ class Shelf:
             while (entry := self.live_entry(detector)) and entry.version != live.get(detector):
                 self._condemn(entry)
 
-    def add(self, entry: Entry, file: Path, *, live: bool) -> None:
+    def add(self, entry: ModelEntry, file: Path, *, live: bool) -> None:
         """Move a model's file onto the shelf."""
         self.folder.mkdir(parents=True, exist_ok=True)
         file.replace(self.path(entry.version))
@@ -147,15 +147,17 @@ class Shelf:
         if entry is not self.live_entry(model.detector):
             self._store(self._going_live(entry, time.time(), held=True))
 
-    def _going_live(self, entry: Entry, now_s: float, by: str = "", *, held: bool = False) -> Entry:
+    def _going_live(
+        self, entry: ModelEntry, now_s: float, by: str = "", *, held: bool = False
+    ) -> ModelEntry:
         turn = max((e.turn for e in self.entries.values()), default=0) + 1
         change = {"turn": turn, "live_s": now_s, "live_by": by, "held": held, "damaged": False}
         return entry.model_copy(update=change)
 
-    def _condemn(self, entry: Entry) -> None:
+    def _condemn(self, entry: ModelEntry) -> None:
         self.entries = {**self.entries, entry.version: entry.model_copy(update={"damaged": True})}
 
-    def _store(self, entry: Entry) -> None:
+    def _store(self, entry: ModelEntry) -> None:
         entries = _pruned({**self.entries, entry.version: entry})
         replace_text(self._index_path, _Index(entries=entries).model_dump_json())
         self.entries = entries
@@ -167,7 +169,7 @@ class Shelf:
         names = (path.stem for path in self.folder.glob("*.model"))
         return sorted(int(name) for name in names if re.fullmatch(r"\d{6,}", name))
 
-    def _recover(self) -> dict[int, Entry]:
+    def _recover(self) -> dict[int, ModelEntry]:
         """Without an index, the newest model that loads is taken to be live."""
         entries = {}
         for version in self._files():
@@ -188,8 +190,8 @@ class Shelf:
         )
 
 
-def _pruned(entries: Mapping[int, Entry]) -> dict[int, Entry]:
-    kept: list[Entry] = []
+def _pruned(entries: Mapping[int, ModelEntry]) -> dict[int, ModelEntry]:
+    kept: list[ModelEntry] = []
     for detector in {entry.detector for entry in entries.values()}:
         own = [entries[v] for v in sorted(entries) if entries[v].detector == detector]
         once_live = sorted((e for e in own if e.turn and not e.damaged), key=lambda e: e.turn)

@@ -9,16 +9,16 @@ import numpy as np
 
 from common.descriptor import Descriptor
 from common.settings import DetectorName
-from fusion_server.detector import FusedFrame, Judgement, Model, Scorer
+from fusion_server.detector import FrameScore, FusedFrame, Model, Scorer
 from fusion_server.events import Event, EventTracker
 
 _WARM_UP_FRAMES = 45
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class ScoredFrame:
     frame: FusedFrame
-    judgements: tuple[Judgement, ...]
+    judgements: tuple[FrameScore, ...]
     """One for each detector that could judge the frame."""
     events: tuple[Event, ...]
     """The events that this frame raised or closed."""
@@ -28,7 +28,7 @@ class Step:
         return max((judgement.score for judgement in self.judgements), default=None)
 
 
-class Watch:
+class ScoringPipeline:
     """The scorers and the event tracker of one stream of fused frames.
 
     With `on_failure`, a scorer's error is reported there, and a new scorer takes its place.
@@ -63,21 +63,21 @@ class Watch:
         """The frames so far were made by another recipe; no new scorer may see them."""
         self._recent.clear()
 
-    def add(self, frames: Sequence[FusedFrame]) -> list[Step]:
+    def add(self, frames: Sequence[FusedFrame]) -> list[ScoredFrame]:
         steps = []
         for frame, judgements in zip(frames, self._judge(frames), strict=True):
             if judgements:
                 events = self.tracker.add(frame, judgements)
             else:
                 events = self.tracker.advance(frame.time_s)
-            steps.append(Step(frame, judgements, tuple(events)))
+            steps.append(ScoredFrame(frame, judgements, tuple(events)))
         self._recent.extend(frames)
         return steps
 
     def finish(self) -> list[Event]:
         return self.tracker.finish()
 
-    def _judge(self, frames: Sequence[FusedFrame]) -> list[tuple[Judgement, ...]]:
+    def _judge(self, frames: Sequence[FusedFrame]) -> list[tuple[FrameScore, ...]]:
         if not frames or not self._models:
             return [()] * len(frames)
         columns = [
@@ -86,7 +86,7 @@ class Watch:
         ]
         return [tuple(filter(None, row)) for row in zip(*columns, strict=True)]
 
-    def _score(self, model: Model, frames: Sequence[FusedFrame]) -> Sequence[Judgement | None]:
+    def _score(self, model: Model, frames: Sequence[FusedFrame]) -> Sequence[FrameScore | None]:
         try:
             scorer = self._scorers.pop(model.detector, None) or model.scorer()
             judgements = scorer.score(frames)

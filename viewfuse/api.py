@@ -16,7 +16,7 @@ from common.errors import InputError
 from common.files import typed_path
 from fusion_server.detector import Model
 from fusion_server.model_file import load_model, save_model
-from viewfuse.describing import Spool
+from viewfuse.describing import TakeExtractor
 from viewfuse.evaluation.dataset import open_dataset
 from viewfuse.evaluation.run import Evaluation, evaluate_dataset
 from viewfuse.method import choose_method
@@ -57,7 +57,7 @@ def describe(
     opened = open_takes(take, fps=fps, views=views, start=start, join=join, progress=shown)
     if len(opened) != 1:
         raise InputError(f"describe takes one take, not {len(opened)}. Call it for each.")
-    with Spool(shown) as spool:
+    with TakeExtractor(shown) as spool:
         (described,) = spool.describe(opened, method.recipes(list(opened[0].views)))
         return {view: _in_memory(file, opened[0]) for view, file in described.files.items()}
 
@@ -109,7 +109,10 @@ def scan(
     opened = open_takes(takes, fps=fps, views=views, start=start, join=join, progress=shown)
     note_unused_fps(opened, fps, shown)
     check_views(opened, list(loaded.recipes), "the model", shown)
-    with Spool(shown) as spool, closing(spool.describe(opened, loaded.recipes)) as described:
+    with (
+        TakeExtractor(shown) as spool,
+        closing(spool.describe(opened, loaded.recipes)) as described,
+    ):
         return [scan_take(loaded, each) for each in described]
 
 

@@ -65,7 +65,7 @@ class DescribedTake:
         return replace(self, files={view: self.files[view] for view in views if view in self.files})
 
 
-class Spool:
+class TakeExtractor:
     """Holds described takes on disk until it is closed or, with `cache`, between runs.
 
     It notes the stretches that were held back, unless the caller `reports_unscored` itself.

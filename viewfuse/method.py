@@ -27,7 +27,7 @@ _CROWD_SETTINGS = ("scorer", "mu", "nu", "sigma")
 
 
 @dataclass(frozen=True, slots=True)
-class Method:
+class TrainingOptions:
     detector: DetectorName
     settings: TrainingSettings
     motion: MotionRecipe
@@ -72,7 +72,7 @@ def choose_method(
     site: str | os.PathLike[str] | None = None,
     scene: str | None = None,
     **given: Any,
-) -> Method:
+) -> TrainingOptions:
     """`given` are fields of `TrainingSettings` or `MotionRecipe`. None leaves one as it is."""
     detectors: tuple[DetectorName, ...] = get_args(DetectorName)
     if detector not in detectors:
@@ -92,7 +92,7 @@ def choose_method(
             (motion if name in motion else settings)[name] = value
     by_view = masks if isinstance(masks, Mapping) else {} if masks is None else {EVERY_VIEW: masks}
     try:
-        return Method(
+        return TrainingOptions(
             detectors[detectors.index(detector)],
             TrainingSettings.model_validate(settings),
             MotionRecipe.model_validate(motion),

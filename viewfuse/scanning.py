@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from common.errors import InputError
 from fusion_server.detector import Model
 from fusion_server.events import Event
-from fusion_server.watch import Watch
+from fusion_server.watch import ScoringPipeline
 from viewfuse.describing import DescribedTake
 from viewfuse.phrases import listed
 from viewfuse.progress import Progress
@@ -104,7 +104,7 @@ def judge(model: Model, described: DescribedTake) -> Iterator[Scored | Event]:
         return replace(event, causes=tuple(causes))
 
     lead = next(iter(own_name or take.views))
-    watch = Watch([model])
+    watch = ScoringPipeline([model])
     frames = described.only(model.recipes).frames()
     previous = -1
     while batch := list(itertools.islice(frames, _BATCH_FRAMES)):

@@ -8,23 +8,23 @@ from common.settings import DetectorName
 from common.training import TrainingSettings
 from fusion_server.detector import MIN_TRAINING_S, Model, TooLittleFootageError, TrainingTake
 from fusion_server.training import train_model
-from viewfuse.describing import DescribedTake, Spool
-from viewfuse.method import Method
+from viewfuse.describing import DescribedTake, TakeExtractor
+from viewfuse.method import TrainingOptions
 from viewfuse.phrases import clock, counted, duration, listed
 from viewfuse.progress import Progress
 from viewfuse.scan_output import clock_phrase
 from viewfuse.takes import LONE_VIEW, Take
 
 
-def train_takes(takes: Sequence[Take], method: Method, progress: Progress) -> Model:
+def train_takes(takes: Sequence[Take], method: TrainingOptions, progress: Progress) -> Model:
     recipes = training_recipes(takes, method)
-    with Spool(progress) as spool:
+    with TakeExtractor(progress) as spool:
         described = list(spool.describe(takes, recipes))
         with progress.stage("Learning"):
             return fit(described, recipes, method.detector, method.settings)
 
 
-def training_recipes(takes: Sequence[Take], method: Method) -> dict[str, Recipe]:
+def training_recipes(takes: Sequence[Take], method: TrainingOptions) -> dict[str, Recipe]:
     """The recipe of each view, once it is clear that these takes can make a model."""
     views = scene_views(takes)
     seconds = sum(take.duration_s for take in takes)

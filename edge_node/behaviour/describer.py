@@ -13,7 +13,7 @@ from common.recipe import Recipe
 from edge_node.behaviour import tables
 from edge_node.behaviour.bodies import merge
 from edge_node.behaviour.causality import Floats
-from edge_node.behaviour.lingering import Lingering
+from edge_node.behaviour.lingering import StaticObjectDetector
 from edge_node.behaviour.trajectories import Flow, Trajectories
 from edge_node.behaviour.tubes import Tubes
 from edge_node.frames import Picture
@@ -23,7 +23,7 @@ BODY_WIDTHS = 0.1
 _DESCRIBED_ONE_IN = 8
 
 
-class BehaviourDescriber:
+class TrajectoryExtractor:
     def __init__(self, recipe: Recipe) -> None:
         if recipe.behaviour and recipe.behaviour.from_tracks:
             raise InputError(
@@ -32,7 +32,7 @@ class BehaviourDescriber:
             )
         self._recipe = recipe
         self._shot: _Shot | None = None
-        self._lingering: Lingering | None = None
+        self._lingering: StaticObjectDetector | None = None
         self._shape = (0, 0)
 
     def reset(self) -> None:
@@ -51,18 +51,20 @@ class BehaviourDescriber:
         return self._shot.add(time_s, grey, flow)
 
 
-def _lingering_for(recipe: Recipe, shape: tuple[int, int]) -> Lingering:
+def _lingering_for(recipe: Recipe, shape: tuple[int, int]) -> StaticObjectDetector:
     shown = np.ones(shape, np.uint8)
     for polygon in recipe.masks:
         cv2.fillPoly(shown, [np.rint(np.multiply(polygon, shape[::-1])).astype(np.int32)], 0)
     memory_s = (recipe.behaviour or BehaviourRecipe()).memory_s
-    return Lingering(shown > 0, BODY_WIDTHS * shape[1], memory_s)
+    return StaticObjectDetector(shown > 0, BODY_WIDTHS * shape[1], memory_s)
 
 
 class _Shot:
     """The frames between two cuts."""
 
-    def __init__(self, recipe: Recipe, shape: tuple[int, int], lingering: Lingering) -> None:
+    def __init__(
+        self, recipe: Recipe, shape: tuple[int, int], lingering: StaticObjectDetector
+    ) -> None:
         behaviour = recipe.behaviour or BehaviourRecipe()
         self._frames = behaviour.trajectory_frames
         self._size_px = np.array(shape[::-1], float)

@@ -38,7 +38,7 @@ _MOST_PATCHES = 3 * MAX_STAYS
 _SQUARE = np.ones((3, 3), np.uint8)
 
 
-class Lingering:
+class StaticObjectDetector:
     def __init__(self, shown: Flags, body_px: float, memory_s: float) -> None:
         """`shown` has the picture's shape, and is False under masks."""
         self._shown = shown

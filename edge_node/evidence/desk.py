@@ -16,7 +16,7 @@ from common.errors import InputError
 from common.messages import EvidencePiece, EvidenceRequest
 from common.runtime.worker import timed
 from edge_node.evidence.clips import LONGEST_S, Clip
-from edge_node.evidence.footage import Footage
+from edge_node.evidence.footage import ClipSource
 from edge_node.evidence.pictures import jpeg
 from edge_node.footprint import release_freed_memory
 
@@ -32,11 +32,11 @@ _GIVE_WAY_S = 0.1
 _GONE = "The camera has no pictures of that time."
 
 
-class Camera(Protocol):
+class EvidenceSource(Protocol):
     """What evidence is taken from."""
 
     @property
-    def footage(self) -> Footage | None: ...
+    def footage(self) -> ClipSource | None: ...
 
     @property
     def is_behind(self) -> bool: ...
@@ -48,12 +48,12 @@ class _RefusalError(Exception):
     pass
 
 
-class EvidenceDesk:
+class EvidenceResponder:
     """Run `serve_pictures` and `serve_clips` in a thread each, so that no clip holds them up."""
 
     def __init__(
         self,
-        camera: Callable[[], Camera],
+        camera: Callable[[], EvidenceSource],
         send: Callable[[EvidencePiece], bool],
         now_s: Callable[[], float],
     ) -> None:
@@ -124,7 +124,7 @@ class EvidenceDesk:
         else:
             raise _RefusalError("No pictures are coming from the camera.")
 
-    def _picture(self, footage: Footage, time_s: float) -> tuple[float, bytes]:
+    def _picture(self, footage: ClipSource, time_s: float) -> tuple[float, bytes]:
         for near_s in _NEAR_S:
             shots = footage.between(time_s - near_s, time_s + near_s)
             if shot := min(shots, key=lambda shot: abs(shot[0] - time_s), default=None):
@@ -132,7 +132,7 @@ class EvidenceDesk:
         raise _RefusalError(_GONE)
 
     def _clip(
-        self, footage: Footage, start_s: float, end_s: float
+        self, footage: ClipSource, start_s: float, end_s: float
     ) -> Iterator[tuple[float, bytes]]:
         shots = footage.between(start_s, min(end_s, start_s + LONGEST_S))
         if (first := next(shots, None)) is None:

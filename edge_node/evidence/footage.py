@@ -9,7 +9,7 @@ Shot = tuple[float, VideoFrame]
 """A capture time on the server's clock, and the picture in colour."""
 
 
-class Footage(Protocol):
+class ClipSource(Protocol):
     """Its methods may run in other threads than the camera's."""
 
     def newest(self) -> Shot | None: ...

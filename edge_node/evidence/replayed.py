@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from edge_node.evidence.footage import Shot
-from edge_node.sources.programme import Programme
+from edge_node.sources.programme import ReplaySchedule
 from edge_node.sources.recordings import Recording
 
 # Up to here, decoding on is cheaper than starting again from a keyframe.
 _READ_ON_S = 3.0
 
 
-class ReplayedFootage:
+class ReplayClipSource:
     """See `Footage`."""
 
     def __init__(
-        self, takes: Sequence[Recording], programme: Programme, now_s: Callable[[], float]
+        self, takes: Sequence[Recording], programme: ReplaySchedule, now_s: Callable[[], float]
     ) -> None:
         self._takes = takes
         self._programme = programme

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from edge_node.evidence.footage import Shot
-from edge_node.sources.parcels import Decoder, Parcel
+from edge_node.sources.parcels import Decoder, Packet
 
 SPAN_S = 50.0
 MOST_BYTES = 24_000_000
@@ -20,11 +20,11 @@ _REORDER_S = 1.0
 class _Run:
     """A keyframe and the frames that need it."""
 
-    parcels: list[Parcel]
+    parcels: list[Packet]
     is_whole: bool = True
 
 
-class Ring:
+class PacketRingBuffer:
     """See `Footage`. A stream too heavy for it keeps its span, but only keyframes of the oldest."""
 
     def __init__(self, most_bytes: int = MOST_BYTES) -> None:
@@ -35,7 +35,7 @@ class Ring:
         self._runs: deque[_Run] = deque()
         self._lock = threading.Lock()
 
-    def add(self, parcel: Parcel) -> None:
+    def add(self, parcel: Packet) -> None:
         with self._lock:
             runs = self._runs
             if parcel.coding.independent and runs:
@@ -95,12 +95,12 @@ class Ring:
             del runs[crowded]
 
 
-def _size(parcel: Parcel) -> int:
+def _size(parcel: Packet) -> int:
     return len(parcel.data) + _OVERHEAD_BYTES
 
 
 def _decoded(
-    decoder: Decoder | None, parcel: Parcel | None, start_s: float, end_s: float
+    decoder: Decoder | None, parcel: Packet | None, start_s: float, end_s: float
 ) -> Iterator[Shot]:
     for origin, picture in decoder.decode(parcel) if decoder else ():
         if origin.time_s is not None and start_s <= origin.time_s <= end_s:

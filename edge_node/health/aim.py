@@ -58,7 +58,7 @@ class _Look:
         return _Look(detail, landmarks & (detail.strength > TEXTURE / 2))
 
 
-class Aim:
+class ViewChangeDetector:
     """Remembers how the view looks, in the file `path` if there is one, until `aim` changes."""
 
     def __init__(self, visible: Cells, aim: int = 0, path: Path | None = None) -> None:

@@ -45,7 +45,7 @@ _UNSTIRRED_EXACT_S = 3.0
 _EXACT = 0.02
 
 
-class Freeze:
+class FreezeDetector:
     def __init__(self, visible: Cells) -> None:
         self._visible = _pixels(visible)
         self._previous: Plane | None = None

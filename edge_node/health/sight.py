@@ -9,11 +9,11 @@ import cv2
 from common.messages import Condition
 from common.settings import Masks
 from edge_node.frames import Frame, Picture
-from edge_node.health.aim import Aim
+from edge_node.health.aim import ViewChangeDetector
 from edge_node.health.cover import CoverDetector
 from edge_node.health.detail import GRID, SMALL, TEXTURE, Detail, reduced, share
-from edge_node.health.freeze import Freeze
-from edge_node.health.upset import BACK_S, Upset
+from edge_node.health.freeze import FreezeDetector
+from edge_node.health.upset import BACK_S, TamperDetector
 from edge_node.motion.picture import visible_pixels
 
 _DARK_S = 2.0
@@ -25,7 +25,7 @@ _NOISE = 4 * TEXTURE
 _LONGEST_STEP_S = 1.5
 
 
-class Sight:
+class ImageHealth:
     """Judges the pictures of one view, in the order in which they were taken.
 
     `reference` is the file that remembers the view, for as long as `aim` stays the same.
@@ -37,10 +37,10 @@ class Sight:
         self._unlettered = self._visible.copy()
         if self._visible[_LETTERED_ROWS:-_LETTERED_ROWS].any():
             self._unlettered[:_LETTERED_ROWS] = self._unlettered[-_LETTERED_ROWS:] = False
-        self._upset = Upset(self._visible)
+        self._upset = TamperDetector(self._visible)
         self._cover = CoverDetector(unmasked)
-        self._freeze = Freeze(self._visible)
-        self._aim = Aim(self._visible, aim, reference)
+        self._freeze = FreezeDetector(self._visible)
+        self._aim = ViewChangeDetector(self._visible, aim, reference)
         self.is_blank = False
         """The latest picture shows nothing."""
         self._dark = self._doubtful = False

@@ -26,7 +26,7 @@ _SAME_VIEW = 0.3
 _WIPED_SHARE = 0.2
 
 
-class Upset:
+class TamperDetector:
     def __init__(self, visible: Cells) -> None:
         self._visible = visible
         self._steady_s = self._certain_s = self._until_s = -math.inf

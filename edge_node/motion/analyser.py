@@ -11,9 +11,9 @@ from edge_node.frames import Picture
 from edge_node.motion.flow import SMOOTHNESS, HornSchunck, Pyramid
 from edge_node.motion.histograms import orientation_histogram, speed_histogram
 from edge_node.motion.light import light_change, relight
-from edge_node.motion.movers import Movers
-from edge_node.motion.picture import Shrinker, visible_pixels
-from edge_node.motion.shake import Shake
+from edge_node.motion.movers import BlockVelocityFilter
+from edge_node.motion.picture import Resizer, visible_pixels
+from edge_node.motion.shake import GlobalMotionEstimator
 
 # Contrast is the standard deviation of a picture's grey levels. In a dim picture, what counts as an
 # edge or as a change follows it, so that a movement measures the same at noon and at dusk.
@@ -31,13 +31,13 @@ _LARGE_SHAKE_PX = 4.0
 class MotionAnalyser:
     """Holds a reference picture, and measures the movement from it to the one shown last."""
 
-    def __init__(self, shrinker: Shrinker, masks: Masks) -> None:
+    def __init__(self, shrinker: Resizer, masks: Masks) -> None:
         height, width = shape = shrinker.shape
         self._stretch = shrinker.stretch
         self._before, self._after = Pyramid(height, width), Pyramid(height, width)
         self._solver = HornSchunck(height, width)
-        self._shake = Shake(height // 2, width // 2)
-        self._movers = Movers(height // 2, width // 2, shrinker.speed_stretch)
+        self._shake = GlobalMotionEstimator(height // 2, width // 2)
+        self._movers = BlockVelocityFilter(height // 2, width // 2, shrinker.speed_stretch)
         self._masked = bool(masks)
         self._visible = visible_pixels(masks, shape)
         self._hidden = self._visible == 0

@@ -26,7 +26,7 @@ _LEAST_SHARE = 0.4
 """A mover that fills less of a patch counts as slower in proportion, so specks count for little."""
 
 
-class Movers:
+class BlockVelocityFilter:
     """Follows the velocity of each block of the picture, in widths a second."""
 
     def __init__(self, rows: int, columns: int, stretch: float) -> None:

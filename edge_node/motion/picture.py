@@ -12,7 +12,7 @@ from edge_node.motion.flow import SIZE_STEP_PX
 _TURNED_ASPECTS = (11 / 9, 5 / 4, 4 / 3, 16 / 10)
 
 
-class Shrinker:
+class Resizer:
     """Scales frames of one size to `width` and the nearest height that the flow accepts."""
 
     def __init__(

@@ -8,7 +8,7 @@ _TILE = 10  # blocks a side
 _STEADY_PX = 0.08
 
 
-class Shake:
+class GlobalMotionEstimator:
     """Finds the movement that most of the picture shares."""
 
     def __init__(self, rows: int, columns: int) -> None:

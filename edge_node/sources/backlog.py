@@ -3,19 +3,19 @@
 import threading
 from collections import deque
 
-from edge_node.sources.parcels import Parcel
+from edge_node.sources.parcels import Packet
 
 _BEHIND_S = 1.0
 _MOST_BYTES = 16_000_000
 _MOST_PARCELS = 2000
 
 
-class Backlog:
+class PacketQueue:
     """A decoder that is behind goes on at the newest keyframe, the only place where it can."""
 
     def __init__(self) -> None:
         self.dropped = 0
-        self._parcels: deque[Parcel] = deque()
+        self._parcels: deque[Packet] = deque()
         self._bytes = 0
         self._broken = False
         self._closed = False
@@ -24,7 +24,7 @@ class Backlog:
     def __len__(self) -> int:
         return len(self._parcels)
 
-    def put(self, parcel: Parcel) -> None:
+    def put(self, parcel: Packet) -> None:
         with self._changed:
             waited_s = parcel.received_s - self._parcels[0].received_s if self._parcels else 0.0
             full = self._bytes > _MOST_BYTES or len(self._parcels) >= _MOST_PARCELS
@@ -40,7 +40,7 @@ class Backlog:
             self._bytes += len(parcel.data)
             self._changed.notify()
 
-    def take(self, timeout_s: float) -> Parcel | None:
+    def take(self, timeout_s: float) -> Packet | None:
         with self._changed:
             if not self._parcels and not self._closed:
                 self._changed.wait(timeout_s)

@@ -18,7 +18,7 @@ from edge_node.sources.faults import Fault, StreamError
 from edge_node.sources.http_stream import HttpBody, jpeg_pictures
 from edge_node.sources.libav import open_input, packets_and_losses
 from edge_node.sources.network import Redirection, Target, without_login
-from edge_node.sources.parcels import Coding, Parcel
+from edge_node.sources.parcels import CodecParameters, Packet
 from edge_node.sources.rtsp import RtspRelay
 
 PATIENCE_S = 40.0
@@ -75,7 +75,7 @@ class Access:
 
 def receive(
     access: Access, patience_s: float = PATIENCE_S, accepted: Callable[[], None] = lambda: None
-) -> Generator[Parcel, None, None]:
+) -> Generator[Packet, None, None]:
     """A camera's frames as they come. It ends only with a StreamError.
 
     `accepted` is called, on another thread, when an RTSP camera has agreed to play.
@@ -98,7 +98,7 @@ def receive(
 
 def _from_rtsp(
     target: Target, udp: bool, patience_s: float, accepted: Callable[[], None]
-) -> Iterator[Parcel]:
+) -> Iterator[Packet]:
     options = _RTSP_OPTIONS | {"rtsp_transport": "udp" if udp else "tcp"}
     if not udp:
         # A camera or relay that cannot keep up drops packets over TCP too. FFmpeg notices that
@@ -122,7 +122,7 @@ def _from_rtsp(
     raise StreamError(Fault.ENDED if time.monotonic() - last_s < _STALL_S / 2 else Fault.STALLED)
 
 
-def _from_http(target: Target, patience_s: float) -> Iterator[Parcel]:
+def _from_http(target: Target, patience_s: float) -> Iterator[Packet]:
     delivered = False
     with contextlib.closing(HttpBody(target, patience_s)) as body:
         with contextlib.suppress(av.FFmpegError):
@@ -135,21 +135,21 @@ def _from_http(target: Target, patience_s: float) -> Iterator[Parcel]:
     raise StreamError(Fault.ENDED if delivered else Fault.NO_VIDEO)
 
 
-def _pictures(body: HttpBody) -> Iterator[Parcel]:
-    coding, pictures = Coding("mjpeg", independent=True), jpeg_pictures(body.read)
+def _pictures(body: HttpBody) -> Iterator[Packet]:
+    coding, pictures = CodecParameters("mjpeg", independent=True), jpeg_pictures(body.read)
     # One picture alone is a snapshot, and no stream.
     next(pictures, None)
     for picture in pictures:
         now_s = time.monotonic()
-        yield Parcel(picture, coding, True, None, now_s, now_s)
+        yield Packet(picture, coding, True, None, now_s, now_s)
 
 
-def _demuxed(body: HttpBody, patience_s: float) -> Iterator[Parcel]:
+def _demuxed(body: HttpBody, patience_s: float) -> Iterator[Packet]:
     with open_input(body, container_options=_HTTP_OPTIONS) as container:
         yield from _parcels(container, patience_s)
 
 
-def _from_device(path: str) -> Iterator[Parcel]:
+def _from_device(path: str) -> Iterator[Packet]:
     # Compressed frames reach the full rate over USB, and take less room in the ring of evidence.
     for options in ({"input_format": "mjpeg"}, {}):
         try:
@@ -165,7 +165,7 @@ def _from_device(path: str) -> Iterator[Parcel]:
     raise StreamError(Fault.NO_DEVICE)
 
 
-def _parcels(container: InputContainer, patience_s: float) -> Iterator[Parcel]:
+def _parcels(container: InputContainer, patience_s: float) -> Iterator[Packet]:
     if not container.streams.video:
         raise StreamError(Fault.NO_VIDEO)
     if (stream := container.streams.video[0]).codec_context is None:
@@ -191,13 +191,15 @@ def _parcels(container: InputContainer, patience_s: float) -> Iterator[Parcel]:
         key = packet.is_keyframe or coding.independent
         arrival_s = last_s if held_back else now_s
         incomplete = lost and not coding.independent
-        yield Parcel(bytes(packet), coding, key, stamp_s, arrival_s, now_s, incomplete=incomplete)
+        yield Packet(bytes(packet), coding, key, stamp_s, arrival_s, now_s, incomplete=incomplete)
         last_s, patience_s = now_s, _STALL_S
 
 
-def coding_of(stream: VideoStream) -> Coding:
+def coding_of(stream: VideoStream) -> CodecParameters:
     context = stream.codec_context
     raw = None
     if context.name == "rawvideo" and context.pix_fmt:
         raw = (context.width, context.height, context.pix_fmt)
-    return Coding(context.name, context.codec.intra_only or bool(raw), context.extradata, raw)
+    return CodecParameters(
+        context.name, context.codec.intra_only or bool(raw), context.extradata, raw
+    )

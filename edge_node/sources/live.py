@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from common.messages import Condition
-from edge_node.evidence.footage import Footage
+from edge_node.evidence.footage import ClipSource
 from edge_node.frames import Frame
 
 
@@ -28,7 +28,7 @@ class LiveSource(Protocol):
         ...
 
     @property
-    def footage(self) -> Footage | None:
+    def footage(self) -> ClipSource | None:
         """Recent pictures in colour. None if they must not leave this edge."""
         ...
 

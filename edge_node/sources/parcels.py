@@ -16,7 +16,7 @@ _PENDING = 64
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Coding:
+class CodecParameters:
     """All that it takes to make a decoder. Each connection has its own."""
 
     codec: str
@@ -33,9 +33,9 @@ class Coding:
 
 
 @dataclass(slots=True)
-class Parcel:
+class Packet:
     data: bytes
-    coding: Coding
+    coding: CodecParameters
     key: bool
     stamp_s: float | None
     arrival_s: float
@@ -53,7 +53,7 @@ class Parcel:
 class Decoder:
     """Pairs each frame with the parcel it came from, in the order in which they are shown."""
 
-    def __init__(self, coding: Coding) -> None:
+    def __init__(self, coding: CodecParameters) -> None:
         self.coding = coding
         self.failures = 0
         context = av.CodecContext.create(coding.codec, "r")
@@ -66,14 +66,14 @@ class Decoder:
         if coding.raw:
             context.width, context.height, context.pix_fmt = coding.raw
         self._context = context
-        self._pending: dict[int, Parcel] = {}
+        self._pending: dict[int, Packet] = {}
         self._serial = 0
 
-    def can_take(self, parcel: Parcel) -> bool:
+    def can_take(self, parcel: Packet) -> bool:
         """Decoding starts at a keyframe."""
         return parcel.key or self._serial > 0
 
-    def decode(self, parcel: Parcel | None) -> list[tuple[Parcel, VideoFrame]]:
+    def decode(self, parcel: Packet | None) -> list[tuple[Packet, VideoFrame]]:
         """None ends the stream, and gives the frames that were held back."""
         packet = None
         if parcel is not None:

@@ -10,7 +10,7 @@ from common.sources import parse_cut
 from edge_node.sources.recordings import Recording, open_recording
 
 
-class Programme:
+class ReplaySchedule:
     """Which take plays when. It follows from the clock alone, so all views agree on it."""
 
     def __init__(self, take_seconds: Sequence[int], origin_s: int) -> None:

@@ -17,7 +17,7 @@ from common.sources import is_address
 from edge_node.sources.connection import PATIENCE_S, Access, receive
 from edge_node.sources.faults import Fault, StreamError
 from edge_node.sources.logins import LoginGuard
-from edge_node.sources.parcels import Parcel
+from edge_node.sources.parcels import Packet
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +35,8 @@ _FORBIDDEN_PAUSES = {True: Backoff(2.0, 30.0), False: Backoff(5.0, 300.0, factor
 
 @dataclass(frozen=True, slots=True)
 class _Opened:
-    first: Parcel
-    rest: Generator[Parcel, None, None]
+    first: Packet
+    rest: Generator[Packet, None, None]
     took_s: float
 
 
@@ -78,7 +78,7 @@ class Receiver:
     """A reader that reconnects. `run` hands each compressed frame to `deliver`, until `close`."""
 
     def __init__(
-        self, access: Access, guard: LoginGuard, deliver: Callable[[Parcel], None]
+        self, access: Access, guard: LoginGuard, deliver: Callable[[Packet], None]
     ) -> None:
         self.fault: Fault | None = None
         """Why the latest connection ended, until the next one delivers."""

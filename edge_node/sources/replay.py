@@ -10,9 +10,9 @@ from common.errors import InputError
 from common.messages import Condition
 from edge_node.assignment import ReplayFeed
 from edge_node.clock import ServerClock
-from edge_node.evidence.replayed import ReplayedFootage
+from edge_node.evidence.replayed import ReplayClipSource
 from edge_node.frames import Frame
-from edge_node.sources.programme import Programme, open_takes, take_seconds
+from edge_node.sources.programme import ReplaySchedule, open_takes, take_seconds
 from edge_node.sources.recordings import Recording, entry_name
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _SEEK_S = 3.0
 _SILENT_S = 3.0
 
 
-class Replay:
+class ReplaySource:
     """See `LiveSource`."""
 
     def __init__(self, feed: ReplayFeed, base: Path, clock: ServerClock) -> None:
@@ -43,9 +43,9 @@ class Replay:
             )
         for note in dict.fromkeys(note for take in self.takes for note in take.notes):
             log.info("%s", note.replace("--fps", "replay.fps"))
-        self.programme = Programme(seconds, config.origin_s)
+        self.programme = ReplaySchedule(seconds, config.origin_s)
         self.footage = (
-            ReplayedFootage(self.takes, self.programme, clock.now_s) if feed.pictures else None
+            ReplayClipSource(self.takes, self.programme, clock.now_s) if feed.pictures else None
         )
         self.playing = ""
         self.skipped = 0

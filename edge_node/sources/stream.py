@@ -8,14 +8,14 @@ from av.video import VideoFrame
 
 from common.messages import Condition
 from edge_node.clock import ServerClock
-from edge_node.evidence.ring import Ring
+from edge_node.evidence.ring import PacketRingBuffer
 from edge_node.frames import Frame
-from edge_node.sources.backlog import Backlog
+from edge_node.sources.backlog import PacketQueue
 from edge_node.sources.connection import Access
 from edge_node.sources.logins import LoginGuard
-from edge_node.sources.parcels import LONGEST_KEYFRAME_S, Decoder, Parcel
+from edge_node.sources.parcels import LONGEST_KEYFRAME_S, Decoder, Packet
 from edge_node.sources.receiver import Receiver
-from edge_node.sources.timeline import Slewed, Timeline
+from edge_node.sources.timeline import Slewed, TimestampSmoother
 from edge_node.sources.video import luma_of
 
 _STALLED_S = 3.0
@@ -27,7 +27,7 @@ _STALE_S = 0.25
 _CLOCK_STEP_S = 0.05
 
 
-class Stream:
+class StreamSource:
     """See `LiveSource`. `receive` must run in a thread of its own."""
 
     playing = ""
@@ -38,17 +38,17 @@ class Stream:
         guard: LoginGuard,
         clock: ServerClock,
         delay_s: float = 0.0,
-        ring: Ring | None = None,
+        ring: PacketRingBuffer | None = None,
     ) -> None:
         self.damaged = 0
         self.footage = ring
         self._clock = clock
         self._delay_s = delay_s
-        self._backlog = Backlog()
+        self._backlog = PacketQueue()
         self._receiver = Receiver(access, guard, self._backlog.put)
         self._closed = threading.Event()
         self._decoder: Decoder | None = None
-        self._timeline = Timeline()
+        self._timeline = TimestampSmoother()
         self._lead = Slewed()
         self._count = self._stale = 0
         self._cut = True
@@ -87,7 +87,7 @@ class Stream:
         self._receiver.close()
         self._backlog.close()
 
-    def _frames_of(self, parcel: Parcel, wants: Callable[[float], bool]) -> list[Frame]:
+    def _frames_of(self, parcel: Packet, wants: Callable[[float], bool]) -> list[Frame]:
         if not (decoder := self._decoder_for(parcel)):
             return []
         stale = bool(self._backlog) and self._clock.monotonic() - parcel.received_s > _STALE_S
@@ -107,10 +107,10 @@ class Stream:
             self.footage.add(parcel)
         return [self._frame(origin, picture) for origin, picture in shown]
 
-    def _decoder_for(self, parcel: Parcel) -> Decoder | None:
+    def _decoder_for(self, parcel: Packet) -> Decoder | None:
         """None until there is a keyframe to start from."""
         if self._decoder is None or self._decoder.coding is not parcel.coding:
-            self._decoder, self._timeline = Decoder(parcel.coding), Timeline()
+            self._decoder, self._timeline = Decoder(parcel.coding), TimestampSmoother()
             self._useful_s, self._cut = parcel.received_s, True
         elif parcel.after_gap:
             self._decoder, self._cut = Decoder(parcel.coding), True
@@ -125,7 +125,7 @@ class Stream:
             self._note_damage(parcel, 1)
         return None
 
-    def _decode(self, decoder: Decoder, parcel: Parcel) -> list[tuple[Parcel, VideoFrame]]:
+    def _decode(self, decoder: Decoder, parcel: Packet) -> list[tuple[Packet, VideoFrame]]:
         failures, corrupt = decoder.failures, 0
         whole = []
         for origin, picture in decoder.decode(parcel):
@@ -141,24 +141,24 @@ class Stream:
             self._note_damage(parcel, lost)
         return whole
 
-    def _note_damage(self, parcel: Parcel, frames: int) -> None:
+    def _note_damage(self, parcel: Packet, frames: int) -> None:
         self.damaged += frames
         self._damaged_s = self._clock.monotonic()
         self._cut, self._healing = True, not parcel.coding.independent
 
-    def _place(self, parcel: Parcel, arrival_s: float) -> None:
+    def _place(self, parcel: Packet, arrival_s: float) -> None:
         time_s, cut = self._timeline.place(parcel.stamp_s, arrival_s)
         stepped = self._lead.follow(self._clock.lead_s, arrival_s, _CLOCK_STEP_S)
         parcel.time_s = time_s + self._lead.value_s - self._delay_s
         self._cut |= cut or stepped
         self._count += 1
 
-    def _is_wanted(self, parcel: Parcel, wants: Callable[[float], bool], stale: bool) -> bool:
+    def _is_wanted(self, parcel: Packet, wants: Callable[[float], bool], stale: bool) -> bool:
         wanted = wants(parcel.time_s or 0.0)
         self._stale += wanted and stale
         return wanted and not stale
 
-    def _frame(self, parcel: Parcel, picture: VideoFrame) -> Frame:
+    def _frame(self, parcel: Packet, picture: VideoFrame) -> Frame:
         after_cut, self._cut = self._cut, False
         if self.footage:
             self.footage.shown = (parcel.time_s or 0.0, picture)

@@ -39,7 +39,7 @@ class Slewed:
         return False
 
 
-class Timeline:
+class TimestampSmoother:
     """Times one connection's frames, on the clock that their arrivals were read from."""
 
     def __init__(self) -> None:

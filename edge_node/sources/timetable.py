@@ -18,7 +18,7 @@ _MAX_DELAY_S = 8.0
 
 
 @dataclass(frozen=True, slots=True)
-class Timetable:
+class FrameIndex:
     times_s: NDArray[np.float64]
     """Each frame's time, strictly rising from 0."""
     positions: NDArray[np.intp]
@@ -29,14 +29,14 @@ class Timetable:
     has_timestamps: bool
 
 
-def timetable(stamps_s: NDArray[np.float64], fallback_fps: float) -> Timetable:
+def timetable(stamps_s: NDArray[np.float64], fallback_fps: float) -> FrameIndex:
     """Order the packets by their timestamps, which are NaN where missing."""
     count = len(stamps_s)
     known = np.flatnonzero(np.isfinite(stamps_s))
     steps_s = np.diff(np.unique(stamps_s[known]))
     if len(steps_s) < max(1, count // 8):
         in_order = np.arange(count)
-        return Timetable(in_order / fallback_fps, in_order, frozenset(), fallback_fps, False)
+        return FrameIndex(in_order / fallback_fps, in_order, frozenset(), fallback_fps, False)
 
     usual_s = float(np.median(steps_s))
     if len(known) < count:
@@ -61,7 +61,7 @@ def timetable(stamps_s: NDArray[np.float64], fallback_fps: float) -> Timetable:
     # Times kept to the millisecond make 30 a second look like 30.3, unless steps are averaged.
     regular_s = steps_s[steps_s < 1.5 * np.median(steps_s)]
     fps = round(1 / float(regular_s.mean()), 3) or 1 / usual_s
-    return Timetable(
+    return FrameIndex(
         times_s.round(9), positions, frozenset(np.flatnonzero(fresh).tolist()), fps, True
     )
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from common import behaviour_recipe as layout
 from fusion_server.behaviour.codebooks import WORDS, table_of
-from fusion_server.behaviour.reports import Reports
+from fusion_server.behaviour.reports import FeatureBatch
 from fusion_server.behaviour.sparse import Floats
 from fusion_server.behaviour.usual import CUE_TABLES, CUES
 from fusion_server.behaviour.vocabulary import BLOCKS, Vocabulary
@@ -16,7 +16,7 @@ _AMONG_THE_WORST = 0.7
 _MARGIN = 0.015
 
 
-def explain(view: str, vocabulary: Vocabulary, window: Reports, residual: Floats) -> Cause:
+def explain(view: str, vocabulary: Vocabulary, window: FeatureBatch, residual: Floats) -> Cause:
     excess = np.maximum(residual, 0)
     block = max(BLOCKS, key=lambda name: float(np.square(excess[BLOCKS[name]]).sum()))
     table, blame = _blame(block, vocabulary, window, excess)
@@ -45,7 +45,7 @@ def explain(view: str, vocabulary: Vocabulary, window: Reports, residual: Floats
 
 
 def _blame(
-    block: str, vocabulary: Vocabulary, window: Reports, excess: Floats
+    block: str, vocabulary: Vocabulary, window: FeatureBatch, excess: Floats
 ) -> tuple[str, Floats]:
     """The table behind a block of words, and each row's part in what was not reconstructed."""
     if block in WORDS:

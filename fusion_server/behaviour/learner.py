@@ -13,11 +13,18 @@ from common import behaviour_recipe as layout
 from common.behaviour_recipe import BehaviourRecipe
 from common.settings import Preset
 from fusion_server.behaviour.codebooks import WORDS, Codebook, features_of, table_of
-from fusion_server.behaviour.record import Record
-from fusion_server.behaviour.reports import Indices, Reports
+from fusion_server.behaviour.record import ViewSample
+from fusion_server.behaviour.reports import FeatureBatch, Indices
 from fusion_server.behaviour.scorer import ViewModel
 from fusion_server.behaviour.sparse import Floats, learn_dictionary, reconstruct
-from fusion_server.behaviour.usual import CUES, MOVING, STAYING, Usual, learn_usual, least_usual
+from fusion_server.behaviour.usual import (
+    CUES,
+    MOVING,
+    STAYING,
+    CueBaseline,
+    learn_usual,
+    least_usual,
+)
 from fusion_server.behaviour.vocabulary import Vocabulary, word_weights
 from fusion_server.calibration import contiguous_folds
 
@@ -39,15 +46,15 @@ _LEAST_RARITY = 0.25
 _SMALLEST_SCALE = 0.01
 
 
-class Learner:
+class ViewTrainer:
     """Learns from the `kept` reports of a record."""
 
     def __init__(
-        self, record: Record, recipe: BehaviourRecipe, blocks: Mapping[str, float], kept: Flags
+        self, record: ViewSample, recipe: BehaviourRecipe, blocks: Mapping[str, float], kept: Flags
     ) -> None:
         self._record = record
         self._recipe = recipe.model_copy(update={"from_tracks": record.from_tracks})
-        self._reports = reports = Reports(record.reports, recipe.table_limits)
+        self._reports = reports = FeatureBatch(record.reports, recipe.table_limits)
         self._ordinary = kept & ~record.confirmed
         self.held_out = np.flatnonzero(self._ordinary)
         """The reports that `held_out_costs` are of."""
@@ -89,7 +96,7 @@ class Learner:
     def _flags(self, positions: Indices) -> Flags:
         return np.bincount(positions, minlength=len(self._reports)) > 0
 
-    def _learn_usual(self) -> tuple[Usual, Floats]:
+    def _learn_usual(self) -> tuple[CueBaseline, Floats]:
         """Also each report's levels, as they would be had it not been learned from."""
         reports, record = self._reports, self._record
         extent = np.ones(2)
@@ -111,7 +118,7 @@ class Learner:
         factors = np.quantile(levels[self._drawn, MOVING], _HELD_OUT_QUANTILE, axis=0).clip(min=1)
         least_s = np.quantile(excess_s[self._drawn, STAYING], _HELD_OUT_QUANTILE, axis=0)
 
-        def finished(usual: Usual) -> Usual:
+        def finished(usual: CueBaseline) -> CueBaseline:
             return usual.widened(factors, least_s).allowing(reports, record.confirmed)
 
         whole = finished(learn_usual(reports, self._ordinary, record.weights, extent))
@@ -120,7 +127,7 @@ class Learner:
             levels[held] = finished(usual).levels(reports)[held]
         return whole, levels
 
-    def _rarity(self, usual: Usual) -> dict[str, float]:
+    def _rarity(self, usual: CueBaseline) -> dict[str, float]:
         """Where someone is nearly always standing, standing says little."""
         stays = least_usual(usual.extent).excess_stays(self._reports)[self._drawn]
         rarity = (stays == 0).mean(axis=0).clip(min=_LEAST_RARITY)

@@ -12,7 +12,7 @@ from common.settings import DetectorName
 from fusion_server.behaviour.codebooks import WORDS, Codebook, features_of, table_of
 from fusion_server.behaviour.scorer import BehaviourScorer, ViewModel
 from fusion_server.behaviour.sparse import Floats
-from fusion_server.behaviour.usual import CELLS, CUES, Usual
+from fusion_server.behaviour.usual import CELLS, CUES, CueBaseline
 from fusion_server.behaviour.vocabulary import SIZE, Vocabulary
 from fusion_server.detector import TrainingSummary
 
@@ -110,7 +110,7 @@ def _view_model(recipe: Recipe, arrays: Mapping[str, NDArray[Any]], prefix: str)
         width = features_of(book, no_rows).shape[1]
         centres = array(f"{book}.centres", range(1, words + 1), width, least=-_LARGEST)
         codebooks[book] = Codebook(array(f"{book}.scale", width), centres)
-    usual = Usual(array("extent", 2), array("usual", CELLS, len(CUES)))
+    usual = CueBaseline(array("extent", 2), array("usual", CELLS, len(CUES)))
     return ViewModel(
         recipe.behaviour,
         Vocabulary(from_tracks, codebooks, usual, array("weights", SIZE, least=0)),

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from common import behaviour_recipe as layout
 from common.errors import InputError
-from fusion_server.behaviour.reports import MEMORY_S, Report, Reporter, is_from_tracks
+from fusion_server.behaviour.reports import MEMORY_S, FeatureSample, FeatureSampler, is_from_tracks
 from fusion_server.behaviour.sparse import Floats
 from fusion_server.behaviour.usual import CUE_TABLES, CUES
 from fusion_server.detector import TrainingTake
@@ -23,8 +23,8 @@ _EXTREMES = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
-    reports: list[Report]
+class ViewSample:
+    reports: list[FeatureSample]
     takes: list[TrainingTake]
     """For each report, the take that it is from."""
     weights: Floats
@@ -40,15 +40,15 @@ class Record:
 @dataclass(frozen=True, slots=True)
 class _Piece:
     take: TrainingTake
-    reports: list[Report]
+    reports: list[FeatureSample]
 
 
-def record_view(takes: Sequence[TrainingTake], view: str) -> Record:
-    reporter, sample = Reporter(), _Sample()
+def record_view(takes: Sequence[TrainingTake], view: str) -> ViewSample:
+    reporter, sample = FeatureSampler(), _Sample()
     sources: dict[bool, str] = {}
     frames, seconds, moving_seconds, weighted_seconds = 0, 0.0, 0.0, 0.0
 
-    def reports_of(take: TrainingTake) -> Iterator[Report]:
+    def reports_of(take: TrainingTake) -> Iterator[FeatureSample]:
         nonlocal frames, seconds, moving_seconds, weighted_seconds
         reporter.cut()
         for frame in take.frames():
@@ -69,7 +69,7 @@ def record_view(takes: Sequence[TrainingTake], view: str) -> Record:
                 "Train one model on the tracks and another on the video."
             )
     kept = [(r, piece.take, weight) for piece, weight in sample.pieces() for r in piece.reports]
-    return Record(
+    return ViewSample(
         [report for report, _, _ in kept],
         [take for _, take, _ in kept],
         np.array([weight for _, _, weight in kept], float),
@@ -82,9 +82,9 @@ def record_view(takes: Sequence[TrainingTake], view: str) -> Record:
     )
 
 
-def _pieces(reports: Iterable[Report]) -> Iterator[list[Report]]:
+def _pieces(reports: Iterable[FeatureSample]) -> Iterator[list[FeatureSample]]:
     """Runs of reports, without those whose whole window is empty."""
-    piece: list[Report] = []
+    piece: list[FeatureSample] = []
     active_s = -np.inf
     for report in reports:
         if any(len(table) for table in report.tables.values()):

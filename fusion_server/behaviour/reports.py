@@ -24,7 +24,7 @@ Indices = NDArray[np.intp]
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class FeatureSample:
     clock_s: float
     """On a rising clock, on which a cut is a gap longer than a window."""
     time_s: float
@@ -34,7 +34,7 @@ class Report:
     tables: Mapping[str, Numbers]
 
 
-class Reporter:
+class FeatureSampler:
     """Picks the reports out of one view's descriptors, each once."""
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ class Reporter:
     def cut(self) -> None:
         self._seen_s = self._reported_s = math.nan
 
-    def add(self, descriptor: Descriptor) -> Report | None:
+    def add(self, descriptor: Descriptor) -> FeatureSample | None:
         if descriptor.time_s == self._seen_s:
             return None
         if descriptor.after_cut:
@@ -57,7 +57,7 @@ class Reporter:
         continues = 0 < step_s < _CUT_S
         self._clock_s += step_s if continues else _CUT_S
         step_s = min(step_s, _LONGEST_STEP_S) if continues else 1 / layout.REPORTS_HZ
-        return Report(self._clock_s, descriptor.time_s, step_s, descriptor.behaviour)
+        return FeatureSample(self._clock_s, descriptor.time_s, step_s, descriptor.behaviour)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,8 +73,10 @@ class Rows:
         return Rows(self.values[kept], self.report[kept])
 
 
-class Reports:
-    def __init__(self, reports: Sequence[Report], limits: Mapping[str, tuple[int, int]]) -> None:
+class FeatureBatch:
+    def __init__(
+        self, reports: Sequence[FeatureSample], limits: Mapping[str, tuple[int, int]]
+    ) -> None:
         self.clocks_s = np.array([report.clock_s for report in reports])
         self.steps_s = np.array([report.step_s for report in reports])
         self.rows = {}
@@ -111,5 +113,5 @@ class Reports:
         return peaks
 
 
-def is_from_tracks(report: Report) -> bool:
+def is_from_tracks(report: FeatureSample) -> bool:
     return layout.TRACKS in report.tables

@@ -10,14 +10,14 @@ from fusion_server.behaviour.causes import explain
 from fusion_server.behaviour.reports import (
     MEMORY_S,
     WINDOW_S,
-    Report,
-    Reporter,
-    Reports,
+    FeatureBatch,
+    FeatureSample,
+    FeatureSampler,
     is_from_tracks,
 )
 from fusion_server.behaviour.sparse import Floats, reconstruct
 from fusion_server.behaviour.vocabulary import Vocabulary
-from fusion_server.detector import Cause, FusedFrame, Judgement
+from fusion_server.detector import Cause, FrameScore, FusedFrame
 from fusion_server.events import RELEASE
 
 _BATCH_FRAMES = 2048
@@ -35,7 +35,7 @@ class ViewModel:
 
 
 @dataclass(frozen=True, slots=True)
-class _Opinion:
+class _ViewScore:
     time_s: float
     score: float
     cause: Cause | None
@@ -47,8 +47,8 @@ class BehaviourScorer:
     def __init__(self, views: Mapping[str, ViewModel]) -> None:
         self._views = {view: _ViewScorer(view, model) for view, model in views.items()}
 
-    def score(self, frames: Sequence[FusedFrame]) -> list[Judgement | None]:
-        judgements: list[Judgement | None] = []
+    def score(self, frames: Sequence[FusedFrame]) -> list[FrameScore | None]:
+        judgements: list[FrameScore | None] = []
         for start in range(0, len(frames), _BATCH_FRAMES):
             batch = frames[start : start + _BATCH_FRAMES]
             columns = {
@@ -61,22 +61,22 @@ class BehaviourScorer:
         return judgements
 
 
-def _judge(time_s: float, opinions: Mapping[str, _Opinion]) -> Judgement:
+def _judge(time_s: float, opinions: Mapping[str, _ViewScore]) -> FrameScore:
     ranked = sorted(opinions.values(), key=lambda opinion: -opinion.score)
     scores = {view: opinion.score for view, opinion in opinions.items()}
     causes = tuple(opinion.cause for opinion in ranked if opinion.cause)
-    return Judgement(time_s, "behaviour", ranked[0].score, scores, causes)
+    return FrameScore(time_s, "behaviour", ranked[0].score, scores, causes)
 
 
 class _ViewScorer:
     def __init__(self, view: str, model: ViewModel) -> None:
         self._view = view
         self._model = model
-        self._reporter = Reporter()
-        self._window: list[Report] = []
-        self._latest: _Opinion | None = None
+        self._reporter = FeatureSampler()
+        self._window: list[FeatureSample] = []
+        self._latest: _ViewScore | None = None
 
-    def score(self, descriptors: Sequence[Descriptor | None]) -> list[_Opinion | None]:
+    def score(self, descriptors: Sequence[Descriptor | None]) -> list[_ViewScore | None]:
         """Between reports, the latest opinion stands."""
         reports = [descriptor and self._reporter.add(descriptor) for descriptor in descriptors]
         fresh = iter(self._judge([report for report in reports if report]))
@@ -91,7 +91,7 @@ class _ViewScorer:
             opinions.append(self._latest if descriptor else None)
         return opinions
 
-    def _judge(self, new: list[Report]) -> list[_Opinion]:
+    def _judge(self, new: list[FeatureSample]) -> list[_ViewScore]:
         if not new:
             return []
         model, known = self._model, len(self._window)
@@ -104,7 +104,7 @@ class _ViewScorer:
                 f"{trained}, or train a model on {given}."
             )
         listed = self._window + new
-        reports = Reports(listed, model.recipe.table_limits)
+        reports = FeatureBatch(listed, model.recipe.table_limits)
         self._window = listed[reports.starts(MEMORY_S)[-1] :]
         bags = model.vocabulary.bags(reports)[known:]
         costs, residuals = reconstruct(model.atoms, bags, model.penalty)
@@ -113,7 +113,7 @@ class _ViewScorer:
             cause, last = None, known + position
             if score >= RELEASE:
                 window = listed[starts[last] : last + 1]
-                within = Reports(window, model.recipe.table_limits)
+                within = FeatureBatch(window, model.recipe.table_limits)
                 cause = explain(self._view, model.vocabulary, within, residuals[position])
-            opinions.append(_Opinion(listed[last].time_s, score, cause))
+            opinions.append(_ViewScore(listed[last].time_s, score, cause))
         return opinions

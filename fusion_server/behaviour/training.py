@@ -8,9 +8,9 @@ import numpy as np
 from common.behaviour_recipe import BehaviourRecipe
 from common.recipe import Recipe
 from common.training import TrainingSettings
-from fusion_server.behaviour.learner import PRESETS, Learner
+from fusion_server.behaviour.learner import PRESETS, ViewTrainer
 from fusion_server.behaviour.model import BehaviourModel
-from fusion_server.behaviour.record import Record, record_view
+from fusion_server.behaviour.record import ViewSample, record_view
 from fusion_server.behaviour.reports import MEMORY_S, SPELL_S
 from fusion_server.behaviour.scorer import ViewModel
 from fusion_server.behaviour.sparse import Floats, reconstruct
@@ -74,14 +74,14 @@ def train(
 
 
 def _train_view(
-    record: Record, recipe: BehaviourRecipe, blocks: Mapping[str, float], events_per_day: float
+    record: ViewSample, recipe: BehaviourRecipe, blocks: Mapping[str, float], events_per_day: float
 ) -> tuple[ViewModel, list[Stretch]]:
     if record.confirmed.all():
         # With nothing else to learn from, confirmed footage is the ordinary footage too.
         record = _doubled(record)
     clocks_s = np.array([report.clock_s for report in record.reports])
     kept = np.ones(len(clocks_s), bool)
-    learner = Learner(record, recipe, blocks, kept)
+    learner = ViewTrainer(record, recipe, blocks, kept)
     model, distances = learner.model(), _held_out_distances(learner, clocks_s)
 
     dropped = []
@@ -94,7 +94,7 @@ def _train_view(
         dropped.append(Stretch(take.name, first.time_s, last.time_s))
         kept[within] = record.confirmed[within]
     if dropped:
-        learner = Learner(record, recipe, blocks, kept)
+        learner = ViewTrainer(record, recipe, blocks, kept)
         model, distances = learner.model(), _held_out_distances(learner, clocks_s)
 
     weights = record.weights[learner.held_out]
@@ -104,7 +104,7 @@ def _train_view(
     return replace(model, threshold=threshold), dropped
 
 
-def _held_out_distances(learner: Learner, clocks_s: Floats) -> Floats:
+def _held_out_distances(learner: ViewTrainer, clocks_s: Floats) -> Floats:
     """Costs are squares. Their roots have the exponential tail that calibration assumes."""
     return sustained(np.sqrt(learner.held_out_costs()), clocks_s[learner.held_out], HOLD_S)
 
@@ -114,7 +114,7 @@ def _least(model: ViewModel) -> float:
     return float(reconstruct(model.atoms, bags, model.penalty)[0].max(initial=_LEAST_THRESHOLD))
 
 
-def _doubled(record: Record) -> Record:
+def _doubled(record: ViewSample) -> ViewSample:
     later_s = record.reports[-1].clock_s + 2 * MEMORY_S
     again = [replace(report, clock_s=report.clock_s + later_s) for report in record.reports]
     return replace(

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from common import behaviour_recipe as layout
 from common.descriptor import Numbers
-from fusion_server.behaviour.reports import SPELL_S, Indices, Reports, Rows
+from fusion_server.behaviour.reports import SPELL_S, FeatureBatch, Indices, Rows
 from fusion_server.behaviour.sparse import Floats
 
 CUES = (*layout.MOVER_CUES, *layout.STAY_CUES)
@@ -36,7 +36,7 @@ _ALIKE = np.exp(-0.5 * (((_COLUMNS[:, None] - _COLUMNS) / 4) ** 2 + (_ROWS[:, No
 
 
 @dataclass(frozen=True, slots=True)
-class Usual:
+class CueBaseline:
     extent: Floats
     """The picture's width and height, in the units of the boxes."""
     amounts: Floats
@@ -47,7 +47,7 @@ class Usual:
         usual = self.amounts[_cells(rows, self.extent), CUE_TABLES[table]]
         return np.asarray(_cues(table, rows) / usual)
 
-    def levels(self, reports: Reports, highest_jolt: float = _HIGHEST_JOLT) -> Floats:
+    def levels(self, reports: FeatureBatch, highest_jolt: float = _HIGHEST_JOLT) -> Floats:
         """Shape (reports, cues): the level of each cue in the window up to each report."""
         levels = np.zeros((len(reports), len(CUES)))
         for table, cues in CUE_TABLES.items():
@@ -58,7 +58,7 @@ class Usual:
         levels[:, MOVING] = reports.peaks(np.maximum(lasting, brief))
         return levels
 
-    def excess_stays(self, reports: Reports) -> Floats:
+    def excess_stays(self, reports: FeatureBatch) -> Floats:
         """Shape (reports, stay cues): the longest stay, in seconds, of those longer than usual."""
         rows = reports.rows[layout.STAYS]
         seconds = _cues(layout.STAYS, rows.values) * (
@@ -68,24 +68,24 @@ class Usual:
         np.maximum.at(longest, rows.report, seconds)
         return longest
 
-    def widened(self, factors: Floats, least_s: Floats) -> "Usual":
+    def widened(self, factors: Floats, least_s: Floats) -> "CueBaseline":
         """With movement multiplied by `factors`, and stays of `least_s` usual everywhere."""
         moving, staying = self.amounts[:, MOVING], self.amounts[:, STAYING]
-        return Usual(self.extent, np.hstack([moving * factors, np.maximum(staying, least_s)]))
+        return CueBaseline(self.extent, np.hstack([moving * factors, np.maximum(staying, least_s)]))
 
-    def allowing(self, reports: Reports, chosen: NDArray[np.bool_]) -> "Usual":
+    def allowing(self, reports: FeatureBatch, chosen: NDArray[np.bool_]) -> "CueBaseline":
         """Raised until nothing in the chosen reports is more than usual, at its place."""
         most = [_most(table, reports.rows[table].of(chosen), self.extent) for table in CUE_TABLES]
-        return Usual(self.extent, np.maximum(self.amounts, _spread(np.hstack(most))))
+        return CueBaseline(self.extent, np.maximum(self.amounts, _spread(np.hstack(most))))
 
 
-def least_usual(extent: Floats) -> Usual:
-    return Usual(extent, np.tile(_LEAST, (CELLS, 1)))
+def least_usual(extent: Floats) -> CueBaseline:
+    return CueBaseline(extent, np.tile(_LEAST, (CELLS, 1)))
 
 
 def learn_usual(
-    reports: Reports, chosen: NDArray[np.bool_], weights: Floats, extent: Floats
-) -> Usual:
+    reports: FeatureBatch, chosen: NDArray[np.bool_], weights: Floats, extent: Floats
+) -> CueBaseline:
     """Movement is usual up to a high quantile, and a stay up to the longest seen nearby."""
     movers = reports.rows[layout.MOVERS].of(chosen)
     seconds = (reports.steps_s * weights / weights.mean())[movers.report]
@@ -95,7 +95,7 @@ def learn_usual(
     longest = _most(layout.STAYS, reports.rows[layout.STAYS].of(chosen), extent)
     # Interaction is an acceleration too, but too rare to be learned place by place.
     amounts = np.column_stack([speed, acceleration, acceleration / 2, _spread(longest)])
-    return Usual(extent, np.maximum(amounts, _LEAST))
+    return CueBaseline(extent, np.maximum(amounts, _LEAST))
 
 
 def _cells(rows: Numbers, extent: Floats) -> Indices:

@@ -7,9 +7,9 @@ import numpy as np
 
 from common import behaviour_recipe as layout
 from fusion_server.behaviour.codebooks import WORDS, Codebook, features_of, table_of
-from fusion_server.behaviour.reports import WINDOW_S, Indices, Reports
+from fusion_server.behaviour.reports import WINDOW_S, FeatureBatch, Indices
 from fusion_server.behaviour.sparse import Floats
-from fusion_server.behaviour.usual import CUES, Usual
+from fusion_server.behaviour.usual import CUES, CueBaseline
 
 # A level fills the words of its ladder from the bottom, as a thermometer fills. Normal footage
 # never reaches the upper words, so no atom has them, and less than usual is never odd.
@@ -39,20 +39,20 @@ def word_weights(blocks: Mapping[str, float], rarity: Mapping[str, float]) -> Fl
 class Vocabulary:
     from_tracks: bool
     codebooks: Mapping[str, Codebook]
-    usual: Usual
+    usual: CueBaseline
     weights: Floats
     """One for each word."""
 
-    def bags(self, reports: Reports) -> Floats:
+    def bags(self, reports: FeatureBatch) -> Floats:
         """Shape (reports, `SIZE`): y for the window that ends at each report."""
         return self.join(self.counts(reports), self.usual.levels(reports))
 
-    def words(self, book: str, reports: Reports) -> Indices:
+    def words(self, book: str, reports: FeatureBatch) -> Indices:
         """The word of each row of a codebook's table."""
         rows = reports.rows[table_of(book, self.from_tracks)]
         return self.codebooks[book].words(features_of(book, rows.values))
 
-    def counts(self, reports: Reports) -> Floats:
+    def counts(self, reports: FeatureBatch) -> Floats:
         """The paper's words, as square roots, which even out the noise of counting."""
         counts = np.zeros((len(reports), sum(WORDS.values())))
         for book, most in _MOST_ROWS.items():

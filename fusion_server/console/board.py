@@ -45,7 +45,7 @@ class Status:
 
 
 @dataclass(frozen=True, slots=True)
-class Posting:
+class CachedStatus:
     json: bytes
     gzipped: bytes
     scenes: Mapping[str, tuple[SceneGlance, SceneStatus]]
@@ -54,19 +54,19 @@ class Posting:
 _as_json = TypeAdapter(Status).dump_json
 
 
-class Board:
+class StatusCache:
     def __init__(self, service: FusionService, store: Store) -> None:
         self._service = service
         self._store = store
         self._making = asyncio.Lock()
-        self._posting: Posting | None = None
+        self._posting: CachedStatus | None = None
         self._made_s = self._changed_s = -math.inf
 
     def outdate(self) -> None:
         """Call it after an action, so that whoever acted sees the result at once."""
         self._changed_s = time.monotonic()
 
-    async def posting(self, root: str) -> Posting:
+    async def posting(self, root: str) -> CachedStatus:
         """Fails if scoring does not answer, so that a stuck server never looks calm."""
         async with self._making:
             now_s = time.monotonic()
@@ -81,7 +81,7 @@ class Board:
         """A small site's status is cheap, and so can be fresher."""
         return min(0.2 + len(self._service.scenes) / 100, 1.0)
 
-    def _make(self, root: str) -> Posting:
+    def _make(self, root: str) -> CachedStatus:
         revision = self._store.revision
         server = self._service.status()
         configs, quiet = self._service.roster.config.scenes, self._store.quiet_states()
@@ -107,7 +107,7 @@ class Board:
             scenes=sorted((scene for scene, _ in scenes.values()), key=_worst_first),
         )
         json = _as_json(status)
-        return Posting(json, gzip.compress(json, 1), scenes)
+        return CachedStatus(json, gzip.compress(json, 1), scenes)
 
 
 def _scene_faults(

@@ -9,11 +9,11 @@ from starlette.types import ASGIApp
 
 from fusion_server.console import entrance, failures, pages
 from fusion_server.console.access.cookies import Cookies
-from fusion_server.console.access.doorkeeper import Doorkeeper
-from fusion_server.console.access.gate import Gate
+from fusion_server.console.access.doorkeeper import LoginThrottle
+from fusion_server.console.access.gate import AuthMiddleware
 from fusion_server.console.access.logins import Logins
 from fusion_server.console.api import events, models, oversight, people, scenes, status
-from fusion_server.console.board import Board
+from fusion_server.console.board import StatusCache
 from fusion_server.console.context import TOKEN_SCHEME, Context
 from fusion_server.console.export import Exporter
 from fusion_server.console.shapes import API
@@ -43,14 +43,14 @@ def attach(service: FusionService, store: Store, learning: Learning, logins: Log
         service=service,
         store=store,
         learning=learning,
-        board=Board(service, store),
+        board=StatusCache(service, store),
         exporter=Exporter(store),
         logins=logins,
         cookies=cookies,
-        doorkeeper=Doorkeeper(logins, cookies),
+        doorkeeper=LoginThrottle(logins, cookies),
         url=url,
     )
-    return Gate(app, logins, cookies, url)
+    return AuthMiddleware(app, logins, cookies, url)
 
 
 def _application() -> FastAPI:

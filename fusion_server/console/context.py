@@ -9,10 +9,10 @@ from fastapi.security import HTTPBearer
 
 from common.config.site import SceneConfig
 from fusion_server.console.access.cookies import Cookies
-from fusion_server.console.access.doorkeeper import Doorkeeper
+from fusion_server.console.access.doorkeeper import LoginThrottle
 from fusion_server.console.access.logins import Logins
 from fusion_server.console.access.people import Caller, Role
-from fusion_server.console.board import Board
+from fusion_server.console.board import StatusCache
 from fusion_server.console.export import Exporter
 from fusion_server.learning.companion import Learning
 from fusion_server.service import FusionService
@@ -25,11 +25,11 @@ class Context:
     service: FusionService
     store: Store
     learning: Learning
-    board: Board
+    board: StatusCache
     exporter: Exporter
     logins: Logins
     cookies: Cookies
-    doorkeeper: Doorkeeper
+    doorkeeper: LoginThrottle
     url: Callable[[], str]
     """The console's address as people open it, which follows the config."""
 

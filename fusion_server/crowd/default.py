@@ -12,12 +12,12 @@ from common.recipe import Recipe
 from common.settings import DetectorName
 from fusion_server.calibration import Values
 from fusion_server.crowd.causes import direction_cause, speed_cause
-from fusion_server.crowd.evidence import Evidence, Levels, distances, log_sums_at_rest
-from fusion_server.crowd.excess import Excess, Usual
-from fusion_server.crowd.frames import Frames
-from fusion_server.crowd.machine import Machine
+from fusion_server.crowd.evidence import CusumAccumulator, Levels, distances, log_sums_at_rest
+from fusion_server.crowd.excess import Excess, MotionBaseline
+from fusion_server.crowd.frames import FrameBatch
+from fusion_server.crowd.machine import OneClassModel
 from fusion_server.crowd.marked import Marked, MarkedExcess
-from fusion_server.detector import Cause, FusedFrame, Judgement, TrainingSummary
+from fusion_server.detector import Cause, FrameScore, FusedFrame, TrainingSummary
 
 _EXPLAINED_FROM = 0.5
 """Lower scores name no causes, which saves most of the work on a calm frame."""
@@ -29,8 +29,8 @@ _DRIVING_SHARE = 0.6
 class DefaultModel:
     recipes: Mapping[str, Recipe]
     summary: TrainingSummary
-    usual: Usual
-    machine: Machine
+    usual: MotionBaseline
+    machine: OneClassModel
     thresholds: Values
     """For each view and then for their fusion, by speed and by direction."""
     slack: float
@@ -70,14 +70,14 @@ class DefaultScorer:
             MarkedExcess(model.usual, model.marked) if model.marked else Excess(model.usual)
         )
         self._levels = Levels(model.machine)
-        self._evidence = Evidence(model.thresholds, model.slack)
+        self._evidence = CusumAccumulator(model.thresholds, model.slack)
 
-    def score(self, frames: Sequence[FusedFrame]) -> list[Judgement | None]:
-        batch = Frames.of(frames, self._views)
+    def score(self, frames: Sequence[FusedFrame]) -> list[FrameScore | None]:
+        batch = FrameBatch.of(frames, self._views)
         features = self._excess.of(batch)
         squares = distances(self._model.machine, self._at_rest, features, batch.present)
         levels = self._levels.of(batch, squares)
-        judgements: list[Judgement | None] = []
+        judgements: list[FrameScore | None] = []
         for n, (*by_view, score) in enumerate(self._evidence.of(batch, levels).tolist()):
             frame = frames[n]
             view_scores = {
@@ -89,7 +89,7 @@ class DefaultScorer:
             causes: tuple[Cause, ...] = ()
             if score >= _EXPLAINED_FROM:
                 causes = self._causes(frame, levels[n], features[n], batch.motion[n])
-            judgements.append(Judgement(frame.time_s, "crowd", score, view_scores, causes))
+            judgements.append(FrameScore(frame.time_s, "crowd", score, view_scores, causes))
         return judgements
 
     def _causes(

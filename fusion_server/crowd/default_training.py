@@ -12,11 +12,11 @@ from common.training import TrainingSettings
 from fusion_server.calibration import Values, weighted_quantile
 from fusion_server.crowd.default import DefaultModel
 from fusion_server.crowd.evidence import Levels, distances, log_sums_at_rest
-from fusion_server.crowd.excess import GROUPS, Usual
+from fusion_server.crowd.excess import GROUPS, MotionBaseline
 from fusion_server.crowd.fitting import NEIGHBOURS, covering, fit_machine, spread_evenly
-from fusion_server.crowd.footage import Footage
+from fusion_server.crowd.footage import TrainingSample
 from fusion_server.crowd.frames import Flags
-from fusion_server.crowd.machine import Machine
+from fusion_server.crowd.machine import OneClassModel
 from fusion_server.crowd.marked import MAX_PATTERNS, PATTERN_SIZE, Marked, noticeable, pattern_of
 from fusion_server.crowd.outliers import find_outliers, lengths, too_rare
 from fusion_server.crowd.thresholds import FLOORS, set_thresholds
@@ -42,7 +42,7 @@ _GAP_S = 1.0
 
 
 def train_default(
-    footage: Footage,
+    footage: TrainingSample,
     take_names: Sequence[str],
     recipes: Mapping[str, Recipe],
     settings: TrainingSettings,
@@ -81,7 +81,7 @@ def train_default(
     return DefaultModel(recipes, summary, usual, machine, thresholds, slack, marked)
 
 
-def _mark(confirmed: Footage, usual: Usual) -> Marked:
+def _mark(confirmed: TrainingSample, usual: MotionBaseline) -> Marked:
     features, motion = features_of(confirmed.frames, usual), confirmed.frames.motion
     rows = [column.nonzero()[0] for column in noticeable(features).T]
     rows = [some[spread_evenly(np.ones(len(some)), MAX_PATTERNS)] for some in rows]
@@ -97,8 +97,8 @@ class _Learner:
 
     def __init__(
         self,
-        footage: Footage,
-        recurring: Sequence[Footage],
+        footage: TrainingSample,
+        recurring: Sequence[TrainingSample],
         settings: TrainingSettings,
         mu: Values | None,
     ) -> None:
@@ -107,7 +107,7 @@ class _Learner:
         paces = paces_of(self._tallies)
         self._surges = surges_of(footage.frames, paces)
         surges = busy_surges(self._surges, footage.frames.present, footage.weights)
-        plain = Usual(envelopes(self._tallies, paces), surges, paces)
+        plain = MotionBaseline(envelopes(self._tallies, paces), surges, paces)
         rare = too_rare(recurring, self._tallies, plain)
         self._paces = paces
         self._allowances = [allowance(normal, plain) for normal in rare]
@@ -117,18 +117,18 @@ class _Learner:
             mu = automatic_mu(footage, np.maximum(spreads, FLOORS[0]))
         self._mu = mu
 
-    def learn(self, rows: Flags) -> tuple[Usual, Machine]:
+    def learn(self, rows: Flags) -> tuple[MotionBaseline, OneClassModel]:
         footage, paces = self._footage, self._paces
         tallies = np.maximum(self._tallies - tallies_of(footage[~rows]), 0)
         surges = busy_surges(
             self._surges[rows], footage.frames.present[rows], footage.weights[rows]
         )
-        usual = widest(Usual(envelopes(tallies, paces), surges, paces), *self._allowances)
+        usual = widest(MotionBaseline(envelopes(tallies, paces), surges, paces), *self._allowances)
         points = self._points(rows, usual)
         sigma = self._settings.sigma or SIGMA
         return usual, fit_machine(points, self._mu, sigma, GROUPS, self._settings)
 
-    def _points(self, rows: Flags, usual: Usual) -> Plane:
+    def _points(self, rows: Flags, usual: MotionBaseline) -> Plane:
         """A covering subset of the frames' features, and stillness, which is always normal."""
         footage = self._footage
         features = features_of(footage.frames, usual, np.flatnonzero(rows))
@@ -137,7 +137,7 @@ class _Learner:
         return np.concatenate([features[covering(features, seconds, _POINTS)], still])
 
 
-def _folds(footage: Footage) -> list[tuple[Flags, Flags]]:
+def _folds(footage: TrainingSample) -> list[tuple[Flags, Flags]]:
     """Frames to learn from and frames to hold out, in contiguous blocks dealt out in turn.
 
     Were there just one block a fold, an activity that fills one take would look wholly new.
@@ -152,6 +152,6 @@ def _folds(footage: Footage) -> list[tuple[Flags, Flags]]:
     return [(learned, held) for learned, held in folds if learned.any() and held.any()]
 
 
-def _stretch(footage: Footage, take_names: Sequence[str]) -> Stretch:
+def _stretch(footage: TrainingSample, take_names: Sequence[str]) -> Stretch:
     times_s = footage.take_times_s
     return Stretch(take_names[footage.takes[0]], float(times_s[0]), float(times_s[-1]))

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from common.compiled import Plane, kernel
 from fusion_server.calibration import Values
 from fusion_server.crowd.excess import FEATURES, GROUPS
-from fusion_server.crowd.frames import ABSENT_S, GAP_S, Flags, Frames
-from fusion_server.crowd.machine import Machine
+from fusion_server.crowd.frames import ABSENT_S, GAP_S, Flags, FrameBatch
+from fusion_server.crowd.machine import OneClassModel
 
 _SMOOTHING_S = 0.07
 _INSIDE_SHARE, _MOST_INSIDE = 0.1, 0.3
@@ -21,7 +21,7 @@ _MOST_EVIDENCE = 0.7
 """Below the level at which an event ends, so evidence alone keeps none open."""
 
 
-def distances(machine: Machine, at_rest: Values, features: Plane, present: Flags) -> Values:
+def distances(machine: OneClassModel, at_rest: Values, features: Plane, present: Flags) -> Values:
     """How far outside normal each view's kernels put each frame, squared: (frames, views, groups).
 
     It is 2σ² ln(decision on a still picture / decision on this frame), which for a single support
@@ -32,7 +32,7 @@ def distances(machine: Machine, at_rest: Values, features: Plane, present: Flags
     return squares
 
 
-def log_sums_at_rest(machine: Machine) -> Values:
+def log_sums_at_rest(machine: OneClassModel) -> Values:
     views = len(machine.mu)
     still = np.zeros((1, views, FEATURES), np.float32)
     return np.asarray(machine.log_sums(still, np.ones((1, views), np.bool_))[0])
@@ -41,14 +41,14 @@ def log_sums_at_rest(machine: Machine) -> Values:
 class Levels:
     """Smooths each view's distances, and fuses them as the multikernel sum does."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: OneClassModel) -> None:
         shares = machine.mu[:, None] * np.exp(log_sums_at_rest(machine)) + 1e-12
         self._shares = shares / shares.sum(axis=0)
         self._width = 2 * machine.sigma**2
         self._smoothed = np.zeros((len(machine.mu), len(GROUPS)))
         self._last_s = np.full(len(machine.mu), ABSENT_S)
 
-    def of(self, frames: Frames, squares: Values) -> Values:
+    def of(self, frames: FrameBatch, squares: Values) -> Values:
         """The level of each view and then of their fusion: (frames, views + 1, groups)."""
         count, views, groups = squares.shape
         levels = np.zeros((count, views + 1, groups))
@@ -65,7 +65,7 @@ class Levels:
         return levels
 
 
-class Evidence:
+class CusumAccumulator:
     """Turns levels into scores. A small excess that lasts adds up, as in CUSUM, but only so far."""
 
     def __init__(self, thresholds: Values, slack: float) -> None:
@@ -73,7 +73,7 @@ class Evidence:
         self._sums = np.zeros(len(thresholds))
         self._last_s = np.full(1, ABSENT_S)
 
-    def of(self, frames: Frames, levels: Values) -> Values:
+    def of(self, frames: FrameBatch, levels: Values) -> Values:
         """The score of each view and then of the scene: (frames, views + 1)."""
         scores = np.zeros(levels.shape[:2])
         _scores(

@@ -12,7 +12,7 @@ from common.compiled import Plane, kernel
 from common.motion_layout import CELLS, GRID_COLUMNS, GRID_ROWS, PEAKS
 from fusion_server.calibration import Values
 from fusion_server.crowd.envelope import DIRECTIONS
-from fusion_server.crowd.frames import ABSENT_S, GAP_S, Flags, Frames
+from fusion_server.crowd.frames import ABSENT_S, GAP_S, Flags, FrameBatch
 
 SPEED, DIRECTION = slice(0, CELLS), slice(CELLS, CELLS + DIRECTIONS)
 GROUPS = (SPEED, DIRECTION)
@@ -33,7 +33,7 @@ _SINES = np.sin(np.arange(DIRECTIONS) * math.tau / DIRECTIONS).astype(np.float32
 
 
 @dataclass(frozen=True, slots=True)
-class Usual:
+class MotionBaseline:
     """What is usual in each view."""
 
     log_speeds: Plane
@@ -58,13 +58,13 @@ def surge_shares(features: Plane) -> Plane:
 class Excess:
     """Follows one stream of fused frames."""
 
-    def __init__(self, usual: Usual) -> None:
+    def __init__(self, usual: MotionBaseline) -> None:
         views = len(usual.paces)
         self._usual = usual
         self._last_s = np.full(views, ABSENT_S)
         self._memory = np.zeros((views, 3, FEATURES), np.float32)
 
-    def of(self, frames: Frames) -> Plane:
+    def of(self, frames: FrameBatch) -> Plane:
         """The features, (frames, views, FEATURES). An absent view's are zero."""
         usual = self._usual
         features = np.zeros((*frames.captured_s.shape, FEATURES), np.float32)

@@ -8,7 +8,7 @@ from sklearn.svm import OneClassSVM
 from common.compiled import Plane
 from common.training import TrainingSettings
 from fusion_server.calibration import Indices, Values
-from fusion_server.crowd.machine import Machine
+from fusion_server.crowd.machine import OneClassModel
 
 NEIGHBOURS = 5
 _CANDIDATES = 4000
@@ -23,13 +23,13 @@ def squared_distances(points: Plane) -> Values:
 
 def fit_machine(
     points: Plane, mu: Values, sigma: float, groups: Sequence[slice], settings: TrainingSettings
-) -> Machine:
+) -> OneClassModel:
     """Learn from points of shape (count, views, features)."""
     even = np.full(len(points), 1 / len(points))
     if settings.scorer == "ocnm":
-        return Machine(points, even, mu, sigma, groups, min(NEIGHBOURS, len(points)))
+        return OneClassModel(points, even, mu, sigma, groups, min(NEIGHBOURS, len(points)))
     if settings.nu == 1:  # every α is then at its bound, which libsvm does not solve
-        return Machine(points, even, mu, sigma, groups)
+        return OneClassModel(points, even, mu, sigma, groups)
     gram = sum(
         weight / len(groups) * np.exp(-squared_distances(points[:, view, group]) / (2 * sigma**2))
         for view, weight in enumerate(mu)
@@ -37,7 +37,7 @@ def fit_machine(
     )
     svm = OneClassSVM(kernel="precomputed", nu=settings.nu, tol=1e-5).fit(gram)
     alpha = svm.dual_coef_[0]
-    return Machine(points[svm.support_], alpha / alpha.sum(), mu, sigma, groups)
+    return OneClassModel(points[svm.support_], alpha / alpha.sum(), mu, sigma, groups)
 
 
 def spread_evenly(seconds: Values, count: int) -> Indices:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from common.motion_layout import CELLS, PEAKS
 from fusion_server.calibration import Values
-from fusion_server.crowd.frames import ABSENT_S, GAP_S, Flags, Frames
+from fusion_server.crowd.frames import ABSENT_S, GAP_S, Flags, FrameBatch
 from fusion_server.detector import TrainingTake
 
 MAX_DESCRIPTORS = 240_000
@@ -23,10 +23,10 @@ _BETWEEN_TAKES_S = 10.0
 
 
 @dataclass(frozen=True, slots=True)
-class Footage:
+class TrainingSample:
     """A sample of the takes. Its frames lie on one clock, on which takes follow each other."""
 
-    frames: Frames
+    frames: FrameBatch
     steps_s: Values
     """How long each frame lasts."""
     weights: Values
@@ -38,8 +38,8 @@ class Footage:
     def __len__(self) -> int:
         return len(self.steps_s)
 
-    def __getitem__(self, which: slice | NDArray[np.generic]) -> "Footage":
-        return Footage(*(getattr(self, name)[which] for name in self.__slots__))
+    def __getitem__(self, which: slice | NDArray[np.generic]) -> "TrainingSample":
+        return TrainingSample(*(getattr(self, name)[which] for name in self.__slots__))
 
 
 @dataclass(slots=True)
@@ -53,7 +53,7 @@ class Totals:
 
 def sample_footage(
     takes: Sequence[TrainingTake], views: Sequence[str]
-) -> tuple[Footage | None, Totals]:
+) -> tuple[TrainingSample | None, Totals]:
     """Keep all the footage if it fits, and otherwise mostly its unusual clips. None if it is empty.
 
     This is priority sampling (Duffield, Lund and Thorup, 2007): each clip that is kept is weighted
@@ -61,7 +61,7 @@ def sample_footage(
     """
     totals, interest = Totals(), _Interest(len(views))
     chance = np.random.default_rng(0)
-    kept: list[tuple[float, int, float, Footage]] = []
+    kept: list[tuple[float, int, float, TrainingSample]] = []
     size, bar = 0, 0.0
     for order, clip in enumerate(_clips(takes, views)):
         peaks = clip.frames.motion[..., PEAKS].astype(np.float32) ** 2
@@ -82,11 +82,13 @@ def sample_footage(
     ]
     if not clips:
         return None, totals
-    frames = Frames(
-        *(np.concatenate([getattr(c.frames, n) for c in clips]) for n in Frames.__slots__)
+    frames = FrameBatch(
+        *(np.concatenate([getattr(c.frames, n) for c in clips]) for n in FrameBatch.__slots__)
     )
-    rest = (np.concatenate([getattr(clip, n) for clip in clips]) for n in Footage.__slots__[1:])
-    return Footage(frames, *rest), totals
+    rest = (
+        np.concatenate([getattr(clip, n) for clip in clips]) for n in TrainingSample.__slots__[1:]
+    )
+    return TrainingSample(frames, *rest), totals
 
 
 class _Interest:
@@ -114,21 +116,21 @@ class _Interest:
         return float(rarity * (0.01 + 0.1 * moved.any() + min(lasting, 4) ** 2))
 
 
-def _clips(takes: Sequence[TrainingTake], views: Sequence[str]) -> Iterator[Footage]:
+def _clips(takes: Sequence[TrainingTake], views: Sequence[str]) -> Iterator[TrainingSample]:
     clock_s = 0.0
     for number, take in enumerate(takes):
         last_s = None
         usable = (frame for frame in take.frames() if not frame.views.keys().isdisjoint(views))
         while batch := list(itertools.islice(usable, _CLIP_FRAMES)):
-            frames = Frames.of(batch, views)
+            frames = FrameBatch.of(batch, views)
             gaps_s = np.diff(frames.times_s, prepend=-np.inf if last_s is None else last_s)
             broken = (gaps_s <= 1e-4) | (gaps_s > GAP_S)
             usual_step_s = np.median(gaps_s[~broken]) if not broken.all() else 0.0
             times_s = clock_s + np.cumsum(np.where(broken, _BETWEEN_TAKES_S, gaps_s))
             ages_s = frames.times_s[:, None] - frames.captured_s
             captured_s = np.where(frames.present, times_s[:, None] - ages_s, ABSENT_S)
-            yield Footage(
-                Frames(times_s, frames.motion, captured_s, frames.after_cut),
+            yield TrainingSample(
+                FrameBatch(times_s, frames.motion, captured_s, frames.after_cut),
                 np.where(broken, usual_step_s, gaps_s),
                 np.full(len(batch), take.weight),
                 np.full(len(batch), take.confirmed_normal),

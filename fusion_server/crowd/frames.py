@@ -22,7 +22,7 @@ Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, slots=True)
-class Frames:
+class FrameBatch:
     """The first axis is the frame, and the second the view."""
 
     times_s: Values
@@ -32,7 +32,7 @@ class Frames:
     after_cut: Flags
 
     @classmethod
-    def of(cls, frames: Sequence[FusedFrame], views: Sequence[str]) -> "Frames":
+    def of(cls, frames: Sequence[FusedFrame], views: Sequence[str]) -> "FrameBatch":
         found = [frame.views.get(view) for frame in frames for view in views]
         shape = (len(frames), len(views))
         return cls(
@@ -46,5 +46,5 @@ class Frames:
     def present(self) -> Flags:
         return np.not_equal(self.captured_s, ABSENT_S)
 
-    def __getitem__(self, which: slice | NDArray[np.generic]) -> "Frames":
-        return Frames(*(getattr(self, name)[which] for name in self.__slots__))
+    def __getitem__(self, which: slice | NDArray[np.generic]) -> "FrameBatch":
+        return FrameBatch(*(getattr(self, name)[which] for name in self.__slots__))

@@ -18,7 +18,7 @@ from fusion_server.crowd.frames import Flags
 MAX_SUPPORT = 1000
 
 
-class Machine:
+class OneClassModel:
     """With `neighbours`, the neighbour machine: α is shared out among that many nearest points."""
 
     def __init__(

@@ -11,8 +11,8 @@ from common.compiled import Plane
 from common.descriptor import Numbers
 from common.motion_layout import CELLS, GRID_COLUMNS, GRID_ROWS, PEAKS
 from fusion_server.crowd.envelope import DIRECTIONS
-from fusion_server.crowd.excess import DIRECTION, SPEED, Excess, Usual
-from fusion_server.crowd.frames import Frames
+from fusion_server.crowd.excess import DIRECTION, SPEED, Excess, MotionBaseline
+from fusion_server.crowd.frames import FrameBatch
 
 PATTERN_SIZE = 2 * CELLS + DIRECTIONS
 MAX_PATTERNS = 1000
@@ -32,7 +32,7 @@ _TO_NEIGHBOURS = np.kron(_spreading(GRID_ROWS), _spreading(GRID_COLUMNS))
 
 @dataclass(frozen=True, slots=True)
 class Marked:
-    usual: Usual
+    usual: MotionBaseline
     """Wide enough to take the marked events in."""
     patterns: Plane
     """Of their frames: (views, count, PATTERN_SIZE), with zeros to fill."""
@@ -53,11 +53,11 @@ def pattern_of(features: Plane, motion: Numbers) -> Plane:
 class MarkedExcess:
     """As `Excess`, but a frame that is like a marked one is measured against the wider envelope."""
 
-    def __init__(self, usual: Usual, marked: Marked) -> None:
+    def __init__(self, usual: MotionBaseline, marked: Marked) -> None:
         self._narrow, self._wide = Excess(usual), Excess(marked.usual)
         self._patterns = marked.patterns
 
-    def of(self, frames: Frames) -> Plane:
+    def of(self, frames: FrameBatch) -> Plane:
         features, wide = self._narrow.of(frames), self._wide.of(frames)
         for n, view in zip(*noticeable(features).nonzero(), strict=True):
             likeness = self._patterns[view] @ pattern_of(features[n, view], frames.motion[n, view])

@@ -13,7 +13,7 @@ from common.settings import Preset, Settings
 from fusion_server.crowd import excess, paper
 from fusion_server.crowd.default import DefaultModel
 from fusion_server.crowd.envelope import DIRECTIONS
-from fusion_server.crowd.machine import MAX_SUPPORT, Machine
+from fusion_server.crowd.machine import MAX_SUPPORT, OneClassModel
 from fusion_server.crowd.marked import MAX_PATTERNS, PATTERN_SIZE, Marked
 from fusion_server.detector import TrainingSummary
 
@@ -47,8 +47,8 @@ def restore(
     )
 
 
-def _usual(arrays: Arrays, views: int, prefix: str = "") -> excess.Usual:
-    return excess.Usual(
+def _usual(arrays: Arrays, views: int, prefix: str = "") -> excess.MotionBaseline:
+    return excess.MotionBaseline(
         _checked(arrays, f"{prefix}log_speeds", np.float32, (views, CELLS, DIRECTIONS), -10, 10),
         _checked(arrays, f"{prefix}surges", np.float32, (views, DIRECTIONS), 0, 10),
         _checked(arrays, "paces", np.float32, (views,), 1e-4, 100),
@@ -63,7 +63,7 @@ def _marked(arrays: Arrays, views: int) -> Marked | None:
     return Marked(_usual(arrays, views, "marked_"), patterns)
 
 
-def _machine(arrays: Arrays, views: int, groups: Sequence[slice], meta: _Meta) -> Machine:
+def _machine(arrays: Arrays, views: int, groups: Sequence[slice], meta: _Meta) -> OneClassModel:
     count = arrays["alpha"].size
     if not max(meta.neighbours, 1) <= count <= MAX_SUPPORT:
         raise ValueError(f"expected up to {MAX_SUPPORT} support vectors, got {count}")
@@ -72,7 +72,7 @@ def _machine(arrays: Arrays, views: int, groups: Sequence[slice], meta: _Meta) -
     if not np.allclose([alpha.sum(), mu.sum()], 1):
         raise ValueError("expected α and μ each to sum to 1")
     support = _checked(arrays, "support", np.float32, (count, views, groups[-1].stop), 0, 10)
-    return Machine(support, alpha, mu, meta.sigma, groups, meta.neighbours)
+    return OneClassModel(support, alpha, mu, meta.sigma, groups, meta.neighbours)
 
 
 def _held_out(arrays: Arrays, views: int) -> paper.HeldOut:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fusion_server.calibration import Values, isolated_outliers, sustained
-from fusion_server.crowd.excess import DIRECTION, Usual
-from fusion_server.crowd.footage import Footage
+from fusion_server.crowd.excess import DIRECTION, MotionBaseline
+from fusion_server.crowd.footage import TrainingSample
 from fusion_server.crowd.frames import Flags
 from fusion_server.crowd.usual import (
     busy_surges,
@@ -43,13 +43,13 @@ class Outliers:
     """Frames to learn, although they are rare."""
 
 
-def lengths(footage: Footage, usual: Usual) -> Values:
+def lengths(footage: TrainingSample, usual: MotionBaseline) -> Values:
     """The length of each view's features, (frames, views)."""
     features = features_of(footage.frames, usual)
     return np.asarray(np.sqrt(np.einsum("nvf,nvf->nv", features, features)), np.float64)
 
 
-def find_outliers(footage: Footage) -> Outliers:
+def find_outliers(footage: TrainingSample) -> Outliers:
     if footage.steps_s.sum() < _SHORTEST_FOOTAGE_S:
         return Outliers([], [])
     usual, times_s = _usual_in_most_parts(footage), footage.frames.times_s
@@ -76,17 +76,19 @@ def find_outliers(footage: Footage) -> Outliers:
     )
 
 
-def too_rare(stretches: Sequence[Footage], tallies: Values, usual: Usual) -> list[Footage]:
+def too_rare(
+    stretches: Sequence[TrainingSample], tallies: Values, usual: MotionBaseline
+) -> list[TrainingSample]:
     """Those recurring stretches that the envelope cannot be relied on to take in."""
     common = replace(usual, log_speeds=envelopes(tallies, usual.paces, _COMMON) + _HEADROOM)
     return [stretch for stretch in stretches if _levels(stretch, common).max() > 2 * _LEAST_LEVEL]
 
 
-def _levels(footage: Footage, usual: Usual) -> Values:
+def _levels(footage: TrainingSample, usual: MotionBaseline) -> Values:
     return sustained(lengths(footage, usual).max(axis=1), footage.frames.times_s, HOLD_S)
 
 
-def _usual_in_most_parts(footage: Footage) -> Usual:
+def _usual_in_most_parts(footage: TrainingSample) -> MotionBaseline:
     """The median over parts of the footage, which an incident or two cannot move."""
     edges = np.linspace(0, len(footage), _PARTS + 1).astype(int)
     tallies = [tallies_of(footage[start:stop]) for start, stop in itertools.pairwise(edges)]
@@ -97,10 +99,10 @@ def _usual_in_most_parts(footage: Footage) -> Usual:
     shown |= ~shown.any(axis=0)
     medians = [np.median(speeds[shown[:, view], view], axis=0) for view in range(len(paces))]
     surges = busy_surges(surges_of(footage.frames, paces), footage.frames.present, footage.weights)
-    return Usual(np.array(medians), surges, paces)
+    return MotionBaseline(np.array(medians), surges, paces)
 
 
-def _recurring(footage: Footage, stretches: list[slice], usual: Usual) -> Flags:
+def _recurring(footage: TrainingSample, stretches: list[slice], usual: MotionBaseline) -> Flags:
     """Whether enough stretches move alike: in the same places and directions."""
     patterns = np.array([_pattern(footage[stretch], usual) for stretch in stretches])
     alike = patterns @ patterns.T >= _ALIKE
@@ -113,7 +115,7 @@ def _recurring(footage: Footage, stretches: list[slice], usual: Usual) -> Flags:
     return np.asarray(alike[:, recurs].any(axis=1))
 
 
-def _pattern(stretch: Footage, usual: Usual) -> np.ndarray:
+def _pattern(stretch: TrainingSample, usual: MotionBaseline) -> np.ndarray:
     places = np.sqrt(fast_tallies(stretch, usual).sum(axis=-1) / stretch.weights.mean())
     places += (np.roll(places, 1, axis=-1) + np.roll(places, -1, axis=-1)) / 2
     surges = np.sqrt(

@@ -13,9 +13,9 @@ from common.recipe import Recipe
 from common.settings import DetectorName
 from fusion_server.calibration import Values, calibrate, sustained
 from fusion_server.crowd.causes import hofo_cause
-from fusion_server.crowd.frames import Flags, Frames
-from fusion_server.crowd.machine import Machine
-from fusion_server.detector import FusedFrame, Judgement, TrainingSummary
+from fusion_server.crowd.frames import Flags, FrameBatch
+from fusion_server.crowd.machine import OneClassModel
+from fusion_server.detector import FrameScore, FusedFrame, TrainingSummary
 from fusion_server.events import HOLD_S
 
 GROUPS = (slice(0, HOFO.stop - HOFO.start),)
@@ -23,7 +23,7 @@ _LEAST_THRESHOLD = 0.05
 _MOST_SUBSETS = 256
 
 
-def hofos(frames: Frames) -> Plane:
+def hofos(frames: FrameBatch) -> Plane:
     return np.clip(frames.motion[..., HOFO].astype(np.float32), 0, 1)
 
 
@@ -52,7 +52,7 @@ class PaperModel:
 
     recipes: Mapping[str, Recipe]
     summary: TrainingSummary
-    machine: Machine
+    machine: OneClassModel
     held_out: HeldOut
     events_per_day: float
     detector: DetectorName = "crowd"
@@ -79,8 +79,8 @@ class PaperModel:
             self._thresholds[key] = self._calibrate(views)
         return self._thresholds[key]
 
-    def score(self, frames: Sequence[FusedFrame]) -> list[Judgement | None]:
-        batch = Frames.of(frames, list(self.recipes))
+    def score(self, frames: Sequence[FusedFrame]) -> list[FrameScore | None]:
+        batch = FrameBatch.of(frames, list(self.recipes))
         features, present = hofos(batch), batch.present
         log_sums = self.machine.log_sums(features, present)[..., 0]
         return [
@@ -90,7 +90,7 @@ class PaperModel:
 
     def _judge(
         self, time_s: float, features: Plane, log_sums: Values, present: Flags
-    ) -> Judgement | None:
+    ) -> FrameScore | None:
         if not present.any():
             return None
         score = float(fused(log_sums[None], self.machine.mu, present[None])[0])
@@ -103,7 +103,7 @@ class PaperModel:
             hofo_cause(views[n], features[n], self.machine.support[:, n].mean(axis=0))
             for n in (driving if score >= 1 else ())
         )
-        return Judgement(time_s, "crowd", score, {views[n]: s for n, s in scores.items()}, causes)
+        return FrameScore(time_s, "crowd", score, {views[n]: s for n, s in scores.items()}, causes)
 
     def _calibrate(self, views: Flags) -> float:
         held = self.held_out

@@ -10,9 +10,9 @@ from common.recipe import Recipe
 from common.training import TrainingSettings
 from fusion_server.calibration import Indices, contiguous_folds
 from fusion_server.crowd.fitting import covering, fit_machine, spread_evenly, squared_distances
-from fusion_server.crowd.footage import Footage
+from fusion_server.crowd.footage import TrainingSample
 from fusion_server.crowd.frames import Flags
-from fusion_server.crowd.machine import MAX_SUPPORT, Machine
+from fusion_server.crowd.machine import MAX_SUPPORT, OneClassModel
 from fusion_server.crowd.paper import GROUPS, HeldOut, PaperModel, hofos
 from fusion_server.crowd.weights import chosen_mu, describe_machine
 from fusion_server.detector import TrainingSummary
@@ -21,7 +21,7 @@ _LEAST_SIGMA = 0.05
 
 
 def train_paper(
-    footage: Footage,
+    footage: TrainingSample,
     recipes: Mapping[str, Recipe],
     settings: TrainingSettings,
     summary: TrainingSummary,
@@ -34,7 +34,7 @@ def train_paper(
         mu = np.full(len(recipes), 1 / len(recipes))
     sigma = settings.sigma or _median_distance(features, present)
 
-    def fit(rows: Indices) -> Machine:
+    def fit(rows: Indices) -> OneClassModel:
         rows = rows[covering(features[rows], seconds[rows], MAX_SUPPORT)]
         return fit_machine(features[rows], mu, sigma, GROUPS, settings)
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from fusion_server.calibration import Values, calibrate, sustained, weighted_quantile
-from fusion_server.crowd.evidence import Evidence
-from fusion_server.crowd.footage import Footage
+from fusion_server.crowd.evidence import CusumAccumulator
+from fusion_server.crowd.footage import TrainingSample
 from fusion_server.crowd.frames import Flags
 from fusion_server.events import HOLD_S
 
@@ -27,7 +27,9 @@ _SLACKS = (0.5, 0.9)
 _ROUNDS = 20
 
 
-def set_thresholds(footage: Footage, levels: Values, events_per_day: float) -> tuple[Values, float]:
+def set_thresholds(
+    footage: TrainingSample, levels: Values, events_per_day: float
+) -> tuple[Values, float]:
     """The thresholds of each view and of their fusion, and the slack of the evidence."""
     present = footage.frames.present
     shown = np.column_stack([present, present.any(axis=1)]).T
@@ -45,7 +47,7 @@ def set_thresholds(footage: Footage, levels: Values, events_per_day: float) -> t
 
     # Each threshold keeps to the budget alone. Now all of them do together, with the evidence.
     for _ in range(_ROUNDS):
-        scores = Evidence(thresholds, slack).of(footage.frames, levels)[:, -1]
+        scores = CusumAccumulator(thresholds, slack).of(footage.frames, levels)[:, -1]
         level = min(_tail(footage, scores, shown[-1], events_per_day))
         if level < 1:
             break
@@ -54,7 +56,7 @@ def set_thresholds(footage: Footage, levels: Values, events_per_day: float) -> t
 
 
 def _tail(
-    footage: Footage, scores: Values, rows: Flags, events_per_day: float
+    footage: TrainingSample, scores: Values, rows: Flags, events_per_day: float
 ) -> tuple[float, float]:
     """The level that the budget allows, and the highest that was sustained."""
     seconds = float(footage.steps_s[rows].sum())

@@ -16,12 +16,12 @@ from fusion_server.crowd.excess import (
     FEATURES,
     SPEED,
     Excess,
-    Usual,
+    MotionBaseline,
     excess_of_ratio,
     surge_shares,
 )
-from fusion_server.crowd.footage import Footage
-from fusion_server.crowd.frames import Flags, Frames
+from fusion_server.crowd.footage import TrainingSample
+from fusion_server.crowd.frames import Flags, FrameBatch
 
 _BATCH = 2048
 _BUSY = 0.98
@@ -32,7 +32,7 @@ _ALLOWANCE = 1.25
 """What is known to be normal may come again this much faster."""
 
 
-def tallies_of(footage: Footage) -> Values:
+def tallies_of(footage: TrainingSample) -> Values:
     """Seconds of movement by view, cell, direction and speed."""
     motion, seconds = footage.frames.motion, footage.steps_s * footage.weights
     tallies = np.zeros((motion.shape[1], *TALLY_SHAPE))
@@ -60,10 +60,10 @@ def paces_of(tallies: Values) -> Plane:
     return np.asarray(np.exp(trust * own + (1 - trust) * scene), np.float32)
 
 
-def surges_of(frames: Frames, paces: Plane) -> Plane:
+def surges_of(frames: FrameBatch, paces: Plane) -> Plane:
     """The share of the width that moves each way, (frames, views, directions), or 0 if less."""
     views = len(paces)
-    nothing = Usual(
+    nothing = MotionBaseline(
         np.zeros((views, CELLS, DIRECTIONS), np.float32),
         np.zeros((views, DIRECTIONS), np.float32),
         paces,
@@ -87,7 +87,7 @@ def busy_surges(surges: Plane, present: Flags, weights: Values) -> Plane:
     return busy
 
 
-def features_of(frames: Frames, usual: Usual, rows: Indices | None = None) -> Plane:
+def features_of(frames: FrameBatch, usual: MotionBaseline, rows: Indices | None = None) -> Plane:
     """Of all the frames, or of some as if the others were not there."""
     rows = np.arange(len(frames.times_s)) if rows is None else rows
     excess = Excess(usual)
@@ -97,7 +97,7 @@ def features_of(frames: Frames, usual: Usual, rows: Indices | None = None) -> Pl
     return features
 
 
-def fast_tallies(footage: Footage, usual: Usual) -> Values:
+def fast_tallies(footage: TrainingSample, usual: MotionBaseline) -> Values:
     """The tallies of only what comes near the envelope or exceeds it."""
     fast = features_of(footage.frames, usual)[..., SPEED] > excess_of_ratio(1 / _ALLOWANCE)
     motion = footage.frames.motion.copy()
@@ -105,17 +105,17 @@ def fast_tallies(footage: Footage, usual: Usual) -> Values:
     return tallies_of(replace(footage, frames=replace(footage.frames, motion=motion)))
 
 
-def allowance(normal: Footage, usual: Usual) -> Usual:
+def allowance(normal: TrainingSample, usual: MotionBaseline) -> MotionBaseline:
     """What would take in this footage, in only its places and directions."""
     fastest = envelope.log_fastest(fast_tallies(normal, usual)) + np.float32(math.log(_ALLOWANCE))
     # A speed is compared with the directions on either side of it.
     beside = [np.roll(fastest, turn, axis=-1) for turn in (-1, 0, 1)]
     surges = surges_of(normal.frames, usual.paces).max(axis=0)
-    return Usual(np.maximum.reduce(beside), surges, usual.paces)
+    return MotionBaseline(np.maximum.reduce(beside), surges, usual.paces)
 
 
-def widest(usual: Usual, *others: Usual) -> Usual:
-    return Usual(
+def widest(usual: MotionBaseline, *others: MotionBaseline) -> MotionBaseline:
+    return MotionBaseline(
         np.maximum.reduce([each.log_speeds for each in (usual, *others)]),
         np.maximum.reduce([each.surges for each in (usual, *others)]),
         usual.paces,

@@ -9,8 +9,8 @@ from common.motion_layout import CELLS, PEAKS
 from common.training import TrainingSettings
 from fusion_server.calibration import Values
 from fusion_server.crowd.fitting import spread_evenly
-from fusion_server.crowd.footage import MOVING_SPEED, Footage
-from fusion_server.crowd.machine import Machine
+from fusion_server.crowd.footage import MOVING_SPEED, TrainingSample
+from fusion_server.crowd.machine import OneClassModel
 
 _LAG_S = 0.4
 _SAMPLES = 4000
@@ -31,7 +31,7 @@ def chosen_mu(settings: TrainingSettings, views: Sequence[str]) -> Values | None
     return np.asarray(mu / mu.sum())
 
 
-def automatic_mu(footage: Footage, spreads: Values) -> Values:
+def automatic_mu(footage: TrainingSample, spreads: Values) -> Values:
     """More for a view in which things travel, and for one whose normal scores spread little.
 
     What travels keeps its direction for a moment. Noise and a waving tree do not, and on a blank
@@ -51,7 +51,7 @@ def automatic_mu(footage: Footage, spreads: Values) -> Values:
     return np.asarray(mu / mu.sum())
 
 
-def describe_machine(machine: Machine, views: Sequence[str]) -> tuple[str, ...]:
+def describe_machine(machine: OneClassModel, views: Sequence[str]) -> tuple[str, ...]:
     kind = "neighbour machine" if machine.neighbours else "SVM"
     size = f"The one-class {kind} keeps {len(machine.alpha)} frames, with σ = {machine.sigma:.2f}."
     if len(views) == 1:

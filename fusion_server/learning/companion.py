@@ -8,16 +8,16 @@ from pathlib import Path
 
 from common.errors import InputError, ViewfuseError
 from fusion_server.learning import overview
-from fusion_server.learning.episodes import CONTEXT_S, Episode
-from fusion_server.learning.intake import Tap
-from fusion_server.learning.learner import Learner
+from fusion_server.learning.episodes import CONTEXT_S, EventSpan
+from fusion_server.learning.intake import SceneHandle
+from fusion_server.learning.learner import SceneLearner
 from fusion_server.learning.replay import verdict
 from fusion_server.learning.reports import ModelVersion, Preview, PreviewRow, TrainingState, Verdict
-from fusion_server.learning.tape import Tape
-from fusion_server.learning.tutor import Tutor
+from fusion_server.learning.tape import SegmentReader
+from fusion_server.learning.tutor import TrainingScheduler
 from fusion_server.model_file import load_model
 from fusion_server.service import FusionService
-from fusion_server.shelf import Entry, LiveModel
+from fusion_server.shelf import LiveModel, ModelEntry
 from fusion_server.store.facade import Store
 from fusion_server.store.records import NotFoundError
 from fusion_server.watch import warm_up
@@ -28,7 +28,7 @@ _REMEMBERED_VERDICTS = 20_000
 
 
 def attach(service: FusionService, store: Store) -> "Learning":
-    tutor = Tutor(service, store)
+    tutor = TrainingScheduler(service, store)
     service.companions.append(tutor)
     store.on_mark.append(lambda event: tutor.marks_changed(event.scene))
     return Learning(service, tutor)
@@ -37,7 +37,7 @@ def attach(service: FusionService, store: Store) -> "Learning":
 class Learning:
     """For any thread but the scoring thread. Errors carry a text for people."""
 
-    def __init__(self, service: FusionService, tutor: Tutor) -> None:
+    def __init__(self, service: FusionService, tutor: TrainingScheduler) -> None:
         self._service = service
         self._tutor = tutor
         self._previewing = threading.Lock()
@@ -101,12 +101,14 @@ class Learning:
             self._tutor.swap_in(tap, live)
         self._service.call(lambda: None)
 
-    def _tap(self, scene: str) -> Tap:
+    def _tap(self, scene: str) -> SceneHandle:
         if tap := self._tutor.intake.taps.get(scene):
             return tap
         raise NotFoundError(f'This server has no scene "{scene}".')
 
-    def _replay(self, path: Path, tape: Tape, episodes: list[Episode]) -> list[Verdict | None]:
+    def _replay(
+        self, path: Path, tape: SegmentReader, episodes: list[EventSpan]
+    ) -> list[Verdict | None]:
         model = cache(partial(load_model, path))
         if len(self._verdicts) > _REMEMBERED_VERDICTS:
             self._verdicts.clear()
@@ -121,7 +123,7 @@ class Learning:
         return verdicts
 
 
-def _entry(learner: Learner, version: int) -> Entry:
+def _entry(learner: SceneLearner, version: int) -> ModelEntry:
     if version not in learner.shelf.entries:
         raise NotFoundError(f'Scene "{learner.name}" has no model version {version}.')
     return learner.shelf.entries[version]

@@ -20,7 +20,7 @@ Span = tuple[float, float]
 
 
 @dataclass(frozen=True, slots=True)
-class Episode:
+class EventSpan:
     start_s: float
     end_s: float
     mark: Mark | None = None
@@ -72,7 +72,7 @@ class Spans:
         return itertools.pairwise(sorted({start_s, *edges_s, end_s}))
 
 
-def spent(episodes: Iterable[Episode], now_s: float) -> int:
+def spent(episodes: Iterable[EventSpan], now_s: float) -> int:
     """The events of the last day that count against the budget.
 
     One that goes on and on counts again every ten minutes, or a permanent alarm would be cheap.

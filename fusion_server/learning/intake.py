@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from common.config.site import SceneConfig
 from common.recipe import Recipe
 from common.settings import DetectorName
-from fusion_server.learning.recorder import Recorder
-from fusion_server.learning.segment import Footage, Segment
+from fusion_server.learning.recorder import SegmentRecorder
+from fusion_server.learning.segment import PendingSegment, Segment
 from fusion_server.scene import Scene
 from fusion_server.status import LearningStatus
-from fusion_server.watch import Step
+from fusion_server.watch import ScoredFrame
 
 log = logging.getLogger(__name__)
 
@@ -21,22 +21,22 @@ _QUEUE_SEGMENTS = 256
 
 
 @dataclass(eq=False, slots=True)
-class Tap:
+class SceneHandle:
     """What the two threads share of one scene. Fields are replaced whole, never changed."""
 
     name: str
     scene: Scene
     """For the scoring thread alone."""
-    recorder: Recorder
+    recorder: SegmentRecorder
     first_live: Mapping[DetectorName, int]
     setup: tuple[SceneConfig, Mapping[str, Recipe]]
     status: LearningStatus
 
 
-class Intake:
+class SegmentQueue:
     def __init__(self) -> None:
-        self.taps: Mapping[str, Tap] = {}
-        self._queue: queue.Queue[tuple[Tap, Footage]] = queue.Queue(_QUEUE_SEGMENTS)
+        self.taps: Mapping[str, SceneHandle] = {}
+        self._queue: queue.Queue[tuple[SceneHandle, PendingSegment]] = queue.Queue(_QUEUE_SEGMENTS)
         self._dropped = 0
         # Held for microseconds, by whoever touches a recorder.
         self._recording = threading.Lock()
@@ -48,14 +48,16 @@ class Intake:
             tap = self.taps.get(name)
             if tap is None or tap.scene is not scene:
                 live = {detector: model.version for detector, model in scene.models.items()}
-                tap = Tap(name, scene, Recorder(name), live, _setup(scene), LearningStatus())
+                tap = SceneHandle(
+                    name, scene, SegmentRecorder(name), live, _setup(scene), LearningStatus()
+                )
             tap.setup = _setup(scene)
             taps[name] = tap
             with self._recording:
                 self._hand_over(tap, tap.recorder.advance(now_s))
         self.taps = taps
 
-    def record(self, scene: Scene, steps: Sequence[Step]) -> None:
+    def record(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
         """On the scoring thread."""
         tap = self.taps.get(scene.name)
         if tap and tap.scene is scene:
@@ -63,20 +65,20 @@ class Intake:
             with self._recording:
                 self._hand_over(tap, tap.recorder.add(steps, recipes, scene.watch.tracker.active))
 
-    def pending(self, tap: Tap) -> list[Segment]:
+    def pending(self, tap: SceneHandle) -> list[Segment]:
         with self._recording:
             return tap.recorder.pending()
 
-    def flush(self, tap: Tap) -> None:
+    def flush(self, tap: SceneHandle) -> None:
         with self._recording:
             self._hand_over(tap, tap.recorder.flush())
 
-    def drain(self) -> Iterator[tuple[Tap, Footage]]:
+    def drain(self) -> Iterator[tuple[SceneHandle, PendingSegment]]:
         """For one reader at a time."""
         for _ in range(self._queue.qsize()):
             yield self._queue.get_nowait()
 
-    def _hand_over(self, tap: Tap, finished: Iterable[Footage]) -> None:
+    def _hand_over(self, tap: SceneHandle, finished: Iterable[PendingSegment]) -> None:
         for footage in finished:
             try:
                 self._queue.put_nowait((tap, footage))

@@ -9,10 +9,10 @@ from common.recipe import Recipe
 from common.settings import DetectorName
 from common.training import TrainingSettings
 from fusion_server.detector import MIN_TRAINING_S, Model, TooLittleFootageError
-from fusion_server.learning.episodes import MARGIN_S, Episode, Span, Spans
-from fusion_server.learning.recurrence import Spell, ordinary, places_of, spans_of
+from fusion_server.learning.episodes import MARGIN_S, EventSpan, Span, Spans
+from fusion_server.learning.recurrence import EventChunk, ordinary, places_of, spans_of
 from fusion_server.learning.replay import replay, verdict
-from fusion_server.learning.tape import Tape
+from fusion_server.learning.tape import SegmentReader
 from fusion_server.model_file import load_model, save_model
 from fusion_server.training import train_model
 
@@ -21,19 +21,19 @@ BUDGET_SHARE = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class TrainingJob:
     detector: DetectorName
     recipes: dict[str, Recipe]
     """Of the views to learn."""
     settings: TrainingSettings
-    tape: Tape
-    episodes: tuple[Episode, ...]
+    tape: SegmentReader
+    episodes: tuple[EventSpan, ...]
     normal_after_s: float | None
     """None if no unmarked event may be learned."""
     only_for_events_after_s: float | None
     """If set, a model is wanted only if it learns an event that is later than this."""
     live_path: Path | None
-    live_tape: Tape
+    live_tape: SegmentReader
     """The footage of the views that the live model can judge."""
     out_path: Path
     keeps_shape: bool = False
@@ -41,9 +41,9 @@ class Job:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class TrainingResult:
     trained: bool = False
-    """The model is at `Job.out_path`."""
+    """The model is at `TrainingJob.out_path`."""
     notes: tuple[str, ...] = ()
     lost: int = 0
     """How many events that are marked real it would miss, and the live model finds."""
@@ -52,19 +52,19 @@ class Outcome:
     """The error is a lack of footage, which time may mend."""
 
 
-def run_job(job: Job) -> Outcome:
+def run_job(job: TrainingJob) -> TrainingResult:
     try:
         return _train_and_check(job)
     except TooLittleFootageError:
         error = "The record holds too little movement outside events to learn from."
-        return Outcome(error=error, too_little=True)
+        return TrainingResult(error=error, too_little=True)
     except InputError as error:
-        return Outcome(error=str(error))
+        return TrainingResult(error=str(error))
     except OSError as error:
-        return Outcome(error=f"The model cannot be stored: {error.strerror}.")
+        return TrainingResult(error=f"The model cannot be stored: {error.strerror}.")
 
 
-def _train_and_check(job: Job) -> Outcome:
+def _train_and_check(job: TrainingJob) -> TrainingResult:
     if not job.recipes:
         raise TooLittleFootageError("no view has footage")
     recorded = Spans((segment.start_s, segment.end_s) for segment in job.tape.segments)
@@ -76,7 +76,7 @@ def _train_and_check(job: Job) -> Outcome:
     if job.only_for_events_after_s is not None and not _is_news(
         job, _ordinary_spans(live, job.live_tape, spans, job.normal_after_s)
     ):
-        return Outcome()
+        return TrainingResult()
 
     try:
         model: Model | None = _train(job, episodes, spans)
@@ -86,7 +86,7 @@ def _train_and_check(job: Job) -> Outcome:
     judge, tape = (model, job.tape) if model else (live, job.live_tape)
     learned = _ordinary_spans(judge, tape, spans, job.normal_after_s)
     if not _is_news(job, learned):
-        return Outcome()
+        return TrainingResult()
     if learned or not model:
         model = _train(job, episodes, spans, learned)
 
@@ -96,16 +96,19 @@ def _train_and_check(job: Job) -> Outcome:
         if e.mark == "real"
     )
     save_model(model, job.out_path)
-    return Outcome(trained=True, notes=_notes(episodes, learned), lost=lost)
+    return TrainingResult(trained=True, notes=_notes(episodes, learned), lost=lost)
 
 
-def _is_news(job: Job, learned: Iterable[Span]) -> bool:
+def _is_news(job: TrainingJob, learned: Iterable[Span]) -> bool:
     after_s = job.only_for_events_after_s
     return after_s is None or any(end_s > after_s for _, end_s in learned)
 
 
 def _train(
-    job: Job, episodes: Sequence[Episode], unmarked: Sequence[Span], learned: Collection[Span] = ()
+    job: TrainingJob,
+    episodes: Sequence[EventSpan],
+    unmarked: Sequence[Span],
+    learned: Collection[Span] = (),
 ) -> Model:
     isolated = [span for span in unmarked if span not in learned]
     real = [e.span(MARGIN_S) for e in episodes if e.mark == "real"]
@@ -129,19 +132,19 @@ def _widened(spans: Iterable[Span]) -> list[Span]:
 
 
 def _ordinary_spans(
-    judge: Model | None, tape: Tape, spans: Iterable[Span], normal_after_s: float | None
+    judge: Model | None, tape: SegmentReader, spans: Iterable[Span], normal_after_s: float | None
 ) -> set[Span]:
     if judge is None or normal_after_s is None:
         return set()
     spells = [
-        Spell(span, replayed.verdict.peak, places_of(replayed.causes))
+        EventChunk(span, replayed.verdict.peak, places_of(replayed.causes))
         for span in spans
         if (replayed := replay(judge, tape, span))
     ]
     return {spell.span for spell in ordinary(spells, normal_after_s)}
 
 
-def _raises(model: Model | None, tape: Tape, span: Span) -> bool:
+def _raises(model: Model | None, tape: SegmentReader, span: Span) -> bool:
     found = verdict(model, tape, span)
     return bool(found and found.raises)
 
@@ -153,7 +156,7 @@ def _load(path: Path | None) -> Model | None:
         return None
 
 
-def _notes(episodes: Sequence[Episode], learned: set[Span]) -> tuple[str, ...]:
+def _notes(episodes: Sequence[EventSpan], learned: set[Span]) -> tuple[str, ...]:
     unmarked = [episode for episode in episodes if not episode.mark]
     recurring = sum(not learned.isdisjoint(spans_of(episode)) for episode in unmarked)
     counts = {

@@ -18,17 +18,17 @@ from common.runtime.backoff import Backoff
 from common.settings import DetectorName
 from fusion_server.detector import MIN_TRAINING_S
 from fusion_server.learning import recurrence
-from fusion_server.learning.episodes import Episode, allowance, spent
-from fusion_server.learning.job import Job, Outcome
-from fusion_server.learning.record import Record
+from fusion_server.learning.episodes import EventSpan, allowance, spent
+from fusion_server.learning.job import TrainingJob, TrainingResult
+from fusion_server.learning.record import SegmentStore
 from fusion_server.learning.reports import Origin
-from fusion_server.learning.schedule import Lesson, Standing, Tally, tally
-from fusion_server.learning.segment import Footage, Segment, setup_of
-from fusion_server.learning.tape import Tape
-from fusion_server.learning.thinning import MAX_SEGMENTS, Room
+from fusion_server.learning.schedule import LastTraining, ScheduleState, ViewFootage, tally
+from fusion_server.learning.segment import PendingSegment, Segment, setup_of
+from fusion_server.learning.tape import SegmentReader
+from fusion_server.learning.thinning import MAX_SEGMENTS, Quota
 from fusion_server.model_file import load_model
 from fusion_server.recipes import unchanged_views
-from fusion_server.shelf import Entry, LiveModel, Shelf, entry_for
+from fusion_server.shelf import LiveModel, ModelEntry, ModelStore, entry_for
 from fusion_server.watch import warm_up
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ _RETRIES = Backoff(5.0, 900.0, factor=3.0)
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class TrainingRequest:
     """A training that is wanted."""
 
     detector: DetectorName
@@ -55,15 +55,15 @@ class Order:
 
 
 @dataclass(frozen=True, slots=True)
-class Running:
-    order: Order
-    job: Job
-    lesson: Lesson
+class RunningTraining:
+    order: TrainingRequest
+    job: TrainingJob
+    lesson: LastTraining
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
-    order: Order
+class TrainingFailure:
+    order: TrainingRequest
     message: str
     time_s: float
     count: int
@@ -77,11 +77,11 @@ class Failure:
 class _Derived:
     """What is too dear to work out twice a second for hundreds of scenes."""
 
-    standings: dict[DetectorName, Standing] = field(default_factory=dict)
+    standings: dict[DetectorName, ScheduleState] = field(default_factory=dict)
     overspent: tuple[float, bool] | None = None
 
 
-class Learner:
+class SceneLearner:
     def __init__(
         self,
         name: str,
@@ -95,12 +95,12 @@ class Learner:
         self.name = name
         self.config = config
         self.recipes = recipes
-        self.record = Record(folder / "record")
-        self.shelf = Shelf(folder)
+        self.record = SegmentStore(folder / "record")
+        self.shelf = ModelStore(folder)
         self.shelf.agree_with(live)
-        self.requests: dict[DetectorName, Order] = {}
-        self.running: Running | None = None
-        self.failures: dict[DetectorName, Failure] = {}
+        self.requests: dict[DetectorName, TrainingRequest] = {}
+        self.running: RunningTraining | None = None
+        self.failures: dict[DetectorName, TrainingFailure] = {}
         self._last_turn_s = -math.inf
         self.pending: Sequence[Segment] = ()
         """Footage that is still with the recorder, and is handed over before any training."""
@@ -117,15 +117,15 @@ class Learner:
             self.failures = {}
         self.config, self.recipes = config, recipes
 
-    def keep(self, footage: Footage) -> None:
+    def keep(self, footage: PendingSegment) -> None:
         learning = self.config.learning
         size_bytes = learning.record_mb * 1e6 * len(self.recipes)
         self.record.add(
-            footage, Room(size_bytes, learning.memory_days * 86_400, self._max_segments)
+            footage, Quota(size_bytes, learning.memory_days * 86_400, self._max_segments)
         )
         self._derived = _Derived()
 
-    def hear_of(self, episodes: Iterable[Episode], now_s: float) -> None:
+    def hear_of(self, episodes: Iterable[EventSpan], now_s: float) -> None:
         """Take in events with their present marks."""
         before = self._guidance()
         self.record.note(episodes, with_marks=True)
@@ -144,9 +144,9 @@ class Learner:
                     "learn from. Try again when its cameras have run for a while."
                 )
         for detector in self.config.detectors:
-            self.requests.setdefault(detector, Order(detector, "retrained", now_s, by))
+            self.requests.setdefault(detector, TrainingRequest(detector, "retrained", now_s, by))
 
-    def wanted(self, now_s: float) -> Order | None:
+    def wanted(self, now_s: float) -> TrainingRequest | None:
         if self.running:
             return None
         orders = list(self.requests.values())
@@ -155,7 +155,7 @@ class Learner:
             if not (failure and failure.is_cooling(now_s)) and (
                 origin := self.standing(detector, now_s).due()
             ):
-                orders.append(Order(detector, origin, now_s))
+                orders.append(TrainingRequest(detector, origin, now_s))
         return max(orders, key=lambda order: order.urgency, default=None)
 
     def place_in_queue(self, now_s: float) -> tuple[int, float] | None:
@@ -163,7 +163,7 @@ class Learner:
         order = self.wanted(now_s)
         return (-order.urgency, self._last_turn_s) if order else None
 
-    def begin(self, order: Order, now_s: float) -> Job:
+    def begin(self, order: TrainingRequest, now_s: float) -> TrainingJob:
         detector, learning = order.detector, self.config.learning
         self.pending = ()
         standing = self.standing(detector, now_s)
@@ -174,7 +174,7 @@ class Learner:
         # What a person's chosen model raises stays abnormal until a person says otherwise.
         may_learn_events = learning.learn_recurring_events and (asked or not standing.held)
         seen_until_s = standing.lesson.seen_until_s
-        job = Job(
+        job = TrainingJob(
             detector=detector,
             recipes={view: self.recipes[view] for view in views},
             settings=self.config.training.for_views(views, of=self.config.cameras),
@@ -187,7 +187,7 @@ class Learner:
             out_path=self.shelf.folder / f".trained{PARTIAL_SUFFIX}",
             keeps_shape=any(recipe.keeps_shape for recipe in self.recipes.values()),
         )
-        lesson = Lesson(
+        lesson = LastTraining(
             trained_at_s=self.record.recorded_s,
             checked_at_s=self.record.recorded_s,
             seen_until_s=tape.segments[-1].end_s if tape.segments else 0.0,
@@ -196,11 +196,14 @@ class Learner:
         )
         if asked:
             self.requests.pop(detector, None)
-        self.running, self._last_turn_s = Running(replace(order, since_s=now_s), job, lesson), now_s
+        self.running, self._last_turn_s = (
+            RunningTraining(replace(order, since_s=now_s), job, lesson),
+            now_s,
+        )
         self.record.lend(tape.segments)
         return job
 
-    def finish(self, outcome: Outcome, now_s: float) -> LiveModel | None:
+    def finish(self, outcome: TrainingResult, now_s: float) -> LiveModel | None:
         """Take the outcome of the running job. Returns a model that is to be swapped in."""
         assert self.running
         running, self.running = self.running, None
@@ -213,15 +216,15 @@ class Learner:
                 self.record.save()
                 return live
         except InputError as error:
-            outcome = Outcome(error=str(error))
+            outcome = TrainingResult(error=str(error))
         except OSError as error:
-            outcome = Outcome(error=f"The model cannot be stored: {error.strerror}.")
+            outcome = TrainingResult(error=f"The model cannot be stored: {error.strerror}.")
         finally:
             self._derived = _Derived()
             remove_partial_files(self.shelf.folder)
         earlier = self.failures.get(running.order.detector)
         count = earlier.count + 1 if earlier and earlier.too_little == outcome.too_little else 1
-        failure = Failure(running.order, outcome.error, now_s, count, outcome.too_little)
+        failure = TrainingFailure(running.order, outcome.error, now_s, count, outcome.too_little)
         self.failures[running.order.detector] = failure
         log.log(
             logging.INFO if outcome.too_little else logging.ERROR,
@@ -231,7 +234,7 @@ class Learner:
         )
         return None
 
-    def make_live(self, entry: Entry, by: str, now_s: float) -> None:
+    def make_live(self, entry: ModelEntry, by: str, now_s: float) -> None:
         if obstacle := self.obstacle(entry):
             raise InputError(obstacle)
         if entry is self.shelf.live_entry(entry.detector):
@@ -244,7 +247,7 @@ class Learner:
         self._derived = _Derived()
         log.info("%s: %s model %d is live, by request", self.name, entry.detector, entry.version)
 
-    def obstacle(self, entry: Entry) -> str:
+    def obstacle(self, entry: ModelEntry) -> str:
         """Why a version cannot be made live; empty if it can."""
         if entry.damaged:
             return f"The file of version {entry.version} is damaged. Choose another, or retrain."
@@ -260,17 +263,17 @@ class Learner:
             )
         return ""
 
-    def views_of(self, entry: Entry | None) -> frozenset[str]:
+    def views_of(self, entry: ModelEntry | None) -> frozenset[str]:
         """The views that a version can judge now."""
         return (
             unchanged_views(entry.detector, entry.recipes, self.recipes) if entry else frozenset()
         )
 
-    def tape_for(self, entry: Entry) -> Tape:
+    def tape_for(self, entry: ModelEntry) -> SegmentReader:
         """The footage that a version can judge."""
         return self.record.tape(entry.detector, entry.recipes)
 
-    def standing(self, detector: DetectorName, now_s: float) -> Standing:
+    def standing(self, detector: DetectorName, now_s: float) -> ScheduleState:
         standing = self._derived.standings.get(detector)
         if standing is None:
             standing = self._derived.standings[detector] = self._standing(detector)
@@ -290,13 +293,13 @@ class Learner:
             known = self._derived.overspent = now_s, spent(self.record.episodes, now_s) > limit
         return known[1]
 
-    def _standing(self, detector: DetectorName) -> Standing:
+    def _standing(self, detector: DetectorName) -> ScheduleState:
         tape = self.record.tape(detector, self.recipes)
         live, lesson = self.shelf.live_entry(detector), self._lesson(detector)
-        return Standing(
+        return ScheduleState(
             config=self.config.learning,
             recorded_s=self.record.recorded_s,
-            tallies=tally(tape.segments, tape.views, dict.fromkeys(self.recipes, Tally())),
+            tallies=tally(tape.segments, tape.views, dict.fromkeys(self.recipes, ViewFootage())),
             has_model=live is not None,
             known_views=self.views_of(live),
             held=bool(live and live.held),
@@ -305,13 +308,13 @@ class Learner:
             events_recur=self._events_recur(lesson),
         )
 
-    def _lesson(self, detector: DetectorName) -> Lesson:
+    def _lesson(self, detector: DetectorName) -> LastTraining:
         """If the record was lost, it is first to hold as much as the live model learned from."""
         live = self.shelf.live_entry(detector)
-        assumed = Lesson(footage_s=live.summary.seconds if live else 0.0)
+        assumed = LastTraining(footage_s=live.summary.seconds if live else 0.0)
         return self.record.lessons.get(detector, assumed)
 
-    def _events_recur(self, lesson: Lesson) -> bool:
+    def _events_recur(self, lesson: LastTraining) -> bool:
         learning = self.config.learning
         latest_s = max((e.end_s for e in self.record.episodes if not e.mark), default=-math.inf)
         if not learning.learn_recurring_events or latest_s <= lesson.seen_until_s:
@@ -332,7 +335,9 @@ class Learner:
         text = f"{marks}{self.config.training.model_dump_json()}"
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
-    def _shelve(self, running: Running, outcome: Outcome, now_s: float) -> LiveModel | None:
+    def _shelve(
+        self, running: RunningTraining, outcome: TrainingResult, now_s: float
+    ) -> LiveModel | None:
         order, job, lesson = running.order, running.job, running.lesson
         before = self._lesson(order.detector)
         if not outcome.trained:

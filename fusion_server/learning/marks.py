@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Protocol
 
-from fusion_server.learning.episodes import Episode
+from fusion_server.learning.episodes import EventSpan
 from fusion_server.learning.record import MAX_MARKS
 from fusion_server.store.records import StoredEvent
 
@@ -16,11 +16,11 @@ class Events(Protocol):
     def events_between(self, scene: str, start_s: float, end_s: float) -> Sequence[StoredEvent]: ...
 
 
-def episodes_of(events: Iterable[StoredEvent]) -> list[Episode]:
-    return [Episode(event.start_s, event.end_s, event.verdict, event.id) for event in events]
+def episodes_of(events: Iterable[StoredEvent]) -> list[EventSpan]:
+    return [EventSpan(event.start_s, event.end_s, event.verdict, event.id) for event in events]
 
 
-def news_of_marks(store: Events, scene: str, known: Collection[Episode]) -> list[Episode]:
+def news_of_marks(store: Events, scene: str, known: Collection[EventSpan]) -> list[EventSpan]:
     """The marked events, and those whose mark was undone.
 
     An event that the store has deleted is in neither, so its mark outlives it.

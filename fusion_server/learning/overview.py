@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from common.settings import DetectorName
-from fusion_server.learning.learner import Learner
+from fusion_server.learning.learner import SceneLearner
 from fusion_server.learning.reports import ModelVersion, TrainingState, VersionState
-from fusion_server.learning.schedule import Standing, duration
-from fusion_server.shelf import Entry
+from fusion_server.learning.schedule import ScheduleState, duration
+from fusion_server.shelf import ModelEntry
 from fusion_server.status import LearningStatus
 
 _FAILURES_OVERDUE = 3
@@ -14,7 +14,7 @@ _WITHHELD = "The newest model would miss an event that is marked real, so it is 
 _TOO_STILL = "A model is due, but the record holds too little movement to learn from."
 
 
-def status(learner: Learner, now_s: float) -> LearningStatus:
+def status(learner: SceneLearner, now_s: float) -> LearningStatus:
     standings = {d: learner.standing(d, now_s) for d in learner.config.detectors}
     progress, waiting_for = 1.0, _why_overdue(learner, standings)
     overdue = bool(waiting_for)
@@ -31,12 +31,12 @@ def status(learner: Learner, now_s: float) -> LearningStatus:
     return LearningStatus(progress, waiting_for, training, overdue, learner.is_overspent(now_s))
 
 
-def versions(learner: Learner) -> list[ModelVersion]:
+def versions(learner: SceneLearner) -> list[ModelVersion]:
     entries = sorted(learner.shelf.entries.values(), key=lambda entry: -entry.version)
     return [_version(learner, entry) for entry in entries]
 
 
-def training_state(learner: Learner, now_s: float) -> TrainingState:
+def training_state(learner: SceneLearner, now_s: float) -> TrainingState:
     recorded = sum(s.stands_for_s for s in learner.record.segments), learner.record.size_bytes
     if learner.running:
         order = learner.running.order
@@ -52,7 +52,7 @@ def training_state(learner: Learner, now_s: float) -> TrainingState:
     return TrainingState("idle", _outlook(learner, now_s), "", None, *recorded)
 
 
-def _why_overdue(learner: Learner, standings: Mapping[DetectorName, Standing]) -> str:
+def _why_overdue(learner: SceneLearner, standings: Mapping[DetectorName, ScheduleState]) -> str:
     """Empty if nothing is."""
     # On a record that no longer grows, the schedule would go on training on old footage.
     if learner.record.fault:
@@ -70,7 +70,9 @@ def _why_overdue(learner: Learner, standings: Mapping[DetectorName, Standing]) -
     return ""
 
 
-def _why_unknown(learner: Learner, detector: DetectorName, standing: Standing, view: str) -> str:
+def _why_unknown(
+    learner: SceneLearner, detector: DetectorName, standing: ScheduleState, view: str
+) -> str:
     job = learner.running.job if learner.running else None
     if job and job.detector == detector and view in job.recipes:
         return "A model is being trained."
@@ -86,7 +88,7 @@ def _why_unknown(learner: Learner, detector: DetectorName, standing: Standing, v
     return "There is enough footage; the scene waits for its turn to train."
 
 
-def _outlook(learner: Learner, now_s: float) -> str:
+def _outlook(learner: SceneLearner, now_s: float) -> str:
     if reason := status(learner, now_s).waiting_for:
         return reason
     standings = [learner.standing(detector, now_s) for detector in learner.config.detectors]
@@ -100,7 +102,7 @@ def _outlook(learner: Learner, now_s: float) -> str:
     return f"The next scheduled model comes after {duration(min(waits_s))} more of footage."
 
 
-def _version(learner: Learner, entry: Entry) -> ModelVersion:
+def _version(learner: SceneLearner, entry: ModelEntry) -> ModelVersion:
     state: VersionState = "damaged" if entry.damaged else "retired" if entry.turn else "candidate"
     if entry is learner.shelf.live_entry(entry.detector):
         state = "live"

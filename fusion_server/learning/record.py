@@ -18,20 +18,20 @@ from pydantic import BaseModel
 from common.files import replace_text
 from common.recipe import Recipe
 from common.settings import DetectorName
-from fusion_server.learning.episodes import CONTEXT_S, DAY_S, Episode, Spans
-from fusion_server.learning.schedule import Lesson
+from fusion_server.learning.episodes import CONTEXT_S, DAY_S, EventSpan, Spans
+from fusion_server.learning.schedule import LastTraining
 from fusion_server.learning.segment import (
     SUFFIX,
-    Footage,
-    Header,
+    PendingSegment,
     Segment,
+    SegmentHeader,
     UnreadableSegmentError,
     read_header,
     segment_path,
     write_segment,
 )
-from fusion_server.learning.tape import Tape
-from fusion_server.learning.thinning import Room, thin
+from fusion_server.learning.tape import SegmentReader
+from fusion_server.learning.thinning import Quota, thin
 from fusion_server.recipes import unchanged_views
 from fusion_server.stored_json import read_versioned
 
@@ -51,11 +51,11 @@ class _Catalogue(BaseModel):
     recorded_s: float = 0.0
     setups: dict[str, dict[str, Recipe]] = {}
     segments: list[Segment] = []
-    episodes: list[Episode] = []
-    lessons: dict[DetectorName, Lesson] = {}
+    episodes: list[EventSpan] = []
+    lessons: dict[DetectorName, LastTraining] = {}
 
 
-class Record:
+class SegmentStore:
     """A failed write costs that footage alone, and is told in `fault`."""
 
     def __init__(self, folder: Path) -> None:
@@ -80,11 +80,11 @@ class Record:
         return self._catalogue.segments
 
     @property
-    def episodes(self) -> Collection[Episode]:
+    def episodes(self) -> Collection[EventSpan]:
         return self._episodes.values()
 
     @property
-    def lessons(self) -> dict[DetectorName, Lesson]:
+    def lessons(self) -> dict[DetectorName, LastTraining]:
         """The schedule's memory, which is measured by `recorded_s` and so is saved with it."""
         return self._catalogue.lessons
 
@@ -102,7 +102,7 @@ class Record:
     def size_bytes(self) -> int:
         return sum(segment.size_bytes for segment in self.segments)
 
-    def add(self, footage: Footage, room: Room) -> None:
+    def add(self, footage: PendingSegment, room: Quota) -> None:
         segment = self._enter(footage.header)
         marked = Spans(episode.span(CONTEXT_S) for episode in self.episodes if episode.mark)
         try:
@@ -115,7 +115,7 @@ class Record:
                 entered = kept[-1] if stays else segment
                 header = footage.header.model_copy(update={"segment": entered})
                 write_segment(
-                    segment_path(self.folder, segment.number), Footage(header, footage.rows)
+                    segment_path(self.folder, segment.number), PendingSegment(header, footage.rows)
                 )
                 self.fault = ""
             self._catalogue.segments = kept
@@ -125,20 +125,20 @@ class Record:
         if self.recorded_s - self._saved_at_s >= _CHECKPOINT_S:
             self.save()
 
-    def note(self, episodes: Iterable[Episode], *, with_marks: bool = False) -> None:
+    def note(self, episodes: Iterable[EventSpan], *, with_marks: bool = False) -> None:
         """Take in events, or news of them. Marks are left as they are unless `with_marks`."""
         for episode in episodes:
             known = self._episodes.get(episode.key, episode)
             end_s = max(episode.end_s, known.end_s)
             self._episodes[episode.key] = replace(episode if with_marks else known, end_s=end_s)
 
-    def tape(self, detector: DetectorName, recipes: Mapping[str, Recipe]) -> Tape:
+    def tape(self, detector: DetectorName, recipes: Mapping[str, Recipe]) -> SegmentReader:
         """All the footage that is still good for a detector under these recipes."""
         views = {
             setup: unchanged_views(detector, recorded, recipes)
             for setup, recorded in self._catalogue.setups.items()
         }
-        return Tape(self.folder, tuple(s for s in self.segments if views[s.setup]), views)
+        return SegmentReader(self.folder, tuple(s for s in self.segments if views[s.setup]), views)
 
     def lend(self, segments: Iterable[Segment]) -> None:
         """Leave these files in place, even if they are thinned out, until the next call."""
@@ -156,7 +156,7 @@ class Record:
         except OSError as error:
             self._complain(error)
 
-    def _enter(self, header: Header) -> Segment:
+    def _enter(self, header: SegmentHeader) -> Segment:
         catalogue = self._catalogue
         segment = replace(header.segment, number=catalogue.next_number)
         catalogue.setups.setdefault(segment.setup, header.recipes)
@@ -178,7 +178,7 @@ class Record:
 
         return not shown([segment]) <= shown(self.segments)
 
-    def _spare_the_disk(self, room: Room) -> Room:
+    def _spare_the_disk(self, room: Quota) -> Quota:
         """On a disk that is nearly full the record stops growing: events need the space more."""
         self.folder.mkdir(parents=True, exist_ok=True)
         disk = shutil.disk_usage(self.folder)

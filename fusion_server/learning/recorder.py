@@ -11,9 +11,15 @@ from common.descriptor import Descriptor
 from common.motion_layout import SPEEDS
 from common.recipe import Recipe
 from fusion_server.events import Event
-from fusion_server.learning.episodes import CONTEXT_S, Episode
-from fusion_server.learning.segment import Footage, Header, Segment, pack_row, setup_of
-from fusion_server.watch import Step
+from fusion_server.learning.episodes import CONTEXT_S, EventSpan
+from fusion_server.learning.segment import (
+    PendingSegment,
+    Segment,
+    SegmentHeader,
+    pack_row,
+    setup_of,
+)
+from fusion_server.watch import ScoredFrame
 
 SEGMENT_S = 30.0
 MOVING_SHARE = 0.0005
@@ -39,7 +45,7 @@ class _Draft:
         self._glances = self._moving = 0
         self._present: Counter[str] = Counter()
 
-    def add(self, step: Step, step_s: float, packer: msgpack.Packer) -> None:
+    def add(self, step: ScoredFrame, step_s: float, packer: msgpack.Packer) -> None:
         frame = step.frame
         self.rows += packer.pack(pack_row(frame, self._previous))
         self._previous, self.end_s = frame.views, frame.time_s
@@ -71,7 +77,7 @@ class _Draft:
         )
 
 
-class Recorder:
+class SegmentRecorder:
     """A finished segment waits `CONTEXT_S`, to learn whether it leads up to an event."""
 
     def __init__(self, scene: str) -> None:
@@ -85,8 +91,8 @@ class Recorder:
         self._event_ends_s: dict[float, float] = {}
 
     def add(
-        self, steps: Sequence[Step], recipes: Mapping[str, Recipe], active: Event | None
-    ) -> list[Footage]:
+        self, steps: Sequence[ScoredFrame], recipes: Mapping[str, Recipe], active: Event | None
+    ) -> list[PendingSegment]:
         """Take frames that were made by these recipes, and the event that is open after them."""
         if recipes != self._recipes:
             self._open = None
@@ -110,21 +116,21 @@ class Recorder:
             self._event_ends_s[active.start_s] = active.end_s
         return finished + self.advance(self._latest_s)
 
-    def advance(self, now_s: float) -> list[Footage]:
+    def advance(self, now_s: float) -> list[PendingSegment]:
         """Let time pass, also when no frame comes."""
         finished = []
         while self._drafts and now_s > self._drafts[0].end_s + CONTEXT_S:
             finished += self._finish()
         return finished
 
-    def flush(self) -> list[Footage]:
+    def flush(self) -> list[PendingSegment]:
         return [footage for _ in range(len(self._drafts)) for footage in self._finish()]
 
     def pending(self) -> list[Segment]:
         """What `flush` would hand over."""
         return [draft.segment() for draft in self._drafts if draft.recipes == self._recipes]
 
-    def _finish(self) -> list[Footage]:
+    def _finish(self) -> list[PendingSegment]:
         draft = self._drafts.pop(0)
         if draft is self._open:
             self._open = None
@@ -134,12 +140,12 @@ class Recorder:
             if end_s >= draft.start_s - CONTEXT_S and start_s <= self._latest_s
         }
         episodes = [
-            Episode(start_s, end_s)
+            EventSpan(start_s, end_s)
             for start_s, end_s in self._event_ends_s.items()
             if start_s <= draft.end_s + CONTEXT_S
         ]
         segment = draft.segment(eventful=bool(episodes))
         if not segment.seconds:
             return []
-        header = Header(segment=segment, recipes=dict(draft.recipes), episodes=episodes)
-        return [Footage(header, bytes(draft.rows))]
+        header = SegmentHeader(segment=segment, recipes=dict(draft.recipes), episodes=episodes)
+        return [PendingSegment(header, bytes(draft.rows))]

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from fusion_server.detector import Cause
-from fusion_server.learning.episodes import DAY_S, Episode, Span
+from fusion_server.learning.episodes import DAY_S, EventSpan, Span
 
 OCCASIONS = 3
 WINDOW_S = 3.25 * DAY_S
@@ -25,7 +25,7 @@ _GRID = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Spell:
+class EventChunk:
     """A part of an event, as seen by a model that has learned no unmarked event."""
 
     span: Span
@@ -33,7 +33,7 @@ class Spell:
     places: frozenset[Place]
 
 
-def spans_of(episode: Episode) -> Iterator[Span]:
+def spans_of(episode: EventSpan) -> Iterator[Span]:
     count = max(math.ceil((episode.end_s - episode.start_s) / _SPELL_S), 1)
     for index in range(count):
         start_s = episode.start_s + index * _SPELL_S
@@ -63,8 +63,8 @@ def occasions(times_s: Iterable[float], normal_after_s: float) -> list[float]:
     return found
 
 
-def ordinary(spells: Sequence[Spell], normal_after_s: float) -> list[Spell]:
-    def recurs(spell: Spell) -> bool:
+def ordinary(spells: Sequence[EventChunk], normal_after_s: float) -> list[EventChunk]:
+    def recurs(spell: EventChunk) -> bool:
         near = (other for other in spells if abs(other.span[0] - spell.span[0]) <= WINDOW_S)
         times_s = occasions((t for o in near if _alike(spell, o) for t in o.span), normal_after_s)
         firsts_and_lasts = zip(times_s, times_s[OCCASIONS - 1 :], strict=False)
@@ -73,7 +73,7 @@ def ordinary(spells: Sequence[Spell], normal_after_s: float) -> list[Spell]:
     return [spell for spell in spells if recurs(spell)]
 
 
-def _alike(spell: Spell, other: Spell) -> bool:
+def _alike(spell: EventChunk, other: EventChunk) -> bool:
     if not spell.peak / _WEAKER <= other.peak <= spell.peak * _STRONGER:
         return False
     # The tail of normal movement touches the threshold now here, now there.

@@ -17,7 +17,7 @@ _MOST_MOVEMENT_NEEDED_S = 60.0
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
+class ViewFootage:
     """How much of one view the record has."""
 
     recorded_s: float = 0.0
@@ -27,7 +27,7 @@ class Tally:
 
 
 @dataclass(frozen=True, slots=True)
-class Lesson:
+class LastTraining:
     """A detector's latest training. `_at_s` is a reading of `Record.recorded_s`."""
 
     trained_at_s: float = 0.0
@@ -44,17 +44,17 @@ class Lesson:
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class ScheduleState:
     """All that one detector's schedule rests on."""
 
     config: LearningConfig
     recorded_s: float
-    tallies: Mapping[str, Tally]
+    tallies: Mapping[str, ViewFootage]
     """For every view of the scene."""
     has_model: bool
     known_views: frozenset[str]
     held: bool
-    lesson: Lesson
+    lesson: LastTraining
     guidance_changed: bool
     events_recur: bool
     """There are enough unmarked events, one of them new, for some to be ordinary."""
@@ -137,8 +137,10 @@ class Standing:
 
 
 def tally(
-    segments: Iterable[Segment], views: Mapping[str, frozenset[str]], start: Mapping[str, Tally]
-) -> dict[str, Tally]:
+    segments: Iterable[Segment],
+    views: Mapping[str, frozenset[str]],
+    start: Mapping[str, ViewFootage],
+) -> dict[str, ViewFootage]:
     """`start` and the footage of these segments. `views` has the usable ones of each setup."""
     sums: dict[tuple[str, tuple[str, ...]], list[float]] = defaultdict(lambda: [0.0, 0.0])
     for segment in segments:
@@ -149,7 +151,7 @@ def tally(
     for (setup, missing), (recorded_s, moving_s) in sums.items():
         for view in views.get(setup, frozenset()).difference(missing):
             before = tallies[view]
-            tallies[view] = Tally(before.recorded_s + recorded_s, before.moving_s + moving_s)
+            tallies[view] = ViewFootage(before.recorded_s + recorded_s, before.moving_s + moving_s)
     return tallies
 
 

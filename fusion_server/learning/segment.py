@@ -19,7 +19,7 @@ from common.descriptor import Descriptor
 from common.files import replacing
 from common.recipe import Recipe
 from fusion_server.detector import FusedFrame
-from fusion_server.learning.episodes import Episode
+from fusion_server.learning.episodes import EventSpan
 
 MAGIC = b"viewfuse segment\n"
 VERSION = 1
@@ -56,19 +56,19 @@ class Segment:
     size_bytes: int
 
 
-class Header(BaseModel):
+class SegmentHeader(BaseModel):
     """Enough to put a segment back into a catalogue that has lost it."""
 
     segment: Segment
     recipes: dict[str, Recipe]
-    episodes: list[Episode]
+    episodes: list[EventSpan]
 
 
 @dataclass(frozen=True, slots=True)
-class Footage:
+class PendingSegment:
     """A segment that is not on the disk yet."""
 
-    header: Header
+    header: SegmentHeader
     rows: bytes
 
 
@@ -90,7 +90,7 @@ def pack_row(frame: FusedFrame, previous: Mapping[str, Descriptor]) -> list[Any]
     return [float(frame.time_s), views]
 
 
-def write_segment(path: Path, footage: Footage) -> None:
+def write_segment(path: Path, footage: PendingSegment) -> None:
     header = msgpack.packb(footage.header.model_dump_json())
     checksum = zlib.crc32(footage.rows, zlib.crc32(header))
     with replacing(path) as file:
@@ -98,9 +98,9 @@ def write_segment(path: Path, footage: Footage) -> None:
         file.write(footage.rows)
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> SegmentHeader:
     try:
-        return Header.model_validate_json(next(_values(path)))
+        return SegmentHeader.model_validate_json(next(_values(path)))
     except ValueError:
         raise UnreadableSegmentError(path) from None
 

@@ -24,18 +24,20 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True, slots=True)
-class Tape:
+class SegmentReader:
     folder: Path
     segments: tuple[Segment, ...]
     views: Mapping[str, frozenset[str]]
     """For each setup, the views to read."""
 
-    def only(self, views: Iterable[str]) -> "Tape":
+    def only(self, views: Iterable[str]) -> "SegmentReader":
         wanted = frozenset(views)
         narrowed = {setup: usable & wanted for setup, usable in self.views.items()}
-        return Tape(self.folder, tuple(s for s in self.segments if narrowed[s.setup]), narrowed)
+        return SegmentReader(
+            self.folder, tuple(s for s in self.segments if narrowed[s.setup]), narrowed
+        )
 
-    def between(self, start_s: float, end_s: float) -> "Tape":
+    def between(self, start_s: float, end_s: float) -> "SegmentReader":
         inside = tuple(s for s in self.segments if s.start_s <= end_s and s.end_s >= start_s)
         return replace(self, segments=inside)
 

@@ -32,7 +32,7 @@ _MOVING_S = 1.0
 
 
 @dataclass(frozen=True, slots=True)
-class Room:
+class Quota:
     size_bytes: float
     memory_s: float
     segments: int = MAX_SEGMENTS
@@ -43,7 +43,7 @@ class Room:
 
 
 def thin(
-    segments: Sequence[Segment], room: Room, marked: Spans, changed_at: int = 0
+    segments: Sequence[Segment], room: Quota, marked: Spans, changed_at: int = 0
 ) -> list[Segment]:
     """The segments to keep, in their order.
 
@@ -80,7 +80,7 @@ def _forget_oldest(segments: Sequence[Segment], memory_s: float, marked: Spans) 
     return kept[::-1]
 
 
-def _by_kind(segments: Sequence[Segment], room: Room, marked: Spans) -> dict[Kind, list[Segment]]:
+def _by_kind(segments: Sequence[Segment], room: Quota, marked: Spans) -> dict[Kind, list[Segment]]:
     moving = [s for s in segments if not s.eventful and s.moving_s >= _MOVING_S]
     notable = _notable(moving, room)
     kinds: dict[Kind, list[Segment]] = defaultdict(list)
@@ -92,7 +92,7 @@ def _by_kind(segments: Sequence[Segment], room: Room, marked: Spans) -> dict[Kin
     return kinds
 
 
-def _notable(segments: Sequence[Segment], room: Room) -> set[int]:
+def _notable(segments: Sequence[Segment], room: Quota) -> set[int]:
     """The highest-scoring and the busiest segments of each quarter of each day.
 
     They are ranked within their period, as scores of different models cannot be compared, and so

@@ -16,24 +16,24 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from common.runtime.worker import Worker
-from fusion_server.learning.job import Job, Outcome, run_job
+from fusion_server.learning.job import TrainingJob, TrainingResult, run_job
 
 log = logging.getLogger(__name__)
 
 TIME_LIMIT_S = 3600.0
 
-_JOB, _OUTCOME = TypeAdapter(Job), TypeAdapter(Outcome)
+_JOB, _OUTCOME = TypeAdapter(TrainingJob), TypeAdapter(TrainingResult)
 _CRASHED = "Training crashed. The server's log has the details."
 _NICENESS = 10
 _ONE_CORE = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
 
 
-class Trainer:
+class TrainingProcess:
     """`outcome` is None until the child has ended."""
 
-    def __init__(self, job: Job, on_end: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, job: TrainingJob, on_end: Callable[[], None] = lambda: None) -> None:
         self._on_end = on_end
-        self.outcome: Outcome | None = None
+        self.outcome: TrainingResult | None = None
         # -P keeps the working folder off the path, where a user's own common.py would shadow ours.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
@@ -58,7 +58,7 @@ class Trainer:
         with contextlib.suppress(OSError):
             Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
 
-    def _follow(self, job: Job) -> None:
+    def _follow(self, job: TrainingJob) -> None:
         process, answer = self._process, b""
         assert process.stdin is not None
         assert process.stdout is not None
@@ -75,18 +75,18 @@ class Trainer:
         if status == 0:
             self.outcome = _OUTCOME.validate_json(answer.splitlines()[-1])
         elif status == -signal.SIGTERM:
-            self.outcome = Outcome(error="Training was stopped, or took more than an hour.")
+            self.outcome = TrainingResult(error="Training was stopped, or took more than an hour.")
         elif status == -signal.SIGKILL:
-            self.outcome = Outcome(error="Training was killed, perhaps for lack of memory.")
+            self.outcome = TrainingResult(error="Training was killed, perhaps for lack of memory.")
         else:
-            self.outcome = Outcome(error=_CRASHED)
+            self.outcome = TrainingResult(error=_CRASHED)
         self._on_end()
 
     def _fail(self, error: BaseException) -> None:
         log.error("could not follow the training process", exc_info=error)
         self._process.kill()
         self._process.wait()
-        self.outcome = Outcome(error=_CRASHED)
+        self.outcome = TrainingResult(error=_CRASHED)
         self._on_end()
 
 

@@ -12,16 +12,16 @@ from common.errors import StorageError, ViewfuseError
 from common.runtime.worker import Worker
 from fusion_server.learning import overview
 from fusion_server.learning.episodes import DAY_S, Spans
-from fusion_server.learning.intake import Intake, Tap
-from fusion_server.learning.job import Outcome
-from fusion_server.learning.learner import Learner
+from fusion_server.learning.intake import SceneHandle, SegmentQueue
+from fusion_server.learning.job import TrainingResult
+from fusion_server.learning.learner import SceneLearner
 from fusion_server.learning.marks import Events, episodes_of, news_of_marks
-from fusion_server.learning.trainer import Trainer
+from fusion_server.learning.trainer import TrainingProcess
 from fusion_server.scene import Scene
 from fusion_server.service import FusionService
 from fusion_server.shelf import LiveModel
 from fusion_server.status import LearningStatus
-from fusion_server.watch import Step
+from fusion_server.watch import ScoredFrame
 
 log = logging.getLogger(__name__)
 
@@ -32,24 +32,24 @@ _STUCK_S = 600.0
 _STOP_S = 8.0
 
 
-class Tutor:
+class TrainingScheduler:
     """A companion of the service. `lock` guards the learners; the scoring thread never takes it."""
 
     def __init__(self, service: FusionService, store: Events) -> None:
         self.lock = threading.RLock()
-        self.intake = Intake()
+        self.intake = SegmentQueue()
         self._service = service
         self._store = store
-        self._learners: dict[Tap, Learner] = {}
-        self._paused_until_s: dict[Tap, float] = {}
+        self._learners: dict[SceneHandle, SceneLearner] = {}
+        self._paused_until_s: dict[SceneHandle, float] = {}
         self._newly_marked: set[str] = set()
-        self._training: tuple[Tap, Trainer] | None = None
+        self._training: tuple[SceneHandle, TrainingProcess] | None = None
         self._wake, self._stop = threading.Event(), threading.Event()
         self.intake.follow(service.scenes, time.time())
         self._worker = Worker("learning", self._run, timeout_s=_STUCK_S)
         self._worker.start()
 
-    def observe(self, scene: Scene, steps: Sequence[Step]) -> None:
+    def observe(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
         self.intake.record(scene, steps)
 
     def tick(self, now_s: float) -> None:
@@ -69,13 +69,15 @@ class Tutor:
         self._newly_marked.add(scene)
         self._wake.set()
 
-    def learner(self, tap: Tap) -> Learner:
+    def learner(self, tap: SceneHandle) -> SceneLearner:
         """A scene's learner, up to date with its config. This and what follows need the lock."""
         learner = self._learners.get(tap)
         if learner is None:
             self._retire_the_gone()
             folder = self._service.site.scene_state(tap.name)
-            learner = self._learners[tap] = Learner(tap.name, folder, *tap.setup, tap.first_live)
+            learner = self._learners[tap] = SceneLearner(
+                tap.name, folder, *tap.setup, tap.first_live
+            )
             self._newly_marked.add(tap.name)
             # A crash loses the events of the last segment, which count against the budget.
             with suppress(StorageError):
@@ -84,7 +86,7 @@ class Tutor:
         learner.configure(*tap.setup, time.time())
         return learner
 
-    def catch_up(self, tap: Tap, *, for_marks_only: bool = False) -> Learner:
+    def catch_up(self, tap: SceneHandle, *, for_marks_only: bool = False) -> SceneLearner:
         """A scene's learner, with its latest marks, and its latest frames if they are needed."""
         learner = self.learner(tap)
         self._read_marks(learner)
@@ -97,7 +99,7 @@ class Tutor:
             learner.pending = ()
         return learner
 
-    def swap_in(self, tap: Tap, live: LiveModel) -> None:
+    def swap_in(self, tap: SceneHandle, live: LiveModel) -> None:
         self._service.call_soon(partial(tap.scene.use, live))
 
     def _run(self) -> None:
@@ -121,7 +123,7 @@ class Tutor:
             self._keep_footage()
             self._retire_the_gone()
             self._collect_training()
-        places: dict[Tap, tuple[int, float]] = {}
+        places: dict[SceneHandle, tuple[int, float]] = {}
         for tap in self.intake.taps.values():
             if self._is_active(tap) and not self._stop.is_set():
                 with self.lock, self._guarding(tap):
@@ -133,7 +135,7 @@ class Tutor:
             with self.lock, self._guarding(tap):
                 self._start_training(tap)
 
-    def _review(self, tap: Tap) -> Learner:
+    def _review(self, tap: SceneHandle) -> SceneLearner:
         learner = self.learner(tap)
         if tap.name in self._newly_marked:
             self._read_marks(learner)
@@ -141,7 +143,7 @@ class Tutor:
         tap.status = overview.status(learner, time.time())
         return learner
 
-    def _read_marks(self, learner: Learner) -> None:
+    def _read_marks(self, learner: SceneLearner) -> None:
         self._newly_marked.discard(learner.name)
         # While the store cannot be read nobody can mark, so the record's own marks hold.
         with suppress(StorageError):
@@ -154,14 +156,14 @@ class Tutor:
                 with self._guarding(tap):
                     self.learner(tap).keep(footage)
 
-    def _start_training(self, tap: Tap) -> None:
+    def _start_training(self, tap: SceneHandle) -> None:
         learner = self.catch_up(tap)
         if order := learner.wanted(time.time()):
             job = learner.begin(order, time.time())
             try:
-                self._training = tap, Trainer(job, self.wake)
+                self._training = tap, TrainingProcess(job, self.wake)
             except OSError as error:
-                outcome = Outcome(error=f"Training cannot start: {error.strerror}.")
+                outcome = TrainingResult(error=f"Training cannot start: {error.strerror}.")
                 learner.finish(outcome, time.time())
             tap.status = overview.status(learner, time.time())
 
@@ -183,12 +185,12 @@ class Tutor:
         for tap in self._paused_until_s.keys() - current:
             del self._paused_until_s[tap]
 
-    def _is_active(self, tap: Tap) -> bool:
+    def _is_active(self, tap: SceneHandle) -> bool:
         paused = time.monotonic() < self._paused_until_s.get(tap, 0.0)
         return self.intake.taps.get(tap.name) is tap and not paused
 
     @contextmanager
-    def _guarding(self, tap: Tap) -> Iterator[None]:
+    def _guarding(self, tap: SceneHandle) -> Iterator[None]:
         """One scene's fault pauses that scene's learning, raises its alert, and harms no other."""
         try:
             yield

@@ -22,11 +22,11 @@ MAX_RETRY_AFTER_S = 300.0
 _TEND_S = 0.5
 
 
-class Courier:
+class DeliveryWorker:
     """After a failure it pauses, twice as long each time. A new notice cuts a pause short."""
 
     def __init__(
-        self, name: str, outbox: Outbox, transport: Transport, after: "Courier | None" = None
+        self, name: str, outbox: Outbox, transport: Transport, after: "DeliveryWorker | None" = None
     ) -> None:
         self.outbox = outbox
         self.last_delivery_s: float | None = after.last_delivery_s if after else None

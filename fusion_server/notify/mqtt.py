@@ -41,7 +41,7 @@ def retained_payloads(status: SceneStatus, *, scoring: bool) -> dict[str, str]:
     return {"state": status.state if scoring else "blind", "coverage": json.dumps(cameras)}
 
 
-class Broker:
+class MqttTransport:
     """Retries are the outbox's job, so a failed connection is thrown away with all that it held.
 
     Without `states` it is a passing guest, as for a test, and says nothing of availability.

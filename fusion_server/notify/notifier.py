@@ -8,13 +8,13 @@ from functools import partial
 from common.config.notifications import WebhookConfig
 from common.config.site import SiteConfig
 from common.site import Site
-from fusion_server.notify.courier import Courier
+from fusion_server.notify.courier import DeliveryWorker
 from fusion_server.notify.mqtt import States
 from fusion_server.notify.notices import Notice, Sender
 from fusion_server.notify.outbox import Outbox
 from fusion_server.notify.targets import Target, send_test, transport_for, whereabouts
 from fusion_server.store.records import NotFoundError, TargetState
-from fusion_server.store.writer import Change, Writer
+from fusion_server.store.writer import DatabaseWriter, PendingWrite
 
 _CLOSING_S = 2.0
 
@@ -22,14 +22,14 @@ _CLOSING_S = 2.0
 class Notifier:
     """`states` and `test` are for any thread; the rest belongs to the scoring thread."""
 
-    def __init__(self, site: Site, server: str, writer: Writer, states: States) -> None:
+    def __init__(self, site: Site, server: str, writer: DatabaseWriter, states: States) -> None:
         self.sender = Sender(server, "")
         self._site = site
         self._writer = writer
         self._states = states
         self._config: SiteConfig | None = None
         # Replaced whole, because other threads read it.
-        self._targets: Mapping[str, tuple[Target, Courier]] = {}
+        self._targets: Mapping[str, tuple[Target, DeliveryWorker]] = {}
 
     def configure(self, config: SiteConfig) -> None:
         """A target whose settings change keeps its outbox. One that is removed loses it."""
@@ -46,7 +46,7 @@ class Notifier:
                     courier.stop(at_once=True)
                 outbox = courier.outbox if courier else Outbox(name, self._writer)
                 transport = transport_for(self._site, name, target, server, self._states)
-                courier = Courier(name, outbox, transport, after=courier)
+                courier = DeliveryWorker(name, outbox, transport, after=courier)
             targets[name] = target, courier
         self._targets = targets
         for _, courier in earlier.values():
@@ -62,7 +62,7 @@ class Notifier:
                 outbox.add(notices)
                 outbox.clear()
 
-    def address(self, notice: Notice) -> tuple[list[Change], list[Callable[[], None]]]:
+    def address(self, notice: Notice) -> tuple[list[PendingWrite], list[Callable[[], None]]]:
         """The notice's rows in the outboxes, and the calls that then send it on its way."""
         couriers = [
             courier
@@ -97,7 +97,7 @@ class Notifier:
             courier.join(max(deadline_s - time.monotonic(), 0.0))
 
 
-def _state(name: str, target: Target, courier: Courier) -> TargetState:
+def _state(name: str, target: Target, courier: DeliveryWorker) -> TargetState:
     outbox, oldest = courier.outbox, courier.outbox.oldest()
     return TargetState(
         name=name,

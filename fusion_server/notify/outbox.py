@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import astuple
 
 from fusion_server.notify.notices import Notice
-from fusion_server.store.writer import Change, Writer
+from fusion_server.store.writer import DatabaseWriter, PendingWrite
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def stored(connection: sqlite3.Connection) -> dict[str, list[Notice]]:
 class Outbox:
     """For any thread. When it is full, the oldest notice makes way."""
 
-    def __init__(self, target: str, writer: Writer) -> None:
+    def __init__(self, target: str, writer: DatabaseWriter) -> None:
         self.delivered = self.dropped = 0
         self._target = target
         self._writer = writer
@@ -40,13 +40,15 @@ class Outbox:
     def __len__(self) -> int:
         return len(self._notices)
 
-    def storing(self, notice: Notice) -> Change:
+    def storing(self, notice: Notice) -> PendingWrite:
         """The notice's row, to be written with what it tells of, before `add`."""
         with self._lock:
             self._scenes[notice.id] = notice.scene
         statement = "INSERT OR IGNORE INTO outbox VALUES (?, ?, ?, ?, ?, ?, ?)"
         values = self._target, *astuple(notice)
-        return Change("notice", (self._target, notice.id), lambda db: db.execute(statement, values))
+        return PendingWrite(
+            "notice", (self._target, notice.id), lambda db: db.execute(statement, values)
+        )
 
     def add(self, notices: Iterable[Notice]) -> None:
         with self._lock:
@@ -109,4 +111,4 @@ class Outbox:
         self._added_s.pop(notice.id, None)
         self._refusals.pop(notice.subject, None)
         statement, key = "DELETE FROM outbox WHERE target = ? AND id = ?", (self._target, notice.id)
-        self._writer.submit([Change("notice", key, lambda db: db.execute(statement, key))])
+        self._writer.submit([PendingWrite("notice", key, lambda db: db.execute(statement, key))])

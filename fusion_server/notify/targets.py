@@ -7,10 +7,10 @@ from common.config.notifications import MqttConfig, WebhookConfig
 from common.config.site import endpoint
 from common.errors import InputError
 from common.site import Site
-from fusion_server.notify.mqtt import Broker, States
+from fusion_server.notify.mqtt import MqttTransport, States
 from fusion_server.notify.notices import Sender, of_test
 from fusion_server.notify.transport import DeliveryError, Transport
-from fusion_server.notify.webhook import Webhook
+from fusion_server.notify.webhook import WebhookTransport
 
 Target = WebhookConfig | MqttConfig
 
@@ -19,8 +19,8 @@ def transport_for(
     site: Site, name: str, target: Target, server: str, states: States | None = None
 ) -> Transport:
     if isinstance(target, WebhookConfig):
-        return Webhook(site, target)
-    return Broker(site, name, target, server, states)
+        return WebhookTransport(site, target)
+    return MqttTransport(site, name, target, server, states)
 
 
 def whereabouts(target: Target) -> str:

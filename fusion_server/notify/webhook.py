@@ -31,7 +31,7 @@ def signature(secret: str, id: str, timestamp: int, body: bytes) -> str:
     return "v1," + base64.b64encode(digest).decode()
 
 
-class Webhook:
+class WebhookTransport:
     """Secret files are read for each attempt, so that mending one needs no restart."""
 
     def __init__(self, site: Site, config: WebhookConfig) -> None:

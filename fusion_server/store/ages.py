@@ -14,7 +14,7 @@ Span = tuple[float, float]
 
 
 @dataclass(frozen=True, slots=True)
-class Ages:
+class RetentionClock:
     spans: tuple[Span, ...]
     """When the server ran, by its clock. The latest comes first, and ends now."""
 
@@ -26,7 +26,7 @@ class Ages:
         return self.spans[-1][1] - age_s
 
 
-def ages_at(database: Database, now_s: float) -> Ages:
+def ages_at(database: Database, now_s: float) -> RetentionClock:
     """Also notes that the server runs now."""
     with database.reading() as connection:
         query = "SELECT from_s, until_s FROM runs ORDER BY from_s DESC"
@@ -39,4 +39,4 @@ def ages_at(database: Database, now_s: float) -> Ages:
         # A full disk must not stop the deleting that would make room on it.
         with contextlib.suppress(StorageError), database.writing() as connection:
             connection.execute("INSERT OR REPLACE INTO runs VALUES (?, ?)", current)
-    return Ages((current, *(span for span in past if span[1] < current[0])))
+    return RetentionClock((current, *(span for span in past if span[1] < current[0])))

@@ -7,17 +7,19 @@ from pathlib import Path
 
 from fusion_server.store.database import Database
 from fusion_server.store.records import AuditEntry
-from fusion_server.store.writer import Change
+from fusion_server.store.writer import PendingWrite
 
 _MAX_NAME = 200
 _MAX_DETAIL = 2000
 
 
-def entry(who: str, action: str, *, scene: str = "", event: str = "", detail: str = "") -> Change:
+def entry(
+    who: str, action: str, *, scene: str = "", event: str = "", detail: str = ""
+) -> PendingWrite:
     names = [storable(text[:_MAX_NAME]) for text in (who, action, scene, event)]
     values = time.time(), *names, storable(detail[:_MAX_DETAIL])
     statement = "INSERT INTO audit (time_s, who, action, scene, event, detail) VALUES (?,?,?,?,?,?)"
-    return Change("audit", object(), lambda connection: connection.execute(statement, values))
+    return PendingWrite("audit", object(), lambda connection: connection.execute(statement, values))
 
 
 def record(server_state: Path, who: str, action: str, *, scene: str = "", detail: str = "") -> None:

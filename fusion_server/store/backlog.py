@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fusion_server.events import Event
 from fusion_server.store.gathering import MARGIN_S
 from fusion_server.store.traces import GrowingTrace, Sample
-from fusion_server.watch import Step
+from fusion_server.watch import ScoredFrame
 
 _LIVE_SCORED_S = 10.0
 """Live scoring has raised whatever it will by this long after an instant."""
@@ -41,7 +41,9 @@ class LateEventCollector:
     def __init__(self) -> None:
         self._backlogs: defaultdict[str, _Backlog] = defaultdict(_Backlog)
 
-    def add(self, scene: str, views: Sequence[str], steps: Sequence[Step], now_s: float) -> None:
+    def add(
+        self, scene: str, views: Sequence[str], steps: Sequence[ScoredFrame], now_s: float
+    ) -> None:
         backlog = self._backlogs[scene]
         backlog.heard_s = now_s
         for step in steps:

@@ -5,11 +5,11 @@ import time
 from fusion_server.service import FusionService
 from fusion_server.store.facade import Store
 from fusion_server.store.metrics import StoreCollector
-from fusion_server.store.works import Works
+from fusion_server.store.works import EventHandler
 
 
 def attach(service: FusionService) -> Store:
-    works = Works(service)
+    works = EventHandler(service)
     store = Store(works)
     service.companions.append(works)
     service.on_event = works.on_event

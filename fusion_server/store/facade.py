@@ -41,8 +41,8 @@ from fusion_server.store.records import (
 )
 from fusion_server.store.retention import KEPT_SHARE, kept_bytes
 from fusion_server.store.traces import Points
-from fusion_server.store.works import Works
-from fusion_server.store.writer import Change
+from fusion_server.store.works import EventHandler
+from fusion_server.store.writer import PendingWrite
 
 __all__ = ["MAX_NOTE_CHARACTERS", "MAX_PAGE", "MAX_SNOOZE_S", "Store"]
 
@@ -61,7 +61,7 @@ class Store:
     full disk too; the other actions raise StorageError there.
     """
 
-    def __init__(self, works: Works) -> None:
+    def __init__(self, works: EventHandler) -> None:
         self.on_mark: list[Callable[[StoredEvent], None]] = []
         """Each is called, in the thread that marked, after a mark is set or undone."""
         self._works = works
@@ -365,7 +365,7 @@ class Store:
             raise NotFoundError("This server has no such scene.")
         return config
 
-    def _replace_snooze(self, scene: str, flag: Flag | None) -> list[Change]:
+    def _replace_snooze(self, scene: str, flag: Flag | None) -> list[PendingWrite]:
         """The one before is remembered, for events that are found late."""
         flags, now_s = self._works.flags, time.time()
         before = flags.get("snooze", scene)
@@ -382,15 +382,15 @@ class Store:
         waiting = self._writer.waiting("acknowledgement").values()
         return {id: stamp for ids, stamp in waiting for id in ids}
 
-    def _acknowledge(self, ids: Collection[str], who: str, entry: Change) -> None:
+    def _acknowledge(self, ids: Collection[str], who: str, entry: PendingWrite) -> None:
         stamp = _stamp(who)
 
         def write(connection: sqlite3.Connection) -> None:
             event_table.acknowledge(connection, ids, stamp)
 
-        self._submit(Change("acknowledgement", object(), write, (ids, stamp)), entry)
+        self._submit(PendingWrite("acknowledgement", object(), write, (ids, stamp)), entry)
 
-    def _submit(self, *changes: Change) -> None:
+    def _submit(self, *changes: PendingWrite) -> None:
         self._writer.submit(changes).wait(_WRITE_WAIT_S)
 
     @contextmanager

@@ -5,7 +5,7 @@ import threading
 from dataclasses import astuple, dataclass
 from typing import Literal
 
-from fusion_server.store.writer import Change
+from fusion_server.store.writer import PendingWrite
 
 FlagKind = Literal[
     "snooze",
@@ -43,7 +43,7 @@ class Flags:
     def get(self, kind: FlagKind, scene: str = "") -> Flag | None:
         return self._flags.get((kind, scene))
 
-    def put(self, kind: FlagKind, scene: str, flag: Flag | None) -> Change:
+    def put(self, kind: FlagKind, scene: str, flag: Flag | None) -> PendingWrite:
         with self._lock:
             self._flags[kind, scene] = flag
 
@@ -54,4 +54,4 @@ class Flags:
                 values = kind, scene, *astuple(latest)
                 connection.execute("INSERT INTO flags VALUES (?, ?, ?, ?, ?)", values)
 
-        return Change("flag", (kind, scene), write)
+        return PendingWrite("flag", (kind, scene), write)

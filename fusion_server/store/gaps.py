@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from fusion_server.status import FULL_COVERAGE, CameraStatus, LossCause
 from fusion_server.store.records import Gap
-from fusion_server.store.writer import Change
+from fusion_server.store.writer import PendingWrite
 
 SHORTEST_GAP_S = 2.0
 LASTING_S = 10.0
@@ -194,7 +194,7 @@ class GapTracker:
                 self._changed.append(self._closed[index])
 
 
-def saving(gap: Gap) -> Change:
+def saving(gap: Gap) -> PendingWrite:
     """For a gap of one camera. The oldest closed gaps make way for it."""
     key = gap.scene, gap.cameras[0], gap.start_s
 
@@ -209,13 +209,13 @@ def saving(gap: Gap) -> Change:
             (MAX_STORED_GAPS,),
         )
 
-    return Change("gap", key, write, gap)
+    return PendingWrite("gap", key, write, gap)
 
 
-def closing_open_gaps(stopped_s: float) -> Change:
+def closing_open_gaps(stopped_s: float) -> PendingWrite:
     """Ends the gaps that the run before this one left open. Submit it before any new gap."""
     statement = "UPDATE gaps SET end_s = max(start_s, ?) WHERE end_s IS NULL"
-    return Change("gap", "left open", lambda db: db.execute(statement, (stopped_s,)))
+    return PendingWrite("gap", "left open", lambda db: db.execute(statement, (stopped_s,)))
 
 
 def select(

@@ -44,18 +44,18 @@ def wanted_span(event: StoredEvent, kind: EvidenceKind, now_s: float) -> Span | 
 
 
 @dataclass(slots=True)
-class _Errand:
+class _EvidenceTask:
     evidence: Evidence
     busy: bool = False
     ended_s: float = 0.0
     bad_answers: dict[Span, int] = field(default_factory=dict)
 
 
-class Gathering:
+class EvidenceFetcher:
     """The evidence of one event. It belongs to the scoring thread."""
 
     def __init__(self, event: StoredEvent, transfers: Transfers, save: Save) -> None:
-        self._errands = [_Errand(evidence) for evidence in event.evidence]
+        self._errands = [_EvidenceTask(evidence) for evidence in event.evidence]
         self._transfers = transfers
         self._save = save
         self._now_s = self._lag_s = 0.0
@@ -86,7 +86,7 @@ class Gathering:
         )
 
     def _advance(
-        self, errand: _Errand, event: StoredEvent, scene: Scene | None, now_s: float
+        self, errand: _EvidenceTask, event: StoredEvent, scene: Scene | None, now_s: float
     ) -> bool:
         evidence = errand.evidence
         if errand.busy or evidence.state == "private":
@@ -116,7 +116,7 @@ class Gathering:
         return False
 
     def _arrived(
-        self, errand: _Errand, event: str, span_s: Span, outcome: Received | Failed
+        self, errand: _EvidenceTask, event: str, span_s: Span, outcome: Received | Failed
     ) -> None:
         held = errand.evidence
         if isinstance(outcome, Failed):
@@ -127,7 +127,7 @@ class Gathering:
         else:
             self._save(event, held, outcome, partial(self._ended, errand, span_s))
 
-    def _ended(self, errand: _Errand, span_s: Span, outcome: Received | Failed) -> None:
+    def _ended(self, errand: _EvidenceTask, span_s: Span, outcome: Received | Failed) -> None:
         errand.busy, errand.ended_s = False, self._now_s
         if isinstance(outcome, Failed):
             errand.bad_answers = {span_s: errand.bad_answers.get(span_s, 0) + outcome.answered}
@@ -139,6 +139,6 @@ class Gathering:
             )
 
     @staticmethod
-    def _explain(errand: _Errand, note: str) -> None:
+    def _explain(errand: _EvidenceTask, note: str) -> None:
         if errand.evidence.state != "ready":
             errand.evidence = replace(errand.evidence, note=note)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from common.runtime.worker import Worker
-from fusion_server.store.writer import Change, Writer
+from fusion_server.store.writer import DatabaseWriter, PendingWrite
 
 DISK_PATIENCE_S = 0.4
 _TIMEOUT_S = 20.0
@@ -15,16 +15,16 @@ _Calls = Iterable[Callable[[], object]]
 _Errand = tuple[threading.Event, float, _Calls]
 
 
-class Herald:
+class PostCommitQueue:
     """Announcements keep their order, and none waits longer than `DISK_PATIENCE_S`."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: DatabaseWriter) -> None:
         self._writer = writer
         self._errands: queue.SimpleQueue[_Errand | None] = queue.SimpleQueue()
         self._worker = Worker("announcing events", self._run, timeout_s=_TIMEOUT_S)
         self._worker.start()
 
-    def store_then(self, changes: Iterable[Change], announcements: _Calls) -> None:
+    def store_then(self, changes: Iterable[PendingWrite], announcements: _Calls) -> None:
         tried = self._writer.submit(changes)
         self._errands.put((tried, time.monotonic() + DISK_PATIENCE_S, announcements))
 

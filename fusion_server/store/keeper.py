@@ -32,7 +32,7 @@ _VERIFY_S = 24 * 3600.0
 _FULL_BYTES = 1_000_000
 
 
-class Keeper:
+class EvidenceWriter:
     """`save` belongs to the scoring thread, and `report` gets back to it."""
 
     def __init__(

@@ -23,8 +23,8 @@ from fusion_server.store.gaps import (
     cause_of,
 )
 from fusion_server.store.records import Gap
-from fusion_server.store.writer import Change, Writer
-from fusion_server.watch import Step
+from fusion_server.store.writer import DatabaseWriter, PendingWrite
+from fusion_server.watch import ScoredFrame
 
 STEADY_S = 3.0
 """A view is scored for this long before its all-clear."""
@@ -35,7 +35,7 @@ _STUCK_S = 5.0
 _TURNS = 4
 _SCENES_A_TURN = 50
 
-Tell = Callable[[GapNoticeType, SceneStatus, Gap, Sequence[Change]], None]
+Tell = Callable[[GapNoticeType, SceneStatus, Gap, Sequence[PendingWrite]], None]
 """Stores the changes together with a notice, and sends that."""
 
 
@@ -141,10 +141,10 @@ class _Outage:
             partial=(self.flapping and len(own) > 1) or any(gap.partial for gap in own),
         )
 
-    def mark_told(self, cause: LossCause) -> Change:
+    def mark_told(self, cause: LossCause) -> PendingWrite:
         return self._flags.put(*self._flag, Flag(cause, self.start_s or 0.0))
 
-    def clear(self, now_s: float) -> Change:
+    def clear(self, now_s: float) -> PendingWrite:
         """Its gaps so far have been told of."""
         if self.told:
             self._all_clear_s = now_s
@@ -207,13 +207,15 @@ class SceneGapMonitor:
         whole = self._whole
         return min(whole.tracker.scored_until_s, *(o.untold_since_s for o in (whole, *views)))
 
-    def add_late_scores(self, steps: Iterable[Step]) -> None:
+    def add_late_scores(self, steps: Iterable[ScoredFrame]) -> None:
         for step in steps:
             for view in {view for each in step.judgements for view in each.view_scores}:
                 if view in self._views:
                     self._views[view].tracker.add_late_score(step.frame.time_s)
 
-    def follow(self, status: SceneStatus, now_s: float, *, stalled: bool = False) -> list[Change]:
+    def follow(
+        self, status: SceneStatus, now_s: float, *, stalled: bool = False
+    ) -> list[PendingWrite]:
         """Returns what is to be stored. `stalled`: the server stood still since the last look."""
         changes = self._remove_views(self._views.keys() - {c.name for c in status.cameras}, now_s)
         for camera in _views_of(status):
@@ -242,7 +244,7 @@ class SceneGapMonitor:
             self.status = status
         return changes + self._update_alarm(now_s)
 
-    def finish(self, now_s: float) -> list[Change]:
+    def finish(self, now_s: float) -> list[PendingWrite]:
         """The scene was removed."""
         return [*self._remove_views(set(self._views), now_s), self._whole.clear(now_s)]
 
@@ -274,7 +276,7 @@ class SceneGapMonitor:
         outage.not_before_s = now_s + STARTING_S
         return outage
 
-    def _remove_views(self, cameras: Iterable[str], now_s: float) -> list[Change]:
+    def _remove_views(self, cameras: Iterable[str], now_s: float) -> list[PendingWrite]:
         changes = []
         for outage in map(self._views.pop, cameras):
             changes += [*map(gaps.saving, outage.tracker.finish(now_s)), outage.clear(now_s)]
@@ -326,7 +328,7 @@ class SceneGapMonitor:
         for outage in outages:
             outage.not_before_s = max(outage.not_before_s, now_s + LASTING_S)
 
-    def _alarm(self, gap: Gap) -> list[Change]:
+    def _alarm(self, gap: Gap) -> list[PendingWrite]:
         """Raises the console's alarm. One that still waits is remembered as the earlier one."""
         flags, name = self._flags, self._name
         if gap.end_s is None and flags.get("blind_acknowledged", name):
@@ -337,7 +339,7 @@ class SceneGapMonitor:
             changes.append(flags.put("blind_earlier", name, waiting))
         return changes
 
-    def _update_alarm(self, now_s: float) -> list[Change]:
+    def _update_alarm(self, now_s: float) -> list[PendingWrite]:
         """Keeps the alarm on the latest gap. An acknowledgement holds until the scene sees."""
         flags, name, whole = self._flags, self._name, self._whole
         alarm, gap = flags.get("blind_alarm", name), whole.ongoing
@@ -358,7 +360,7 @@ class SceneGapMonitor:
         return []
 
 
-class Lookout:
+class GapMonitor:
     """Monitors every scene of a server for gaps. It belongs to the scoring thread.
 
     On a large site each tick looks at a part of the scenes, and at least at a quarter.
@@ -368,7 +370,7 @@ class Lookout:
     def __init__(
         self,
         flags: Flags,
-        writer: Writer,
+        writer: DatabaseWriter,
         checkpoints: CheckpointFiles,
         tell: Tell,
         undelivered: Callable[[], Collection[str]],
@@ -394,7 +396,7 @@ class Lookout:
         """For any thread. False if the scoring thread has not started, or stands still."""
         return time.monotonic() - self._ticked_s < _STUCK_S
 
-    def add_late_scores(self, scene: str, steps: Iterable[Step]) -> None:
+    def add_late_scores(self, scene: str, steps: Iterable[ScoredFrame]) -> None:
         if scene in self._monitors:
             self._monitors[scene].add_late_scores(steps)
 

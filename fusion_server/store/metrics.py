@@ -11,11 +11,11 @@ from prometheus_client.registry import Collector
 from fusion_server.metrics import metric_family as family
 from fusion_server.store.facade import Store
 from fusion_server.store.records import TargetState
-from fusion_server.store.works import Works
+from fusion_server.store.works import EventHandler
 
 
 class StoreCollector(Collector):
-    def __init__(self, store: Store, works: Works) -> None:
+    def __init__(self, store: Store, works: EventHandler) -> None:
         self._store = store
         self._works = works
 

@@ -13,11 +13,11 @@ from fusion_server.events import QUIET_S, Event
 from fusion_server.scene import Scene
 from fusion_server.store import event_table
 from fusion_server.store.backlog import LateEvent
-from fusion_server.store.gathering import MARGIN_S, PRIVATE, Gathering
+from fusion_server.store.gathering import MARGIN_S, PRIVATE, EvidenceFetcher
 from fusion_server.store.records import Evidence, EvidenceKind, QuietReason, StoredEvent
 from fusion_server.store.traces import GrowingTrace, History, Points
-from fusion_server.store.writer import Change, Writer
-from fusion_server.watch import Step
+from fusion_server.store.writer import DatabaseWriter, PendingWrite
+from fusion_server.watch import ScoredFrame
 
 _SAVE_S = 0.9
 _LAST_FRAMES_S = 1.0
@@ -32,19 +32,19 @@ _SAME_INCIDENT_S = QUIET_S + 1.0
 _MAX_CAUSES, _MAX_PATHS, _MAX_PATH_POINTS = 32, 16, 64
 
 
-def event_change(event: StoredEvent, points: Points) -> Change:
+def event_change(event: StoredEvent, points: Points) -> PendingWrite:
     def write(connection: sqlite3.Connection) -> None:
         event_table.save(connection, event)
         points.write(connection, event.id)
 
-    return Change("event", event.id, write, (event, points))
+    return PendingWrite("event", event.id, write, (event, points))
 
 
 @dataclass(slots=True)
 class _Incident:
     event: StoredEvent
     trace: GrowingTrace
-    gathering: Gathering
+    gathering: EvidenceFetcher
     saved_s: float = 0.0
     traced: bool = False
     """The trace has grown since it was saved."""
@@ -52,7 +52,7 @@ class _Incident:
     armed_s: float = math.inf
     """Since when a quiet event's scene has no longer been quiet."""
 
-    def change(self) -> Change:
+    def change(self) -> PendingWrite:
         self.saved_s, self.traced = time.monotonic(), False
         return event_change(self.event, self.trace.points())
 
@@ -61,13 +61,15 @@ class _Incident:
         self.settle_by_s = time.monotonic() + _SETTLE_S
 
 
-class Recorder:
+class EventRecorder:
     """Belongs to the scoring thread, and never waits.
 
     The caller stores the change that raises or closes an event; all progress is saved from here.
     """
 
-    def __init__(self, writer: Writer, gather: Callable[[StoredEvent], Gathering]) -> None:
+    def __init__(
+        self, writer: DatabaseWriter, gather: Callable[[StoredEvent], EvidenceFetcher]
+    ) -> None:
         self.histories: dict[str, History] = {}
         self.missed_evidence = 0
         self._writer = writer
@@ -77,7 +79,7 @@ class Recorder:
         """How far behind the clock each scene is scored."""
         self._settled: dict[str, StoredEvent] = {}
 
-    def observe(self, scene: Scene, steps: Sequence[Step]) -> None:
+    def observe(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
         history = self.histories.get(scene.name) or self._new_history(scene)
         incidents = self._incidents.get(scene.name, ())
         for step in steps:
@@ -92,7 +94,7 @@ class Recorder:
 
     def open(
         self, scene: Scene, event: Event, quiet: QuietReason | None, now_s: float
-    ) -> tuple[StoredEvent, Change]:
+    ) -> tuple[StoredEvent, PendingWrite]:
         stored = _stored(scene, event, quiet)
         trace = GrowingTrace(scene.cameras)
         history = self.histories.get(scene.name) or self._new_history(scene)
@@ -103,7 +105,7 @@ class Recorder:
         incident.gathering.advance(stored, scene, now_s)
         return stored, incident.change()
 
-    def close(self, scene: Scene, event: Event, now_s: float) -> tuple[StoredEvent, Change]:
+    def close(self, scene: Scene, event: Event, now_s: float) -> tuple[StoredEvent, PendingWrite]:
         incident = next(i for i in self._incidents[scene.name] if not i.event.closed)
         incident.event = _progressed(incident.event, event)
         # Only a stop closes an event before its scene has been calm for a while.
@@ -113,7 +115,7 @@ class Recorder:
 
     def add_late(
         self, scene: Scene, late: LateEvent, quiet: QuietReason | None, now_s: float
-    ) -> tuple[StoredEvent, Change] | None:
+    ) -> tuple[StoredEvent, PendingWrite] | None:
         """None if the incident is stored already. That event is then lengthened to cover it."""
         event = late.event
         following = {i.event.id: i for i in self._incidents.get(scene.name, ())}
@@ -138,7 +140,7 @@ class Recorder:
 
     def end_quiet(
         self, is_quiet: Callable[[str], bool], now_s: float
-    ) -> list[tuple[StoredEvent, Change]]:
+    ) -> list[tuple[StoredEvent, PendingWrite]]:
         """The quiet events whose scene is quiet no more, and has been abnormal since."""
         ended = []
         for scene, incidents in self._incidents.items():
@@ -152,7 +154,7 @@ class Recorder:
     def follows(self, event: StoredEvent) -> bool:
         return any(i.event.id == event.id for i in self._incidents.get(event.scene, ()))
 
-    def resume(self, event: StoredEvent, points: Points | None) -> tuple[StoredEvent, Change]:
+    def resume(self, event: StoredEvent, points: Points | None) -> tuple[StoredEvent, PendingWrite]:
         """Take up an event that an earlier run left unsettled. An open one is closed."""
         trace = GrowingTrace(points.views, points.rows.tolist()) if points else GrowingTrace(())
         incident = self._follow(event, trace)
@@ -183,7 +185,9 @@ class Recorder:
             change = incident.change()
         else:
             self._settled[known.id] = longer
-            change = Change("event span", known.id, lambda db: event_table.set_span(db, longer))
+            change = PendingWrite(
+                "event span", known.id, lambda db: event_table.set_span(db, longer)
+            )
         self._writer.submit([change])
 
     def _new_history(self, scene: Scene) -> History:

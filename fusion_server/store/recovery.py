@@ -16,7 +16,7 @@ UNSCRAPED_S = 3600.0
 
 
 @dataclass(frozen=True, slots=True)
-class Leftovers:
+class RecoveredState:
     unsettled: list[tuple[StoredEvent, Points | None]]
     latest: list[StoredEvent]
     """Of each scene that has an event."""
@@ -27,15 +27,15 @@ class Leftovers:
     notices: dict[str, list[Notice]]
 
 
-def read_leftovers(
+def read_recovered_state(
     database: Database, flags: Flags, scenes: Iterable[str], started_s: float
-) -> Leftovers:
+) -> RecoveredState:
     with database.reading() as connection:
         flags.load(connection)
         scraped = flags.get("scraped")
         seen_s = max(scraped.time_s if scraped else 0.0, started_s - UNSCRAPED_S)
         unseen = "SELECT scene FROM events WHERE raised_s > ? AND quiet IS NULL"
-        return Leftovers(
+        return RecoveredState(
             unsettled=[
                 (event, Points.read(connection, event.id))
                 for event in event_table.select(connection, "WHERE NOT settled ORDER BY raised_s")

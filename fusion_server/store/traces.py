@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from common.errors import DamagedDatabaseError
 from fusion_server.align import SILENCE_S
-from fusion_server.detector import Judgement
+from fusion_server.detector import FrameScore
 from fusion_server.store.records import Trace
 
 HISTORY_S = 30 * 60
@@ -24,7 +24,7 @@ _HISTORY_ROWS = round(HISTORY_S / _HISTORY_STEP_S)
 _RECENT_S = 10
 _STORED = np.dtype("<f4")
 
-Sample = tuple[float, tuple[Judgement, ...]]
+Sample = tuple[float, tuple[FrameScore, ...]]
 """A fused frame's time, and what the detectors made of it."""
 
 
@@ -86,7 +86,7 @@ class GrowingTrace:
         self._rows = list(rows)
         self._latest_s = self._rows[-1][0] if self._rows else -math.inf
 
-    def add(self, time_s: float, judgements: Sequence[Judgement]) -> None:
+    def add(self, time_s: float, judgements: Sequence[FrameScore]) -> None:
         if time_s <= self._latest_s:
             return
         if self._rows and time_s - self._latest_s > SILENCE_S:
@@ -117,7 +117,7 @@ class History:
         self._peak_score = 0.0
         self._lock = threading.Lock()
 
-    def add(self, time_s: float, judgements: tuple[Judgement, ...]) -> None:
+    def add(self, time_s: float, judgements: tuple[FrameScore, ...]) -> None:
         step = time_s // _HISTORY_STEP_S
         if step != self._step:
             self._begin(step, time_s)
@@ -154,7 +154,7 @@ class History:
         self._written += 1
 
 
-def _row(time_s: float, judgements: Sequence[Judgement], views: Sequence[str]) -> list[float]:
+def _row(time_s: float, judgements: Sequence[FrameScore], views: Sequence[str]) -> list[float]:
     highest: dict[str, float] = {}
     for judgement in judgements:
         for view, score in judgement.view_scores.items():

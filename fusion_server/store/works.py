@@ -28,19 +28,19 @@ from fusion_server.store.checkpoints import CheckpointFiles
 from fusion_server.store.database import Database
 from fusion_server.store.evidence_files import EvidenceFiles
 from fusion_server.store.flags import Flag, Flags
-from fusion_server.store.gathering import NO_EDGE, Gathering
-from fusion_server.store.herald import Herald
-from fusion_server.store.keeper import Keeper
+from fusion_server.store.gathering import NO_EDGE, EvidenceFetcher
+from fusion_server.store.herald import PostCommitQueue
+from fusion_server.store.keeper import EvidenceWriter
 from fusion_server.store.live import LivePictures
-from fusion_server.store.lookout import Lookout
+from fusion_server.store.lookout import GapMonitor
 from fusion_server.store.quiet import past_quiet_reason, quiet_state
-from fusion_server.store.recorder import Recorder
+from fusion_server.store.recorder import EventRecorder
 from fusion_server.store.records import Gap, StoredEvent
-from fusion_server.store.recovery import Leftovers, read_leftovers
+from fusion_server.store.recovery import RecoveredState, read_recovered_state
 from fusion_server.store.retention import Retention
 from fusion_server.store.transfers import Done, Failed, Transfers
-from fusion_server.store.writer import Change, Writer
-from fusion_server.watch import Step
+from fusion_server.store.writer import DatabaseWriter, PendingWrite
+from fusion_server.watch import ScoredFrame
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ _TOLD_BY_S = 15.0
 _LATE_ALERT_S = 60.0
 
 
-class Works:
+class EventHandler:
     """A companion of the service: its methods are called on the scoring thread."""
 
     def __init__(self, service: FusionService) -> None:
@@ -68,24 +68,24 @@ class Works:
         # Before any thread starts, because it refuses a database from a newer release.
         leftovers = self._read_leftovers()
 
-        self.writer = Writer(self.database)
+        self.writer = DatabaseWriter(self.database)
         self.retention = Retention(self.database, self.files)
         self.transfers = Transfers(service.send)
         self.live = LivePictures(lambda *ask: service.call_soon(partial(self._ask_live, *ask)))
-        self._herald = Herald(self.writer)
-        self._keeper = Keeper(
+        self._herald = PostCommitQueue(self.writer)
+        self._keeper = EvidenceWriter(
             self.database,
             self.files,
             self.retention,
             lambda: service.roster.config.storage,
             self._soon,
         )
-        self.recorder = Recorder(
-            self.writer, lambda e: Gathering(e, self.transfers, self._keeper.save)
+        self.recorder = EventRecorder(
+            self.writer, lambda e: EvidenceFetcher(e, self.transfers, self._keeper.save)
         )
         self._checkpoints = CheckpointFiles(folder / "checkpoints")
         waiting = leftovers.notices.values() if leftovers and not self.database.fault else ()
-        self.lookout = Lookout(
+        self.lookout = GapMonitor(
             self.flags,
             self.writer,
             self._checkpoints,
@@ -127,10 +127,10 @@ class Works:
         tell = partial(scene.tell, event, quiet=stored.quiet is not None)
         self._announce([change], self._notice_of(stored), partial(self._soon, tell))
 
-    def observe(self, scene: Scene, steps: Sequence[Step]) -> None:
+    def observe(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
         self.recorder.observe(scene, steps)
 
-    def on_backlog(self, scene: Scene, steps: Sequence[Step]) -> None:
+    def on_backlog(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
         self.lookout.add_late_scores(scene.name, steps)
         self._late.add(scene.name, tuple(scene.cameras), steps, time.time())
 
@@ -175,7 +175,7 @@ class Works:
             self.writer.submit([self.flags.put("scraped", "", Flag("", time.time() - _TOLD_BY_S))])
 
     def _announce(
-        self, changes: Sequence[Change], notice: Notice | None, *also: Callable[[], object]
+        self, changes: Sequence[PendingWrite], notice: Notice | None, *also: Callable[[], object]
     ) -> None:
         """The changes and the notice's rows are written together, and then people are told."""
         rows, posts = self.notifier.address(notice) if notice else ([], [])
@@ -221,7 +221,7 @@ class Works:
                     self._late_alerts[name] = event.raised_s, time.monotonic() + _LATE_ALERT_S
 
     def _tell_of_gap(
-        self, type: GapNoticeType, status: SceneStatus, gap: Gap, changes: Sequence[Change]
+        self, type: GapNoticeType, status: SceneStatus, gap: Gap, changes: Sequence[PendingWrite]
     ) -> None:
         self._announce(changes, notices.of_gap(self.notifier.sender, type, status, gap))
 
@@ -243,9 +243,9 @@ class Works:
         elif not self.transfers.ask(camera, "live", (now_s, now_s), now_s, done):
             done(Failed("The camera is busy.", answered=False))
 
-    def _read_leftovers(self) -> Leftovers | None:
+    def _read_leftovers(self) -> RecoveredState | None:
         scenes = self.service.roster.config.scenes_on(self.service.name)
-        read = partial(read_leftovers, self.database, self.flags, scenes, self._started_s)
+        read = partial(read_recovered_state, self.database, self.flags, scenes, self._started_s)
         try:
             with contextlib.suppress(DamagedDatabaseError):
                 self.database.check_against(self.files)
@@ -260,11 +260,11 @@ class Works:
         scenes = self.service.roster.config.scenes_on(self.service.name)
         while not self._closed.wait(1.0):
             with contextlib.suppress(ViewfuseError):
-                leftovers = read_leftovers(self.database, self.flags, scenes, self._started_s)
+                leftovers = read_recovered_state(self.database, self.flags, scenes, self._started_s)
                 self.service.call_soon(partial(self._resume, leftovers))
                 return
 
-    def _resume(self, leftovers: Leftovers) -> None:
+    def _resume(self, leftovers: RecoveredState) -> None:
         now_s = time.time()
         self.notifier.resume(leftovers.notices)
         self.recorder.recall(leftovers.recent)

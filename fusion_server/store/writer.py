@@ -24,7 +24,7 @@ _CLOSING_S = 8.0
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class PendingWrite:
     kind: str
     key: Hashable
     """A change takes the place of a waiting one of the same kind and key."""
@@ -33,7 +33,7 @@ class Change:
     """What readers are shown while the change waits."""
 
 
-class Writer:
+class DatabaseWriter:
     """Writes all that waits in one transaction, and keeps it for another try if that fails."""
 
     def __init__(self, database: Database) -> None:
@@ -41,7 +41,7 @@ class Writer:
         self.revision = 0
         """Rises when changes are submitted."""
         self._database = database
-        self._waiting: dict[tuple[str, Hashable], Change] = {}
+        self._waiting: dict[tuple[str, Hashable], PendingWrite] = {}
         self._waiting_since_s = 0.0
         self._next_attempt = threading.Event()
         self._failure = ""
@@ -50,7 +50,7 @@ class Writer:
         self._worker = Worker("the events database", self._run, timeout_s=DISK_TIMEOUT_S)
         self._worker.start()
 
-    def submit(self, changes: Iterable[Change]) -> threading.Event:
+    def submit(self, changes: Iterable[PendingWrite]) -> threading.Event:
         """They are written together. The result is set once that has been tried."""
         with self._news:
             if not self._waiting:
@@ -109,7 +109,7 @@ class Writer:
                         self._waiting_since_s = taken_s
             attempt.set()
 
-    def _write(self, changes: Iterable[Change]) -> bool:
+    def _write(self, changes: Iterable[PendingWrite]) -> bool:
         try:
             with self._database.writing() as connection:
                 for change in changes:
@@ -127,7 +127,7 @@ class Writer:
         self._failure = ""
         return True
 
-    def _apply(self, change: Change, connection: sqlite3.Connection) -> None:
+    def _apply(self, change: PendingWrite, connection: sqlite3.Connection) -> None:
         """A change that can never succeed is dropped, so that it does not hold up the others."""
         connection.execute("SAVEPOINT change")
         try:

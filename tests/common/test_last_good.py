@@ -6,8 +6,8 @@ from common.config.file import editing, entry
 from common.errors import InputError
 from common.runtime.file_watcher import FileWatcher
 from common.site import CameraId
-from edge_node.assignment import Assignments
-from fusion_server.roster import RosterReader
+from edge_node.assignment import EdgeConfigReader
+from fusion_server.roster import ServerConfigReader
 from tests.support.faults import full_disk
 from tests.support.plaza import run_here
 from tests.support.scripted import make_site
@@ -34,7 +34,7 @@ def follow(reader):
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_server_starts_on_the_latest_good_config_and_shows_the_fault(site, damage):
-    running = RosterReader(site, None)
+    running = ServerConfigReader(site, None)
     with editing(site.config_path) as document:
         entry(document, "scenes", "plaza")["wait_s"] = 1
     assert follow(running) == [False, True, False]
@@ -42,7 +42,7 @@ def test_a_server_starts_on_the_latest_good_config_and_shows_the_fault(site, dam
     DAMAGE[damage](site.config_path)
     follow(running)
 
-    restarted = RosterReader(site, None)
+    restarted = ServerConfigReader(site, None)
     for roster in (running.roster, restarted.roster):
         assert roster.config.scene("plaza").wait_s == 1
         assert list(roster.cameras.values()) == [NORTH]
@@ -54,9 +54,9 @@ def test_a_server_starts_on_the_latest_good_config_and_shows_the_fault(site, dam
 
 
 def test_a_server_whose_section_is_lost_starts_as_it_last_ran(site):
-    RosterReader(site, "main")
+    ServerConfigReader(site, "main")
     site.config_path.write_text("servers: {east: }")
-    roster = RosterReader(site, "main").roster
+    roster = ServerConfigReader(site, "main").roster
     assert "plaza" in roster.config.scenes
     assert 'no server "main"' in roster.error
 
@@ -64,28 +64,28 @@ def test_a_server_whose_section_is_lost_starts_as_it_last_ran(site):
 @pytest.mark.parametrize("kept_by", ["server", "edge"])
 def test_an_edge_starts_on_the_last_good_config(site, kept_by, caplog):
     if kept_by == "server":
-        RosterReader(site, None)
-    before = Assignments(site, NORTH).read()
+        ServerConfigReader(site, None)
+    before = EdgeConfigReader(site, NORTH).read()
     assert len(list(site.state.rglob("last-good.yml"))) == 1
     DAMAGE["typo"](site.config_path)
-    assert Assignments(site, NORTH).read() == before
+    assert EdgeConfigReader(site, NORTH).read() == before
     assert 'unknown key "camers"' in caplog.text
 
 
 def test_a_config_that_never_ran_is_refused(site):
     DAMAGE["typo"](site.config_path)
     with pytest.raises(InputError, match='unknown key "camers"'):
-        RosterReader(site, None)
+        ServerConfigReader(site, None)
 
 
 def test_a_full_disk_stops_no_start(site):
     with full_disk():
-        assert not RosterReader(site, None).roster.error
+        assert not ServerConfigReader(site, None).roster.error
     assert not list(site.state.rglob("last-good.yml"))
 
 
 def test_status_names_the_scenes_and_the_typo(site, capsys):
-    RosterReader(site, None)
+    ServerConfigReader(site, None)
     DAMAGE["typo"](site.config_path)
     result = run_here(capsys, "status", site.folder)
     assert "plaza: NOT WATCHED" in result.stdout
@@ -94,7 +94,7 @@ def test_status_names_the_scenes_and_the_typo(site, capsys):
 
 
 def test_the_last_camera_can_be_removed_on_purpose(site, capsys):
-    reader = RosterReader(site, None)
+    reader = ServerConfigReader(site, None)
     assert run_here(capsys, "camera", "remove", site.folder, NORTH).returncode == 0
     follow(reader)
     assert (reader.roster.config.scenes, reader.roster.error) == ({}, "")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from common.descriptor import Descriptor
 from common.messages import (
-    Described,
+    DescriptorMessage,
     EvidencePiece,
     EvidenceRequest,
     MalformedMessageError,
@@ -21,7 +21,7 @@ from common.messages import (
 from common.recipe import Recipe
 
 MOTION = np.linspace(0, 1, Recipe().motion_size).astype(np.float16)
-DESCRIBED = Described(
+DESCRIBED = DescriptorMessage(
     b"12345678", Descriptor(5.25, MOTION, 7, True, {"t": MOTION[:6].reshape(2, 3)})
 )
 CONTROLS = [
@@ -44,7 +44,7 @@ VALUES = st.recursive(
 
 
 def test_a_descriptor_has_the_documented_bytes():
-    message = Described(b"r", Descriptor(1.0, np.array([1, -2], np.float16), 3))
+    message = DescriptorMessage(b"r", Descriptor(1.0, np.array([1, -2], np.float16), 3))
     assert msgpack.unpackb(encode(message)) == [
         1,
         0,
@@ -73,7 +73,7 @@ def test_numbers_that_are_not_finite_are_refused(number):
         Descriptor(0.0, MOTION, behaviour={"t": bad}),
     ):
         with pytest.raises(MalformedMessageError):
-            decode(encode(Described(b"", descriptor)))
+            decode(encode(DescriptorMessage(b"", descriptor)))
 
 
 def test_another_wire_version_is_named():

@@ -8,7 +8,7 @@ from common.recipe import Recipe
 from edge_node.frame_pipeline import FramePipeline
 from edge_node.frames import Frame
 from tests.support.videos import FPS, covered, crowd, grey, there_and_back, write_video
-from viewfuse.describing import Spool
+from viewfuse.describing import TakeExtractor
 from viewfuse.progress import Progress
 from viewfuse.takes import open_takes
 from viewfuse.unscored import UnscoredStretch, unscored_lines
@@ -61,7 +61,7 @@ def test_a_freeze_is_found_by_keyframes_between_slots_and_is_remembered_by_the_c
         tmp_path / "a.mp4", calm()[:1] * 250, 25, keyframe_s=2.04, qp="30", crf="-1"
     )
     for _ in range(2):
-        with Spool(Progress(), cache=True) as spool:
+        with TakeExtractor(Progress(), cache=True) as spool:
             (take,) = spool.describe(open_takes(video), {"a": Recipe(max_rate_hz=5)})
         ((stretch,),) = take.unscored.values()
         assert stretch.reason == "frozen"

@@ -5,7 +5,14 @@ from dataclasses import replace
 import pytest
 
 from common.config.site import SceneConfig
-from common.messages import BacklogRequest, Described, MalformedMessageError, Ping, decode, encode
+from common.messages import (
+    BacklogRequest,
+    DescriptorMessage,
+    MalformedMessageError,
+    Ping,
+    decode,
+    encode,
+)
 from edge_node.uplink import DescriptorBuffer
 from fusion_server.scene import Scene
 from fusion_server.shelf import LiveModel
@@ -43,7 +50,7 @@ class Site:
             for view, buffer in self.buffers.items():
                 script = bolting() if view in bolts else self.calm
                 descriptor = replace(script[self.ticks % len(script)], time_s=self.now_s)
-                message = Described(scene.cameras[view].fingerprint, descriptor)
+                message = DescriptorMessage(scene.cameras[view].fingerprint, descriptor)
                 buffer.add(self.now_s, encode(message))
                 if view in linked:
                     scene.receive(view, message, self.now_s)

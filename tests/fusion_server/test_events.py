@@ -1,12 +1,12 @@
 import pytest
 
-from fusion_server.detector import Cause, FusedFrame, Judgement
+from fusion_server.detector import Cause, FrameScore, FusedFrame
 from fusion_server.events import EventTracker
 
 
 def judged(time_s, score, detector="crowd"):
     cause = Cause(f"at {score}", "speed", (0, 0, 1, 1))
-    return Judgement(time_s, detector, score, {}, (cause,))
+    return FrameScore(time_s, detector, score, {}, (cause,))
 
 
 def add(tracker, *judgements):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from common.config.site import SceneConfig
-from common.messages import Described, Ping
+from common.messages import DescriptorMessage, Ping
 from fusion_server.scene import Scene
 from fusion_server.shelf import LiveModel
 from tests.support.scripted import FPS, bolting, calm, model_of
@@ -28,7 +28,7 @@ class Stage:
             self.now_s = round(self.now_s + 1 / FPS, 3)
             descriptor = replace(next(script or self._calm), time_s=self.now_s)
             for view in views:
-                message = Described(self.scene.cameras[view].recipe.fingerprint, descriptor)
+                message = DescriptorMessage(self.scene.cameras[view].recipe.fingerprint, descriptor)
                 self.scene.receive(view, message, self.now_s)
             steps = self.scene.advance(self.now_s)
             self.steps += steps
@@ -89,7 +89,7 @@ def test_after_a_new_mask_that_view_relearns_and_the_other_watches_on():
     stage.play(2)
     old = stage.scene.cameras["b"].recipe.fingerprint
     stage.scene.configure(SceneConfig(cameras={"a": "x", "b": MASKED}))
-    assert stage.scene.receive("b", Described(old, calm()[0]), stage.now_s) == "recipe"
+    assert stage.scene.receive("b", DescriptorMessage(old, calm()[0]), stage.now_s) == "recipe"
     status = stage.play(2)
     assert (status.state, [c.learning for c in status.cameras]) == ("degraded", [False, True])
     assert list(stage.steps[-1].judgements[0].view_scores) == ["a"]
@@ -109,7 +109,7 @@ def test_a_model_is_swapped_with_no_gap():
 
 def test_descriptors_that_are_too_old_make_a_camera_behind_not_up():
     stage = Stage()
-    message = Described(
+    message = DescriptorMessage(
         stage.scene.cameras["a"].recipe.fingerprint, replace(calm()[0], time_s=990.0)
     )
     assert stage.scene.receive("a", message, 1000.0) == "stale"
@@ -179,7 +179,7 @@ def test_what_only_a_camera_five_seconds_behind_sees_raises_one_whole_event():
     for tick in range(400):
         now_s = 1000 + tick / FPS
         for view, descriptor, lag_s in (("a", calm()[tick % 390], 0), ("b", script[tick], 5)):
-            message = Described(
+            message = DescriptorMessage(
                 scene.cameras[view].fingerprint, replace(descriptor, time_s=now_s - lag_s)
             )
             scene.receive(view, message, now_s)

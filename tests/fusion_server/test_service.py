@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import zmq
 
-from common.messages import MAX_MESSAGE_BYTES, Described, Ping, Pong, decode, encode
+from common.messages import MAX_MESSAGE_BYTES, DescriptorMessage, Ping, Pong, decode, encode
 from common.recipe import Recipe
 from common.site import CameraId
 from tests.support.processes import eventually, viewfuse
@@ -43,7 +43,7 @@ def answered(link, timeout_s=0.3):
 
 def fresh(lead_s=0.0, **changes):
     descriptor = replace(calm()[0], time_s=time.time() + lead_s, **changes)
-    return encode(Described(Recipe().fingerprint, descriptor))
+    return encode(DescriptorMessage(Recipe().fingerprint, descriptor))
 
 
 def dropped(server, camera, reason):

@@ -2,12 +2,14 @@ import numpy as np
 
 from common.descriptor import Descriptor
 from common.link import Delivery
-from common.messages import Described, Ping, decode, encode
+from common.messages import DescriptorMessage, Ping, decode, encode
 from fusion_server.shedding import TURN_DESCRIPTORS, shed
 
 
 def descriptors(key, count):
-    messages = (Described(b"", Descriptor(n, np.zeros(1, np.float16))) for n in range(count))
+    messages = (
+        DescriptorMessage(b"", Descriptor(n, np.zeros(1, np.float16))) for n in range(count)
+    )
     return [Delivery(key, b"", encode(message)) for message in messages]
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from common.keys import public_key_path, read_key
 from common.link import ServerLink
-from common.messages import Described, EvidencePiece, EvidenceRequest, Ping, Pong, decode
+from common.messages import DescriptorMessage, EvidencePiece, EvidenceRequest, Ping, Pong, decode
 from common.recipe import Recipe
 from common.site import CameraId, Site
 from edge_node.service import Edge
@@ -88,7 +88,7 @@ class Listener:
         return [message for message in self.heard[camera] if isinstance(message, kind)]
 
     def descriptors(self, camera):
-        return [message.descriptor for message in self.of_kind(camera, Described)]
+        return [message.descriptor for message in self.of_kind(camera, DescriptorMessage)]
 
     def ping(self, camera):
         return (self.of_kind(camera, Ping) or [Ping(sent_s=0.0)])[-1]

@@ -8,7 +8,7 @@ from common.recipe import Recipe
 from common.training import TrainingSettings
 from fusion_server.crowd.training import train
 from fusion_server.detector import FusedFrame, TrainingTake
-from fusion_server.watch import Watch
+from fusion_server.watch import ScoringPipeline
 
 FPS = 10
 WALK = 0.06  # widths a second
@@ -81,7 +81,7 @@ def trained(*takes, views=None, **settings):
 
 
 def events(model, frames):
-    watch = Watch([model])
+    watch = ScoringPipeline([model])
     closed = [event for step in watch.add(frames) for event in step.events if event.closed]
     return closed + watch.finish()
 

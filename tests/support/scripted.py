@@ -11,7 +11,7 @@ import cv2
 
 from common.keys import public_key_path, read_key
 from common.link import EdgeLink
-from common.messages import PING_INTERVAL_S, Described, Ping, Pong, decode
+from common.messages import PING_INTERVAL_S, DescriptorMessage, Ping, Pong, decode
 from common.recipe import Recipe
 from common.site import CameraId, Site
 from common.training import TrainingSettings
@@ -19,7 +19,7 @@ from edge_node.describer import Describer
 from edge_node.frames import Frame
 from fusion_server.align import fuse
 from fusion_server.detector import TrainingTake
-from fusion_server.shelf import Shelf
+from fusion_server.shelf import ModelStore
 from fusion_server.training import train_model
 from tests.support.processes import COMMAND, eventually, free_port, metric, running
 from viewfuse.demo.crowd import mill
@@ -69,7 +69,7 @@ def make_site(folder, scenes, *, trained=True, **settings):
     }
     create_site(site, {"servers": {"main": ports}, "scenes": sections})
     for scene, views in scenes.items() if trained else ():
-        Shelf(site.scene_state(scene)).supply(model_of(*views))
+        ModelStore(site.scene_state(scene)).supply(model_of(*views))
     return site
 
 
@@ -154,7 +154,9 @@ class ScriptedEdge:
             tick = int(now_s * FPS)
             if tick > sent and self.recipe and self.condition == "ok":
                 descriptor = next(self._script, None) or next(self._calm)
-                self._link.send(Described(fingerprint, replace(descriptor, time_s=tick / FPS)))
+                self._link.send(
+                    DescriptorMessage(fingerprint, replace(descriptor, time_s=tick / FPS))
+                )
             sent = tick
             if data := self._link.receive(max((tick + 1) / FPS - time.time(), 0) + 0.001):
                 self._heed(decode(data))

@@ -4,13 +4,13 @@ import itertools
 
 from common.config.site import SceneConfig
 from fusion_server.learning import overview
-from fusion_server.learning.episodes import Episode
+from fusion_server.learning.episodes import EventSpan
 from fusion_server.learning.job import run_job
-from fusion_server.learning.learner import Learner
-from fusion_server.learning.recorder import Recorder
+from fusion_server.learning.learner import SceneLearner
+from fusion_server.learning.recorder import SegmentRecorder
 from fusion_server.learning.thinning import MAX_SEGMENTS
 from fusion_server.scene import Scene
-from fusion_server.shelf import Shelf
+from fusion_server.shelf import ModelStore
 
 MONDAY_S = 1_799_020_800.0
 """4 January 2027, 00:00 UTC."""
@@ -28,10 +28,10 @@ class SimulatedScene:
 
     def __init__(self, folder, config, now_s=MONDAY_S, max_segments=MAX_SEGMENTS):
         self.folder, self.now_s = folder, now_s
-        self.scene = Scene("plaza", config, Shelf(folder).live())
-        self.recorder = Recorder("plaza")
+        self.scene = Scene("plaza", config, ModelStore(folder).live())
+        self.recorder = SegmentRecorder("plaza")
         live = {detector: model.version for detector, model in self.scene.models.items()}
-        self.learner = Learner(
+        self.learner = SceneLearner(
             "plaza", folder, config, self.recipes, live, max_segments=max_segments
         )
         self.events = []
@@ -89,7 +89,7 @@ class SimulatedScene:
             self.scene.use(live)
 
     def mark(self, event, mark):
-        self.learner.hear_of([Episode(event.start_s, event.end_s, mark, "id")], self.now_s)
+        self.learner.hear_of([EventSpan(event.start_s, event.end_s, mark, "id")], self.now_s)
 
     def retrain(self):
         """Returns the candidate's entry on the shelf."""
@@ -101,5 +101,5 @@ class SimulatedScene:
 
     def make_live(self, version):
         self.learner.make_live(self.learner.shelf.entries[version], "ada", self.now_s)
-        for live in Shelf(self.folder).live():
+        for live in ModelStore(self.folder).live():
             self.scene.use(live)

@@ -13,7 +13,7 @@ from common.link import ServerLink
 from common.messages import EVIDENCE_PIECE_BYTES, EvidencePiece
 from fusion_server.detector import Cause
 from fusion_server.events import Event
-from fusion_server.roster import RosterReader
+from fusion_server.roster import ServerConfigReader
 from fusion_server.service import FusionService
 from fusion_server.store import event_table
 from fusion_server.store.companion import attach
@@ -74,7 +74,7 @@ def store_events(server_state, events):
 @contextmanager
 def running_store(site):
     """A fusion service on a thread, with a store and nothing else. Gives both."""
-    reader = RosterReader(site, None)
+    reader = ServerConfigReader(site, None)
     port = reader.roster.config.servers[reader.server].link_port
     with (
         closing(ServerLink("127.0.0.1", port, read_key(site.server_key))) as link,

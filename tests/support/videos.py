@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from edge_node.sources.connection import coding_of
-from edge_node.sources.parcels import Parcel
+from edge_node.sources.parcels import Packet
 from viewfuse.demo.crowd import mill
 from viewfuse.demo.render import Renderer
 from viewfuse.demo.world import CAMERAS
@@ -86,6 +86,6 @@ def parcels_of(video):
         coding, rate = coding_of(stream), float(stream.guessed_rate)
         packets = (packet for packet in container.demux(stream) if packet.size)
         return [
-            Parcel(bytes(p), coding, p.is_keyframe, float(p.pts * p.time_base), n / rate, n / rate)
+            Packet(bytes(p), coding, p.is_keyframe, float(p.pts * p.time_base), n / rate, n / rate)
             for n, p in enumerate(packets)
         ]

@@ -15,7 +15,7 @@ from common.errors import InputError
 from common.site import CameraId, Site
 from fusion_server.console.access.logins import Logins
 from fusion_server.console.access.people import Role
-from fusion_server.shelf import Shelf
+from fusion_server.shelf import ModelStore
 from fusion_server.store.records import Evidence
 from tests.support.processes import viewfuse
 from tests.support.scripted import make_site
@@ -61,7 +61,7 @@ def test_a_running_site_moves_whole(tmp_path):
     assert (saved.returncode, saved.stderr, restored.returncode, restored.stderr) == (0, "", 0, "")
 
     assert contents(moved.folder) == contents(site.folder)
-    assert [live.version for live in Shelf(moved.scene_state("plaza")).live()] == [1]
+    assert [live.version for live in ModelStore(moved.scene_state("plaza")).live()] == [1]
     assert Logins(moved, "main").users() == logins.users()
     assert Logins(moved, "main").caller_of_session(session).name == "ann"
     private = [tmp_path / "site.zip", moved.server_key, moved.secret_path("camera"), moved.state]

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from common.site import CameraId, Site
-from edge_node.assignment import Assignments
+from edge_node.assignment import EdgeConfigReader
 from edge_node.sources.connection import receive
 from tests.support.plaza import run_here
 from tests.support.processes import free_port
@@ -72,7 +72,7 @@ def test_a_token_written_in_the_config_works_unseen_until_it_is_moved_out(run, s
         config = site.config_path
         config.write_text(config.read_text().replace("user=me", "user=me&pw=hunter2"))
         for is_written in (True, False):
-            feed = Assignments(site, CameraId("hall", "a")).read().feed
+            feed = EdgeConfigReader(site, CameraId("hall", "a")).read().feed
             assert "hunter2" not in repr(feed)
             with closing(receive(feed.access)) as parcels:
                 assert next(parcels).key

@@ -12,7 +12,7 @@ from edge_node.sources.recordings import open_recording
 from tests.support import plaza as generated
 from viewfuse import describing
 from viewfuse.cache import DescriptorCache, describing_code
-from viewfuse.describing import Spool
+from viewfuse.describing import TakeExtractor
 from viewfuse.progress import Progress
 from viewfuse.takes import open_takes
 
@@ -31,7 +31,7 @@ def plain(descriptors):
 
 
 def described(path, recipe=SMALL, cache=True, **options):
-    with Spool(Progress(), cache=cache) as spool:
+    with TakeExtractor(Progress(), cache=cache) as spool:
         (take,) = spool.describe(open_takes(path, **options), {"camera": recipe})
         return plain(take.files["camera"]), take.damaged
 

@@ -12,7 +12,7 @@ import pytest
 from common.errors import InputError
 from tests.support.videos import crowd, write_video
 from viewfuse import describe, scan, segments, train
-from viewfuse.describing import Spool
+from viewfuse.describing import TakeExtractor
 from viewfuse.progress import Progress
 from viewfuse.scan_output import ScanOutput
 from viewfuse.takes import open_takes
@@ -259,7 +259,7 @@ def test_an_event_across_two_files_is_one_event_with_its_clock_time(tmp_path):
     )
 
     lines, scores, events = [], io.StringIO(), io.StringIO()
-    with Spool(Progress()) as spool:
+    with TakeExtractor(Progress()) as spool:
         (described,) = spool.describe(open_takes(hour), model.recipes)
         ScanOutput(model, lines.append, scores, events, dated=True).add(described)
     assert f"(2026-03-02 14:00:{int(found.start_s):02})" in lines[0]

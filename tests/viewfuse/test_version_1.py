@@ -13,8 +13,8 @@ from common.config.file import editing, entry
 from common.site import Site
 from common.training import TrainingSettings
 from fusion_server.learning.episodes import Spans
-from fusion_server.learning.record import Record
-from fusion_server.shelf import Shelf
+from fusion_server.learning.record import SegmentStore
+from fusion_server.shelf import ModelStore
 from fusion_server.training import train_model
 from tests.support.plaza import run_here
 from tests.support.processes import eventually, free_port
@@ -66,16 +66,16 @@ def test_a_model_gives_the_scores_that_it_gave(stored, name):
 @pytest.mark.parametrize(("scene", "detector"), [("plaza", "crowd"), ("gate", "behaviour")])
 def test_a_record_is_read_whole_and_scores_as_it_did(stored, scene, detector):
     state = Site(stored / "site").scene_state(scene)
-    [live] = Shelf(state).live()
-    frames = list(Record(state / "record").tape(detector, live.model.recipes).frames())
+    [live] = ModelStore(state).live()
+    frames = list(SegmentStore(state / "record").tape(detector, live.model.recipes).frames())
     peak = max(scored.score for scored in live.model.scorer().score(frames) if scored)
     assert {"frames": len(frames), "peak": peak} == pytest.approx(EXPECTED["records"][scene], 0.005)
 
 
 def test_a_record_trains_a_model(stored):
     state = Site(stored / "site").scene_state("plaza")
-    recipes = Shelf(state).live()[0].model.recipes
-    takes = Record(state / "record").tape("crowd", recipes).takes(Spans([]), Spans([]))
+    recipes = ModelStore(state).live()[0].model.recipes
+    takes = SegmentStore(state / "record").tape("crowd", recipes).takes(Spans([]), Spans([]))
     model = train_model("crowd", takes, recipes, TrainingSettings(preset="paper"))
     assert model.summary.frames > 0.8 * EXPECTED["records"]["plaza"]["frames"]
 

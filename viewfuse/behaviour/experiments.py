@@ -13,7 +13,7 @@ from common.recipe import Recipe
 from common.settings import Preset
 from common.training import TrainingSettings
 from fusion_server.align import fuse
-from fusion_server.behaviour.learner import PRESETS, Learner
+from fusion_server.behaviour.learner import PRESETS, ViewTrainer
 from fusion_server.behaviour.record import record_view
 from fusion_server.behaviour.reports import MEMORY_S
 from fusion_server.behaviour.scorer import BehaviourScorer
@@ -95,7 +95,7 @@ def detector(preset: Preset, without: Iterable[str] = ()) -> Method:
         record = record_view(_normal_takes(sequences), _VIEW)
         if record.moving_seconds < MIN_MOVING_S:
             raise TooLittleFootageError
-        model = Learner(record, _BEHAVIOUR, blocks, np.ones(len(record.reports), bool)).model()
+        model = ViewTrainer(record, _BEHAVIOUR, blocks, np.ones(len(record.reports), bool)).model()
         return partial(_mean_scores, lambda: BehaviourScorer({_VIEW: model}))
 
     return learn

@@ -51,7 +51,7 @@ class _Track:
         return len(self.jumps_s) < _JOLTS or now[0] - self.jumps_s[0] > _JOLTS_S
 
 
-class BoxDescriber:
+class TrackFeatures:
     def __init__(self, recipe: BehaviourRecipe, rate_hz: int) -> None:
         self._recipe = recipe
         self._length = tables.history_length(recipe.trajectory_frames, rate_hz)

@@ -9,7 +9,7 @@ from common.behaviour_recipe import BehaviourRecipe
 from common.descriptor import Descriptor, slot_of
 from common.errors import InputError
 from common.recipe import Recipe
-from viewfuse.behaviour.following import BoxDescriber
+from viewfuse.behaviour.following import TrackFeatures
 from viewfuse.behaviour.track_files import Tracks, is_track_file, read_tracks
 
 __all__ = ["describe_boxes", "describe_tracks", "is_track_file", "track_extent"]
@@ -37,7 +37,7 @@ def describe_boxes(tracks: Tracks, recipe: Recipe, fps: float) -> Iterator[Descr
     corners = np.hstack([tracks.boxes[:, :2], tracks.boxes[:, :2] + tracks.boxes[:, 2:]])
     most_skipped = _most_skipped(tracks)
     for first, last in _stretches(tracks, round(_LONGEST_GAP_S * fps)):
-        describer = BoxDescriber(recipe.behaviour or BehaviourRecipe(), recipe.max_rate_hz)
+        describer = TrackFeatures(recipe.behaviour or BehaviourRecipe(), recipe.max_rate_hz)
         described = None
         for frame in range(first, last + 1):
             time_s = (frame - tracks.first_frame) / fps

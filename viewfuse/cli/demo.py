@@ -75,12 +75,12 @@ def demo(
     from common.config.site import ServerConfig
     from common.stopping import stop_on_signals
     from viewfuse.demo.generated import generated_playlist
-    from viewfuse.demo.playlist import Wishes, choose_playlist
+    from viewfuse.demo.playlist import FootageSelection, choose_playlist
     from viewfuse.demo.prepare import DemoFolder, prepare
     from viewfuse.demo.run import check_ports, run
     from viewfuse.progress import Progress
 
-    wishes = Wishes(*(text.replace(",", " ").split() for text in (train, replay, views)))
+    wishes = FootageSelection(*(text.replace(",", " ").split() for text in (train, replay, views)))
     if footage is None and (train or replay or views):
         raise InputError(
             "Sequences and views are chosen from real footage. Name its folder with --footage "

@@ -9,7 +9,7 @@ import typer
 from common.errors import InputError
 
 if TYPE_CHECKING:
-    from viewfuse.method import Method
+    from viewfuse.method import TrainingOptions
 
 _FOOTAGE = "Footage"
 _METHOD = "Method"
@@ -190,7 +190,7 @@ def method(
     mask: list[str] | None,
     site: Path | None,
     scene: str | None,
-) -> "Method":
+) -> "TrainingOptions":
     from viewfuse.method import choose_method, parse_masks
 
     return choose_method(

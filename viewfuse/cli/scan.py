@@ -33,7 +33,7 @@ def scan(
       viewfuse scan --model door.model --scores s.csv --events e.jsonl friday.mp4
     """
     from fusion_server.model_file import load_model
-    from viewfuse.describing import Spool
+    from viewfuse.describing import TakeExtractor
     from viewfuse.outputs import check_outputs, is_standard_output, text_output
     from viewfuse.progress import Progress
     from viewfuse.scan_output import ScanOutput
@@ -66,7 +66,7 @@ def scan(
     with ExitStack() as stack:
         files = [stack.enter_context(text_output(p)) if p else None for p in (scores, events)]
         output = ScanOutput(loaded, say, files[0], files[1], dated)
-        spool = stack.enter_context(Spool(progress, reports_unscored=True))
+        spool = stack.enter_context(TakeExtractor(progress, reports_unscored=True))
         for described in stack.enter_context(closing(spool.describe(opened, loaded.recipes))):
             output.add(described)
     say(output.summary())

@@ -36,7 +36,7 @@ class Playlist:
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class FootageSelection:
     """Sequences or takes by name, each perhaps cut as `NAME@FIRST-LAST`. Empty leaves it open."""
 
     train: Sequence[str] = ()
@@ -60,7 +60,7 @@ class _Part:
         return [str(Cut(self.views[view], self.first, self.last)) for view in views]
 
 
-def choose_playlist(folder: Path, wishes: Wishes) -> Playlist:
+def choose_playlist(folder: Path, wishes: FootageSelection) -> Playlist:
     """From a data set with `train/` and `test/`, or from any folder above PETS 2009."""
     if folder.is_dir() and not os.access(folder, os.R_OK | os.X_OK):
         raise InputError(f"User {os.getuid()} cannot read {folder}. Allow it: chmod -R a+rX")

@@ -8,7 +8,7 @@ from common.errors import InputError
 from common.recipe import Recipe
 from common.training import TrainingSettings
 from viewfuse import pets
-from viewfuse.describing import DescribedTake, Spool
+from viewfuse.describing import DescribedTake, TakeExtractor
 from viewfuse.evaluation.dataset import make_span
 from viewfuse.evaluation.measures import Span
 from viewfuse.evaluation.results import Result, measure
@@ -140,7 +140,7 @@ def run_experiment(
         take.name: [make_span(take, *frames) for frames in piece.abnormal]
         for piece, take in zip(experiment.test, takes[count:], strict=True)
     }
-    with Spool(progress, cache=cache) as spool:
+    with TakeExtractor(progress, cache=cache) as spool:
         described = list(spool.describe(takes, _recipes(VIEWS)))
         models = len(STRATEGIES) * (len(NUS) * len(SIGMAS) + 2) + 1
         with progress.stage(f"Training {models} models", models) as advance:

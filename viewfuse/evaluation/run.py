@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from common.training import TrainingSettings
 from fusion_server.detector import Model, TooLittleFootageError
-from viewfuse.describing import Spool
+from viewfuse.describing import TakeExtractor
 from viewfuse.evaluation.dataset import Dataset
 from viewfuse.evaluation.results import Result, measure
-from viewfuse.method import Method
+from viewfuse.method import TrainingOptions
 from viewfuse.progress import Progress
 from viewfuse.scanning import check_views
 from viewfuse.training import fit, training_recipes
@@ -26,12 +26,12 @@ class Evaluation:
 
 
 def evaluate_dataset(
-    dataset: Dataset, method: Method, progress: Progress, *, cache: bool = True
+    dataset: Dataset, method: TrainingOptions, progress: Progress, *, cache: bool = True
 ) -> Evaluation:
     recipes = training_recipes(dataset.train, method)
     check_views(dataset.test, list(recipes), "the model", progress)
     lone_views = list(recipes) if len(recipes) > 1 else []
-    with Spool(progress, cache=cache) as spool:
+    with TakeExtractor(progress, cache=cache) as spool:
         described = list(spool.describe([*dataset.train, *dataset.test], recipes))
         train, test = described[: len(dataset.train)], described[len(dataset.train) :]
         with progress.stage("Learning and measuring", 1 + len(lone_views)) as advance:

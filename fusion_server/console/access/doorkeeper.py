@@ -24,7 +24,7 @@ class _Queue:
         self.waiting = 0
 
 
-class Doorkeeper:
+class LoginThrottle:
     """Browsers that have logged in before queue apart, so a flood of guesses cannot delay them."""
 
     def __init__(self, logins: Logins, cookies: Cookies) -> None:

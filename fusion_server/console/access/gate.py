@@ -36,7 +36,7 @@ _HEADERS = {
 }
 
 
-class Gate:
+class AuthMiddleware:
     def __init__(
         self, app: ASGIApp, logins: Logins, cookies: Cookies, console_url: Callable[[], str]
     ) -> None:

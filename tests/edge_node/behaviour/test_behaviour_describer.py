@@ -9,9 +9,9 @@ from common import behaviour_recipe as layout
 from common.behaviour_recipe import BehaviourRecipe
 from common.descriptor import Descriptor
 from common.errors import InputError
-from common.messages import Described, checked, decode, encode
+from common.messages import DescriptorMessage, checked, decode, encode
 from common.recipe import Recipe
-from edge_node.behaviour.describer import BehaviourDescriber
+from edge_node.behaviour.describer import TrajectoryExtractor
 from edge_node.behaviour.tubes import Tubes
 
 RECIPE = Recipe(behaviour=BehaviourRecipe())
@@ -29,7 +29,7 @@ GROUND, THING = texture(SHAPE, 0, 140, 200), texture((24, 16), 1, 0, 110)
 
 def reports(seconds, *things, recipe=RECIPE, ground=lambda time_s: GROUND, lost=()):
     """Each thing gives its top left corner at a time, or None. The flow is the true one."""
-    describer, found = BehaviourDescriber(recipe), []
+    describer, found = TrajectoryExtractor(recipe), []
     for frame in range(round(seconds * RATE)):
         if frame in lost:
             describer.reset()
@@ -145,14 +145,14 @@ def test_a_change_of_light_is_no_stay(part):
 @pytest.mark.parametrize(("rate", "shape"), [(1, (32, 64)), (15, SHAPE), (60, (16, 64))])
 def test_a_picture_that_moves_everywhere_keeps_to_the_limits(rate, shape):
     recipe = Recipe(behaviour=BehaviourRecipe(), max_rate_hz=max(rate, 15))
-    describer, random, sent = BehaviourDescriber(recipe), np.random.default_rng(0), []
+    describer, random, sent = TrajectoryExtractor(recipe), np.random.default_rng(0), []
     ground = texture(shape, 0, 0, 255)
     for frame in range(90):
         flow = (random.normal(0, 0.3, (2, shape[0] // 2, shape[1] // 2)) + 0.3).astype(np.float32)
         flow[0] += 1
         tables = describer.add(frame / rate, np.roll(ground, frame, axis=1), flow)
         descriptor = Descriptor(frame / rate, np.zeros(recipe.motion_size, "f2"), behaviour=tables)
-        sent.append(encode(Described(b"", descriptor)))
+        sent.append(encode(DescriptorMessage(b"", descriptor)))
         received = decode(sent[-1]).descriptor
         assert checked(received, recipe) is received
     assert 300 < max(map(len, sent)) < 5000
@@ -160,7 +160,7 @@ def test_a_picture_that_moves_everywhere_keeps_to_the_limits(rate, shape):
 
 def test_a_recipe_from_tracks_is_refused():
     with pytest.raises(InputError, match="trained on tracks"):
-        BehaviourDescriber(Recipe(behaviour=BehaviourRecipe(from_tracks=True)))
+        TrajectoryExtractor(Recipe(behaviour=BehaviourRecipe(from_tracks=True)))
 
 
 def test_with_the_detector_off_none_of_it_is_imported():

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from common.messages import EvidenceRequest
-from edge_node.evidence.desk import EvidenceDesk
-from edge_node.evidence.ring import SPAN_S, Ring
+from edge_node.evidence.desk import EvidenceResponder
+from edge_node.evidence.ring import SPAN_S, PacketRingBuffer
 from edge_node.sources.parcels import Decoder
 from tests.support.videos import crowd, parcels_of, write_video
 
@@ -32,7 +32,7 @@ def number_of(picture):
 
 
 def ring_of(parcels, ring=None):
-    ring = ring or Ring()
+    ring = ring or PacketRingBuffer()
     for parcel in parcels:
         ring.add(replace(parcel, time_s=START_S + parcel.stamp_s))
     return ring
@@ -40,7 +40,7 @@ def ring_of(parcels, ring=None):
 
 def ask(footage, kind, start_s=0.0, end_s=0.0, velocity=None):
     camera = SimpleNamespace(footage=footage, is_behind=False, velocity=lambda: velocity)
-    desk = EvidenceDesk(lambda: camera, None, lambda: START_S)
+    desk = EvidenceResponder(lambda: camera, None, lambda: START_S)
     request = EvidenceRequest(
         request=7, kind=kind, start_s=START_S + start_s, end_s=START_S + end_s
     )
@@ -101,7 +101,7 @@ def test_a_clip_keeps_true_time_across_a_reconnection_and_a_change_of_size(tmp_p
 
 def test_the_live_picture_has_arrows_where_things_move(tmp_path):
     parcel = parcels_of(write_video(tmp_path / "a.mp4", counting(2)))[0]
-    ring = Ring()
+    ring = PacketRingBuffer()
     ring.shown = (START_S, Decoder(parcel.coding).decode(parcel)[0][1])
     velocity = np.zeros((2, 88, 160), np.float32)
     velocity[0, 44:, :40] = 0.1
@@ -127,7 +127,7 @@ def test_what_cannot_be_had_is_refused_with_the_reason(tmp_path):
 @pytest.mark.parametrize("most_bytes", [24_000_000, 800_000])
 def test_the_ring_holds_fifty_seconds_within_its_bytes(tmp_path, codec, most_bytes):
     parcels = parcels_of(write_video(tmp_path / "a.mkv", crowd(6), codec=codec))[:60]
-    ring = Ring(most_bytes)
+    ring = PacketRingBuffer(most_bytes)
     for number, parcel in zip(range(1200), itertools.cycle(parcels)):
         ring_of([replace(parcel, stamp_s=number / 10, received_s=number / 10)], ring)
         assert ring.size_bytes <= most_bytes

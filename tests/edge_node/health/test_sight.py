@@ -9,8 +9,8 @@ import pytest
 
 from common.descriptor import slot_of
 from edge_node.frames import Frame
-from edge_node.health.sight import Sight
-from edge_node.motion.picture import Shrinker
+from edge_node.health.sight import ImageHealth
+from edge_node.motion.picture import Resizer
 from edge_node.sources.recordings import open_recording
 from tests.support.rtsp import ffmpeg
 from tests.support.videos import FPS, covered, crowd, grey, there_and_back, turned, write_video
@@ -47,7 +47,7 @@ def watched(pictures, sight=None, step_s=1 / FPS):
 
 
 def verdicts(frames, sight=None):
-    sight, found = sight or Sight(), []
+    sight, found = sight or ImageHealth(), []
     for frame in frames:
         sight.add(frame, frame.luma)
         found.append(
@@ -189,7 +189,7 @@ def test_a_turned_camera_stays_so_until_it_is_turned_back(share, seconds):
 
 def test_the_view_is_remembered_through_a_restart_until_the_aim_changes(tmp_path):
     def restarted(view, aim):
-        return watched(scene(6, view), Sight(aim=aim, reference=tmp_path / "aim.npz"))
+        return watched(scene(6, view), ImageHealth(aim=aim, reference=tmp_path / "aim.npz"))
 
     assert set(restarted(0, aim=0)) == {"ok"}
     assert restarted(1, aim=0)[-1] == "turned_away"
@@ -201,9 +201,9 @@ def test_the_view_is_remembered_through_a_restart_until_the_aim_changes(tmp_path
 
 def test_a_damaged_reference_is_replaced(tmp_path, caplog):
     (tmp_path / "aim.npz").write_bytes(b"PK\x03\x04 half a file")
-    assert set(watched(scene(3), Sight(reference=tmp_path / "aim.npz"))) == {"ok"}
+    assert set(watched(scene(3), ImageHealth(reference=tmp_path / "aim.npz"))) == {"ok"}
     assert "cannot be read" in caplog.text
-    assert watched(scene(6, 1), Sight(reference=tmp_path / "aim.npz"))[-1] == "turned_away"
+    assert watched(scene(6, 1), ImageHealth(reference=tmp_path / "aim.npz"))[-1] == "turned_away"
 
 
 def train(pictures, speed_px):
@@ -258,16 +258,16 @@ def test_dusk_that_changes_the_whole_view_is_followed(tmp_path):
     # At its end nothing is left of the day, as where lit signs take over from sunlit walls.
     day, night = scene(0.1)[0], scene(0.1, view=1)[0][::-1]
     dusk = (cv2.addWeighted(day, 1 - x, night, 0.6 * x, 0) for x in np.linspace(0, 1, 900))
-    sight = Sight(reference=tmp_path / "aim.npz")
+    sight = ImageHealth(reference=tmp_path / "aim.npz")
     assert set(watched(noisy(dusk, 1), sight, step_s=1.5)) == {"ok"}
-    assert set(watched(noisy([day] * 60, 1), Sight(reference=tmp_path / "aim.npz"))) == {"ok"}
+    assert set(watched(noisy([day] * 60, 1), ImageHealth(reference=tmp_path / "aim.npz"))) == {"ok"}
 
 
 def test_what_is_masked_is_not_judged():
     left = (((0, 0), (0.6, 0), (0.6, 1), (0, 1)),)
     pictures = [*scene(3), *itertools.islice(covered(scene(6)[30:], 2), 10)]
     assert "doubt" in watched(pictures)
-    assert set(watched(pictures, Sight(left))) == {"ok"}
+    assert set(watched(pictures, ImageHealth(left))) == {"ok"}
 
 
 REAL_FOOTAGE = [
@@ -283,7 +283,7 @@ def test_no_frame_of_the_real_footage_is_held_back(footage, name):
     recordings = sorted([*(footage / name).rglob("*.mp4"), *(footage / name).rglob("View_001")])
     assert recordings
     for path in recordings:
-        sight, slots, shrinker = Sight(), set(), None
+        sight, slots, shrinker = ImageHealth(), set(), None
 
         def wants(time_s, slots=slots):
             return slot_of(time_s, 15) not in slots
@@ -292,6 +292,6 @@ def test_no_frame_of_the_real_footage_is_held_back(footage, name):
         most = 100 if "up-fall" in path.parts else None
         for frame in itertools.islice(open_recording(path).frames(wants=wants), most):
             slots.add(slot_of(frame.time_s, 15))
-            shrinker = shrinker or Shrinker(frame.luma.shape, 320)
+            shrinker = shrinker or Resizer(frame.luma.shape, 320)
             sight.add(frame, shrinker.shrink(frame.luma))
             assert sight.is_usable, (path, frame.index, sight.condition)

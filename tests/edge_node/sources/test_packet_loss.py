@@ -18,7 +18,7 @@ def played(parcels):
     with mock.patch.object(stream_module, "Receiver") as receiver:
         receiver.return_value.fault = None
         clock = ServerClock(lambda: now_s, lambda: now_s)
-        stream = stream_module.Stream(Access("rtsp://camera/1"), None, clock)
+        stream = stream_module.StreamSource(Access("rtsp://camera/1"), None, clock)
     deliver, source = receiver.call_args.args[2], stream.frames(lambda _: True, 320)
     for parcel in parcels:
         now_s = parcel.received_s

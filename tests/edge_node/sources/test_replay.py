@@ -9,8 +9,8 @@ from common.config.camera import ReplayConfig
 from common.errors import InputError
 from edge_node.assignment import ReplayFeed
 from edge_node.clock import ServerClock
-from edge_node.sources.programme import Programme
-from edge_node.sources.replay import Replay
+from edge_node.sources.programme import ReplaySchedule
+from edge_node.sources.replay import ReplaySource
 from tests.support.videos import crowd, write_video
 
 ORIGIN_S = 1_800_000_000
@@ -21,7 +21,9 @@ class Player:
         self.now_s = at_s
         self.clock = ServerClock(lambda: self.now_s, lambda: self.now_s + ORIGIN_S)
         config = ReplayConfig(origin_s=ORIGIN_S, **settings)
-        self.replay = Replay(ReplayFeed(sources, config, others, 0.25, True), folder, self.clock)
+        self.replay = ReplaySource(
+            ReplayFeed(sources, config, others, 0.25, True), folder, self.clock
+        )
         self.replay._closed.wait = self.sleep
         self.frames = filter(None, self.replay.frames(lambda _: True, 320))
 
@@ -43,7 +45,7 @@ def folder(tmp_path_factory):
 
 
 def test_the_programme_repeats_before_and_after_its_origin():
-    programme = Programme([3, 5], origin_s=100)
+    programme = ReplaySchedule([3, 5], origin_s=100)
     assert programme.at(100.0) == (0, 100, 103)
     assert programme.at(111.5) == (1, 111, 116)
     assert programme.at(99.99) == (1, 95, 100)

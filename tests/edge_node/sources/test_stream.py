@@ -9,10 +9,10 @@ from common.recipe import Recipe
 from edge_node.clock import ServerClock
 from edge_node.describer import Describer
 from edge_node.sources import stream as stream_module
-from edge_node.sources.backlog import Backlog
+from edge_node.sources.backlog import PacketQueue
 from edge_node.sources.connection import Access
-from edge_node.sources.parcels import Coding, Decoder, Parcel
-from edge_node.sources.stream import Stream
+from edge_node.sources.parcels import CodecParameters, Decoder, Packet
+from edge_node.sources.stream import StreamSource
 from tests.support.videos import crowd, parcels_of, write_video
 
 
@@ -20,7 +20,7 @@ def stream_of(now_s, **options):
     """A stream on the clock `now_s`, and the function that hands it a parcel."""
     with mock.patch.object(stream_module, "Receiver") as receiver:
         clock = ServerClock(now_s, lambda: now_s() + 1000)
-        stream = Stream(Access("rtsp://camera/1"), None, clock, **options)
+        stream = StreamSource(Access("rtsp://camera/1"), None, clock, **options)
     deliver = receiver.call_args.args[2]
     return stream, deliver
 
@@ -69,15 +69,15 @@ def test_frames_out_of_order_come_out_in_order_at_even_times(tmp_path):
 
 
 def test_a_local_cameras_uncompressed_frames_decode():
-    coding = Coding("rawvideo", True, None, (64, 48, "yuyv422"))
-    parcel = Parcel(bytes([200, 128]) * 64 * 48, coding, True, 0.0, 0.0, 0.0)
+    coding = CodecParameters("rawvideo", True, None, (64, 48, "yuyv422"))
+    parcel = Packet(bytes([200, 128]) * 64 * 48, coding, True, 0.0, 0.0, 0.0)
     [(_, picture)] = Decoder(coding).decode(parcel)
     assert (stream_module.luma_of(picture) == 200).all()
 
 
 def test_the_backlog_is_bounded_when_no_keyframe_comes():
-    backlog, coding = Backlog(), Coding("h264", False)
+    backlog, coding = PacketQueue(), CodecParameters("h264", False)
     for number in range(5000):
-        backlog.put(Parcel(bytes(100_000), coding, number == 0, None, number, number))
+        backlog.put(Packet(bytes(100_000), coding, number == 0, None, number, number))
         assert len(backlog) <= 161
     assert backlog.take(0) is None

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edge_node.sources.timeline import Timeline
+from edge_node.sources.timeline import TimestampSmoother
 
 TRUE_S = 1000 + np.arange(1500) / 25
 
@@ -14,7 +14,7 @@ def arriving(true_s, jitter_s):
 
 
 def placed(stamps_s, arrivals_s):
-    timeline = Timeline()
+    timeline = TimestampSmoother()
     pairs = [timeline.place(*frame) for frame in zip(stamps_s, arrivals_s, strict=True)]
     return np.array([time_s for time_s, _ in pairs]), np.array([cut for _, cut in pairs])
 

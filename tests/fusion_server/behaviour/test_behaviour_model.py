@@ -13,7 +13,7 @@ from fusion_server.behaviour.model import restore
 from fusion_server.behaviour.training import train
 from fusion_server.detector import FusedFrame, TooLittleFootageError, TrainingTake
 from fusion_server.model_file import load_model, save_model, with_recipes
-from fusion_server.watch import Watch
+from fusion_server.watch import ScoringPipeline
 from tests.support.boxes import RECIPE, described, fighters, runner, stander, track, walkers
 
 BENCH, ELSEWHERE = (100, 100), (480, 360)
@@ -43,7 +43,7 @@ def model():
 
 
 def events(model, fused):
-    watch = Watch([model])
+    watch = ScoringPipeline([model])
     return [e for step in watch.add(fused) for e in step.events if e.closed] + watch.finish()
 
 

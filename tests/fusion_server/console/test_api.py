@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from fusion_server.console.export import as_text
-from fusion_server.shelf import Shelf
+from fusion_server.shelf import ModelStore
 from fusion_server.store.records import Evidence, Mark
 from tests.support.console import PASSWORD, add_users, console_url, with_cookie, with_token
 from tests.support.processes import eventually
@@ -43,7 +43,7 @@ def receiver():
 def server(tmp_path_factory, receiver):
     scenes = {"atrium": ["north"], "yard": ["north", "7"]}
     site = make_site(tmp_path_factory.mktemp("api") / "site", scenes, trained=False)
-    Shelf(site.scene_state("atrium")).supply(model_of("north"))
+    ModelStore(site.scene_state("atrium")).supply(model_of("north"))
     add_users(site, ada="admin")
     add_webhook(site, "pager", receiver.url)
     site.config_path.write_text(site.config_path.read_text() + "# a remark of the owner's\n")

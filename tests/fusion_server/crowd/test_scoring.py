@@ -6,7 +6,7 @@ import pytest
 
 from common.recipe import Recipe
 from fusion_server.crowd.default import DefaultModel
-from fusion_server.crowd.machine import Machine
+from fusion_server.crowd.machine import OneClassModel
 from fusion_server.crowd.model import restore
 from fusion_server.detector import FusedFrame
 from tests.support.grid_scene import WALK, events, fused, scores, trained, walkers, with_block
@@ -94,7 +94,7 @@ def test_the_support_vectors_decide(model):
     running = fused(a=with_block(walkers(10, 0, people=0), 2, 4, 3 * WALK, (4, 6), (8, 9)))
     support = np.zeros((2, *model.machine.support.shape[1:]), np.float32)
     support[1, 0, [4 * 12 + 8, 5 * 12 + 8]] = np.log(3 / 1.25)
-    machine = Machine(support, np.full(2, 0.5), model.machine.mu, 0.5, model.machine.groups)
+    machine = OneClassModel(support, np.full(2, 0.5), model.machine.mu, 0.5, model.machine.groups)
     assert isinstance(model, DefaultModel)
     assert len(events(model, running)) == 1
     assert events(replace(model, machine=machine), running) == []

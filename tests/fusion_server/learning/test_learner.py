@@ -10,10 +10,10 @@ from edge_node.describer import Describer
 from edge_node.frames import Frame
 from fusion_server.align import fuse
 from fusion_server.learning import overview
-from fusion_server.learning.job import Outcome, run_job
+from fusion_server.learning.job import TrainingResult, run_job
 from fusion_server.learning.learner import SETTLING_S
 from fusion_server.model_file import load_model
-from fusion_server.shelf import Shelf
+from fusion_server.shelf import ModelStore
 from tests.support.faults import crashes, full_disk
 from tests.support.simulated import MONDAY_S, SimulatedScene, scene_config
 from tests.support.week import VIEWS, Square
@@ -39,7 +39,7 @@ def watching(folder, views=1, **learning):
 
 def supplied(folder, views=1, **learning):
     scene, square = watching(folder / "elsewhere", views)
-    Shelf(folder).supply(scene.scene.models["crowd"].model)
+    ModelStore(folder).supply(scene.scene.models["crowd"].model)
     return SimulatedScene(folder, config(VIEWS[:views], **learning), square.now_s), square
 
 
@@ -237,7 +237,7 @@ def test_a_roll_back_during_a_scheduled_training_wins(tmp_path):
     job = scene.learner.begin(scene.learner.wanted(scene.now_s), scene.now_s)
     scene.make_live(1)
     scene.finish(job)
-    assert scene.version == Shelf(tmp_path).live()[0].version == 1
+    assert scene.version == ModelStore(tmp_path).live()[0].version == 1
 
 
 def test_an_overspent_budget_survives_a_restart_and_ends_with_real_marks(tmp_path):
@@ -273,7 +273,7 @@ def test_failing_trainings_back_off_and_raise_the_alert(tmp_path):
     for second in range(100):
         if order := learner.wanted(second):
             learner.begin(order, second)
-            learner.finish(Outcome(error="Training crashed."), second)
+            learner.finish(TrainingResult(error="Training crashed."), second)
             tries.append(second)
     assert tries == [0, 5, 20, 65]
     assert scene.status.overdue
@@ -286,7 +286,7 @@ def test_a_watching_scene_says_why_it_is_overdue(tmp_path):
     for second in (0, 100, 200):
         assert (scene.status.overdue, scene.status.waiting_for) == (False, "")
         scene.learner.begin(scene.learner.wanted(second), second)
-        scene.learner.finish(Outcome(error="Training crashed."), second)
+        scene.learner.finish(TrainingResult(error="Training crashed."), second)
     assert scene.status.overdue
     assert scene.status.waiting_for.startswith("Training crashed.")
 
@@ -329,7 +329,7 @@ def test_a_full_disk_loses_no_model(tmp_path, full_in_training):
         "index.json",
     ]
     scene.play(square.footage(10, day=1))
-    assert scene.version == Shelf(tmp_path).live()[0].version == 2
+    assert scene.version == ModelStore(tmp_path).live()[0].version == 2
 
 
 def test_a_crash_at_any_step_leaves_a_live_model_and_a_record_to_learn_from(tmp_path):

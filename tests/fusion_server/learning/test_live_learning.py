@@ -13,7 +13,7 @@ import pytest
 from common.errors import InputError
 from fusion_server import assembly
 from fusion_server.learning import companion
-from fusion_server.shelf import Shelf
+from fusion_server.shelf import ModelStore
 from tests.support.faults import full_disk
 from tests.support.processes import eventually
 from tests.support.scripted import ScriptedEdge, make_site, serving
@@ -53,7 +53,7 @@ def test_a_first_model_comes_through_a_full_disk_a_killed_trainer_and_a_killed_s
             trainer = trainer_of(server)
             server.process.send_signal(signal.SIGKILL)
             eventually(lambda: has_ended(trainer), "the trainer ends with its server")
-        assert not Shelf(site.scene_state("plaza")).entries
+        assert not ModelStore(site.scene_state("plaza")).entries
         with serving(site) as server:
             eventually(lambda: server.scene("plaza").learning.progress, "the record is read")
             assert server.scene("plaza").learning.progress == 1

@@ -1,8 +1,8 @@
 import pytest
 
 from fusion_server.detector import Cause
-from fusion_server.learning.episodes import DAY_S, Episode, Spans, allowance, spent
-from fusion_server.learning.recurrence import Spell, ordinary, places_of, spans_of
+from fusion_server.learning.episodes import DAY_S, EventSpan, Spans, allowance, spent
+from fusion_server.learning.recurrence import EventChunk, ordinary, places_of, spans_of
 
 GATE = places_of([Cause("north", "speed", (0.0, 0.5, 0.2, 0.7))])
 STAIRS = places_of([Cause("north", "speed", (0.8, 0.5, 1.0, 0.7))])
@@ -10,11 +10,11 @@ LAWN = places_of([Cause("east", "speed", (0.0, 0.5, 0.2, 0.7))])
 
 
 def spells(*starts_s, peak=3.0, places=GATE):
-    return [Spell((start_s, start_s + 4), peak, places) for start_s in starts_s]
+    return [EventChunk((start_s, start_s + 4), peak, places) for start_s in starts_s]
 
 
 def lasting(seconds):
-    return [Spell(span, 3.0, GATE) for span in spans_of(Episode(0.0, seconds))]
+    return [EventChunk(span, 3.0, GATE) for span in spans_of(EventSpan(0.0, seconds))]
 
 
 @pytest.mark.parametrize(
@@ -67,12 +67,16 @@ def test_events_that_only_an_earlier_model_raised_vouch_for_no_new_one():
 
 
 def test_the_budget_counts_a_day_of_events_that_are_not_marked_real():
-    events = [Episode(0, 5), Episode(DAY_S, DAY_S + 5, "false"), Episode(DAY_S + 9, DAY_S + 12)]
-    assert spent([*events, Episode(DAY_S + 20, DAY_S + 25, "real")], DAY_S + 60) == 2
+    events = [
+        EventSpan(0, 5),
+        EventSpan(DAY_S, DAY_S + 5, "false"),
+        EventSpan(DAY_S + 9, DAY_S + 12),
+    ]
+    assert spent([*events, EventSpan(DAY_S + 20, DAY_S + 25, "real")], DAY_S + 60) == 2
 
 
 def test_a_permanent_alarm_overspends():
-    assert spent([Episode(0, 3600)], 3600) > allowance(1.0) == 4
+    assert spent([EventSpan(0, 3600)], 3600) > allowance(1.0) == 4
 
 
 def test_gaps_are_what_a_set_of_spans_leaves():

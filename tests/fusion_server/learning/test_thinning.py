@@ -5,7 +5,7 @@ import pytest
 
 from fusion_server.learning.episodes import Spans
 from fusion_server.learning.segment import Segment
-from fusion_server.learning.thinning import Room, thin
+from fusion_server.learning.thinning import Quota, thin
 
 HOUR_S, DAY_S = 3600.0, 86_400.0
 STEP_S = 300.0
@@ -39,7 +39,7 @@ def week():
             segments.append(segment(number, moving_s=0.0, activity=0.0, peak=0.0))
         else:
             segments.append(segment(number, activity=0.001, peak=0.01))
-    return segments, *thinned(segments, Room(1e9, 14 * DAY_S, segments=200))
+    return segments, *thinned(segments, Quota(1e9, 14 * DAY_S, segments=200))
 
 
 def test_weights_add_up_to_the_still_and_the_moving_footage(week):
@@ -71,21 +71,21 @@ def test_most_segments_are_never_written(week):
 
 
 def test_large_segments_are_bounded_by_bytes():
-    kept, _ = thinned((segment(n, size_bytes=70_000) for n in range(60)), Room(1e6, DAY_S))
+    kept, _ = thinned((segment(n, size_bytes=70_000) for n in range(60)), Quota(1e6, DAY_S))
     assert len(kept) == 14
 
 
 def test_a_storm_of_events_pushes_out_neither_a_lone_event_nor_the_latest():
     lone = {10, 11, 12, 150}
     segments = [segment(n, eventful=n in lone or n >= 300) for n in range(700)]
-    kept, _ = thinned(segments, Room(1e9, 14 * DAY_S, segments=100))
+    kept, _ = thinned(segments, Quota(1e9, 14 * DAY_S, segments=100))
     assert {s.number for s in kept} >= lone | set(range(696, 700))
 
 
 def test_old_footage_is_forgotten_but_for_marked_events():
     segments = [segment(n, eventful=n in (3, 6)) for n in range(400)]
     marked = [(3.2 * STEP_S, 3.3 * STEP_S)]
-    kept, _ = thinned(segments, Room(1e9, DAY_S, segments=100), marked)
+    kept, _ = thinned(segments, Quota(1e9, DAY_S, segments=100), marked)
     assert kept[0].number == 3
     assert kept[1].start_s > 400 * STEP_S - 1.05 * DAY_S
 
@@ -93,10 +93,10 @@ def test_old_footage_is_forgotten_but_for_marked_events():
 def test_a_leap_of_the_clock_erases_nothing():
     later = segment(5, start_s=900 * DAY_S, end_s=900 * DAY_S + STEP_S)
     segments = [*map(segment, range(5)), later]
-    assert thin(segments, Room(1e9, DAY_S), Spans()) == segments
+    assert thin(segments, Quota(1e9, DAY_S), Spans()) == segments
 
 
 def test_a_changed_view_gets_room_in_a_full_record():
     segments = [segment(n, peak=0.3 if n < 600 else 0.0) for n in range(615)]
-    kept, _ = thinned(segments, Room(1e9, 14 * DAY_S, segments=100), changed_at=600)
+    kept, _ = thinned(segments, Quota(1e9, 14 * DAY_S, segments=100), changed_at=600)
     assert sum(s.number >= 600 for s in kept) == 15

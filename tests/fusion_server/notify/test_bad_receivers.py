@@ -10,11 +10,11 @@ import pytest
 
 from common.runtime.worker import worker_faults
 from fusion_server.notify import notices, webhook
-from fusion_server.notify.courier import Courier
+from fusion_server.notify.courier import DeliveryWorker
 from fusion_server.notify.outbox import Outbox
 from fusion_server.notify.targets import send_test
 from fusion_server.store.database import Database
-from fusion_server.store.writer import Writer
+from fusion_server.store.writer import DatabaseWriter
 from tests.support.needs import program
 from tests.support.processes import eventually
 from tests.support.receivers import Receiver, add_webhook
@@ -96,8 +96,8 @@ def test_a_notice_that_breaks_its_transport_stops_no_later_one(tmp_path):
         def close(self):
             pass
 
-    with closing(Database(tmp_path)) as database, closing(Writer(database)) as writer:
-        courier = Courier("pager", Outbox("pager", writer), Fragile())
+    with closing(Database(tmp_path)) as database, closing(DatabaseWriter(database)) as writer:
+        courier = DeliveryWorker("pager", Outbox("pager", writer), Fragile())
         courier.post([bad, good])
         eventually(lambda: sent == [good], "the later notice")
         assert "notifying pager hit an unexpected KeyError" in worker_faults()

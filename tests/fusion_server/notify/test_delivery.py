@@ -14,7 +14,7 @@ from fusion_server.notify import courier, notices, outbox
 from fusion_server.notify.notifier import Notifier
 from fusion_server.notify.webhook import signature
 from fusion_server.store.database import Database
-from fusion_server.store.writer import Writer
+from fusion_server.store.writer import DatabaseWriter
 from tests.support.processes import eventually, free_port
 from tests.support.receivers import SIGNING_SECRET, Mosquitto, Receiver, add_broker, add_webhook
 from tests.support.rtsp import make_certificate
@@ -45,7 +45,7 @@ def payloads(states):
 def notifying(site, states=None):
     with (
         closing(Database(site.folder)) as database,
-        closing(Writer(database)) as writer,
+        closing(DatabaseWriter(database)) as writer,
         closing(Notifier(site, "main", writer, lambda: payloads(states or {}))) as notifier,
     ):
         notifier.configure(site.read_config())
@@ -178,7 +178,7 @@ def test_an_outbox_drops_the_oldest_when_full_and_none_for_a_clock_set_forward(s
 
 def test_a_notice_that_waits_for_a_week_is_dropped(tmp_path):
     notice = notices.of_test(notices.Sender("main", ""))
-    with closing(Database(tmp_path)) as database, closing(Writer(database)) as writer:
+    with closing(Database(tmp_path)) as database, closing(DatabaseWriter(database)) as writer:
         box = outbox.Outbox("pager", writer)
         box.add([notice])
         assert box.next(time.monotonic() + 6.9 * 86_400) == notice

@@ -9,7 +9,7 @@ from common.messages import EvidencePiece, Ping
 from common.site import CameraId
 from fusion_server.scene import Scene
 from fusion_server.store import transfers
-from fusion_server.store.gathering import Gathering
+from fusion_server.store.gathering import EvidenceFetcher
 from fusion_server.store.live import MAX_REQUESTS_PER_S, LivePictures
 from fusion_server.store.records import Evidence, NoPictureError
 from fusion_server.store.transfers import Failed, Received, Transfers
@@ -93,7 +93,7 @@ def gather(site, kind, end_s, *, from_s=100.5, away_until_s=0, answer=made_up_ev
     scene, asked, waiting = Scene("yard", site.read_config().scene("yard")), [], []
     event = made_up_event("yard", 100.5, start_s=100, evidence=(Evidence("north", kind),))
     link = Transfers(lambda camera, request: waiting.append((camera, request)))
-    gathering = Gathering(event, link, lambda _id, _file, received, done: done(received))
+    gathering = EvidenceFetcher(event, link, lambda _id, _file, received, done: done(received))
     for half in range(round(from_s * 2), 1000):
         now_s = half / 2
         if now_s >= away_until_s:

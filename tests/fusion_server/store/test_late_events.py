@@ -10,11 +10,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from fusion_server.detector import Cause, FusedFrame, Judgement
+from fusion_server.detector import Cause, FrameScore, FusedFrame
 from fusion_server.events import EventTracker
 from fusion_server.store import gaps, lookout
 from fusion_server.store.flags import Flag
-from fusion_server.watch import Step
+from fusion_server.watch import ScoredFrame
 from tests.support.processes import eventually
 from tests.support.receivers import Mosquitto, Receiver, add_broker, add_webhook
 from tests.support.scripted import ScriptedEdge
@@ -33,7 +33,7 @@ def send_backlog(service, scene, start_s, seconds=4):
     for tenth in range(-100, 10 * seconds + 100):
         time_s, score = start_s + tenth / 10, 2.0 if 0 <= tenth <= 10 * seconds else 0.3
         frame = FusedFrame(time_s, {})
-        judgement = Judgement(
+        judgement = FrameScore(
             detector="crowd",
             time_s=time_s,
             score=score,
@@ -41,7 +41,7 @@ def send_backlog(service, scene, start_s, seconds=4):
             causes=causes,
         )
         events = tuple(replace(event, found_late=True) for event in tracker.add(frame, [judgement]))
-        steps.append(Step(frame, (judgement,), events))
+        steps.append(ScoredFrame(frame, (judgement,), events))
     for batch in (steps[:120], steps[120:]):
         service.call(lambda batch=batch: service.on_backlog(service.scenes[scene], batch))
 

@@ -14,10 +14,10 @@ from common.runtime.worker import Worker, worker_faults
 from fusion_server.metrics_port import metrics_app
 from fusion_server.notify import notices
 from fusion_server.store.database import Database
-from fusion_server.store.herald import Herald
+from fusion_server.store.herald import PostCommitQueue
 from fusion_server.store.records import Evidence
 from fusion_server.store.transfers import Transfers
-from fusion_server.store.writer import Change, Writer
+from fusion_server.store.writer import DatabaseWriter, PendingWrite
 from fusion_server.web import listen, serving
 from tests.support.processes import eventually
 from tests.support.receivers import Receiver, add_webhook
@@ -134,15 +134,17 @@ def test_a_failing_announcement_or_change_stops_no_other(tmp_path):
         connection.execute("SELECT nothing FROM runs")
 
     changes = [
-        Change("a", 1, half_done),
-        Change("a", 2, lambda _: {}["missing"]),
-        Change("a", 3, lambda connection: connection.execute("INSERT INTO runs VALUES (2, 2)")),
+        PendingWrite("a", 1, half_done),
+        PendingWrite("a", 2, lambda _: {}["missing"]),
+        PendingWrite(
+            "a", 3, lambda connection: connection.execute("INSERT INTO runs VALUES (2, 2)")
+        ),
     ]
     told = []
     with (
         closing(Database(tmp_path)) as database,
-        closing(Writer(database)) as writer,
-        closing(Herald(writer)) as herald,
+        closing(DatabaseWriter(database)) as writer,
+        closing(PostCommitQueue(writer)) as herald,
     ):
         herald.store_then(changes, [lambda: 1 / 0, lambda: told.append("first")])
         herald.store_then([], [lambda: told.append("second")])

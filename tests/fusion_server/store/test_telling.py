@@ -13,7 +13,7 @@ from common.config.schedule import DAYS
 from common.errors import StorageError
 from fusion_server.store import gaps, herald, lookout
 from fusion_server.store.database import Database
-from fusion_server.store.writer import Change, Writer
+from fusion_server.store.writer import DatabaseWriter, PendingWrite
 from tests.support.processes import eventually
 from tests.support.receivers import Receiver, add_webhook
 from tests.support.scripted import ScriptedEdge, make_site
@@ -86,9 +86,12 @@ def test_what_waits_for_the_disk_is_bounded_and_a_bad_change_blocks_no_other(tmp
         connection.execute("INSERT INTO flags (kind) VALUES (NULL)")
 
     (tmp_path / "later").touch()
-    with closing(Database(tmp_path / "later")) as database, closing(Writer(database)) as writer:
-        changes = [Change("a", n % 4, lambda _, n=n: written.append(n)) for n in range(5)]
-        writer.submit([Change("bad", 0, unwritable), *changes]).wait()
+    with (
+        closing(Database(tmp_path / "later")) as database,
+        closing(DatabaseWriter(database)) as writer,
+    ):
+        changes = [PendingWrite("a", n % 4, lambda _, n=n: written.append(n)) for n in range(5)]
+        writer.submit([PendingWrite("bad", 0, unwritable), *changes]).wait()
         assert (writer.unwritten, writer.lost) == (3, 2)
         assert "Cannot use" in writer.fault
         (tmp_path / "later").unlink()

@@ -1,6 +1,6 @@
 import pytest
 
-from fusion_server.detector import Judgement
+from fusion_server.detector import FrameScore
 from fusion_server.store.traces import HISTORY_S, MAX_TRACE_POINTS, GrowingTrace, History
 
 START_S = 1_800_000_000.0
@@ -10,7 +10,7 @@ def play(into, first_s, last_s, spikes=()):
     for tenth in range(first_s * 10, last_s * 10):
         score = 5.0 if tenth in spikes else 0.25
         time_s = START_S + tenth / 10
-        into.add(time_s, (Judgement(time_s, "crowd", score, {"north": score / 2}),))
+        into.add(time_s, (FrameScore(time_s, "crowd", score, {"north": score / 2}),))
 
 
 def test_a_long_trace_stays_bounded_even_and_keeps_its_peaks_and_gaps():
@@ -30,8 +30,8 @@ def test_a_long_trace_stays_bounded_even_and_keeps_its_peaks_and_gaps():
 
 def test_a_trace_has_the_highest_score_of_all_detectors():
     growing = GrowingTrace(["north", "east"])
-    crowd = Judgement(1.0, "crowd", 0.5, {"north": 0.5, "east": 0.4})
-    growing.add(1.0, [crowd, Judgement(1.0, "behaviour", 2.0, {"north": 0.1, "east": 2.0})])
+    crowd = FrameScore(1.0, "crowd", 0.5, {"north": 0.5, "east": 0.4})
+    growing.add(1.0, [crowd, FrameScore(1.0, "behaviour", 2.0, {"north": 0.1, "east": 2.0})])
     trace = growing.points().trace()
     assert (trace.scores, trace.view_scores) == ((2.0,), {"north": (0.5,), "east": (2.0,)})
 

@@ -1,7 +1,7 @@
 import pytest
 
 from common.errors import InputError
-from viewfuse.demo.playlist import Wishes, choose_playlist
+from viewfuse.demo.playlist import FootageSelection, choose_playlist
 
 
 def unpack(folder, sequence, frames, views=(1, 2, 3, 4)):
@@ -27,7 +27,7 @@ def pets(tmp_path_factory):
 
 
 def test_all_of_pets_gives_the_papers_sequences_on_three_views(pets):
-    playlist = choose_playlist(pets, Wishes())
+    playlist = choose_playlist(pets, FootageSelection())
     assert shortened(playlist.training) == [
         [f"City_Center/Time_14-55/View_00{view}@0-399" for view in (1, 2, 3)]
     ]
@@ -41,7 +41,7 @@ def test_all_of_pets_gives_the_papers_sequences_on_three_views(pets):
 
 def test_other_sequences_and_views_can_be_chosen(pets):
     playlist = choose_playlist(
-        pets, Wishes(["S2/L2/14-55@10-"], ["Time_13-57@-5"], ["4", "View_001"])
+        pets, FootageSelection(["S2/L2/14-55@10-"], ["Time_13-57@-5"], ["4", "View_001"])
     )
     assert shortened(playlist.training) == [[f"L2/Time_14-55/View_00{v}@10-" for v in (4, 1)]]
     assert shortened(playlist.replay) == [[f"L1/Time_13-57/View_00{v}@0-5" for v in (4, 1)]]
@@ -49,13 +49,13 @@ def test_other_sequences_and_views_can_be_chosen(pets):
 
 
 def test_a_view_that_one_sequence_lacks_is_no_camera(pets):
-    playlist = choose_playlist(pets, Wishes(views=["1", "4"]))
+    playlist = choose_playlist(pets, FootageSelection(views=["1", "4"]))
     assert playlist.cameras == ["camera-1"]
     assert playlist.notes[-1].endswith("no cameras: View_004.")
 
 
 def test_a_partial_copy_says_what_is_missing(footage):
-    playlist = choose_playlist(footage / "Crowd_PETS09", Wishes())
+    playlist = choose_playlist(footage / "Crowd_PETS09", FootageSelection())
     assert shortened(playlist.training) == [["L2/Time_14-55/View_001@0-345"]]
     assert shortened(playlist.replay) == [
         ["L2/Time_14-55/View_001@346-"],
@@ -67,7 +67,7 @@ def test_a_partial_copy_says_what_is_missing(footage):
 
 @pytest.mark.parametrize(("name", "cameras"), [("umn-1", 1), ("epfl-campus", 3), ("up-fall", 2)])
 def test_a_data_set_trains_on_train_and_replays_test(footage, name, cameras):
-    playlist = choose_playlist(footage / name, Wishes())
+    playlist = choose_playlist(footage / name, FootageSelection())
     assert len(playlist.cameras) == cameras
     for takes, split in ((playlist.training, "train"), (playlist.replay, "test")):
         assert len(takes) == len(list((footage / name / split).iterdir()))
@@ -77,9 +77,12 @@ def test_a_data_set_trains_on_train_and_replays_test(footage, name, cameras):
 @pytest.mark.parametrize(
     ("wishes", "message"),
     [
-        (Wishes(replay=["12-34"]), "no sequence 12-34. It has S0/City_Center/Time_14-55, "),
-        (Wishes(views=["7"]), "No view among View_007"),
-        (Wishes(train=["14-55@9-1"]), "ends before it starts"),
+        (
+            FootageSelection(replay=["12-34"]),
+            "no sequence 12-34. It has S0/City_Center/Time_14-55, ",
+        ),
+        (FootageSelection(views=["7"]), "No view among View_007"),
+        (FootageSelection(train=["14-55@9-1"]), "ends before it starts"),
     ],
 )
 def test_a_wish_that_cannot_be_met_is_explained(pets, wishes, message):
@@ -89,4 +92,4 @@ def test_a_wish_that_cannot_be_met_is_explained(pets, wishes, message):
 
 def test_a_folder_without_footage_is_explained(tmp_path):
     with pytest.raises(InputError, match="holds no PETS sequence"):
-        choose_playlist(tmp_path, Wishes())
+        choose_playlist(tmp_path, FootageSelection())

@@ -10,7 +10,7 @@ from common.config.file import camera_entry, editing, entry
 from common.config.site import ServerConfig
 from common.errors import InputError
 from common.site import CameraId, Site
-from edge_node.assignment import Assignments
+from edge_node.assignment import EdgeConfigReader
 from tests.support.containers import compose_command, succeed
 from tests.support.needs import program
 from tests.support.plaza import run_here
@@ -69,7 +69,10 @@ def assert_holds_only_north(folder, site):
     assert all(path.stat().st_mode & 0o077 == 0 for path in files.values())
     assert "south" not in files["viewfuse.yml"].read_text()
     assert Site(folder).camera_key(NORTH).read_bytes() == site.camera_key(NORTH).read_bytes()
-    assert Assignments(Site(folder), NORTH).read().feed == Assignments(site, NORTH).read().feed
+    assert (
+        EdgeConfigReader(Site(folder), NORTH).read().feed
+        == EdgeConfigReader(site, NORTH).read().feed
+    )
 
 
 def test_an_edge_container_mounts_only_its_own_key_and_password(site):
@@ -183,7 +186,7 @@ def test_an_export_holds_what_one_edge_needs_and_nothing_else(site, tmp_path):
     assert done.returncode == 0, done.stderr
     assert "viewfuse edge plaza-north plaza/north" in done.stdout
     assert_holds_only_north(tmp_path / "plaza-north", site)
-    assert Assignments(Site(tmp_path / "plaza-north"), NORTH).read().server == (
+    assert EdgeConfigReader(Site(tmp_path / "plaza-north"), NORTH).read().server == (
         "fusion.invalid",
         5570,
     )
@@ -203,7 +206,7 @@ def test_an_exported_replay_keeps_the_period_of_its_longest_view(site, tmp_path)
         camera_entry(document, NORTH).update(source="take/View_001@0-6", secret=None)
         camera_entry(document, SOUTH).update(source="take/View_002", secret=None)
     export_edge(site, NORTH, tmp_path / "out", "fusion.invalid")
-    feed = Assignments(Site(tmp_path / "out"), NORTH).read().feed
+    feed = EdgeConfigReader(Site(tmp_path / "out"), NORTH).read().feed
     assert feed.source == (f"{site.folder}/take/View_001@0-6",)
     assert feed.replay.take_seconds == (3,)
 
