@@ -24,8 +24,8 @@ import psutil
 import zmq
 
 from benchmarks.report import print_table, spread
-from common.messages import PING_INTERVAL_S, DescriptorMessage, EvidenceRequest, Ping, decode
-from common.recipe import Recipe
+from common.features.recipe import Recipe
+from common.link.messages import PING_INTERVAL_S, DescriptorMessage, EvidenceRequest, Ping, decode
 from fusion_server.store.records import Evidence, Stamp
 from tests.support.console import console_url, with_token
 from tests.support.processes import eventually

@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.report import print_table, ratios, spread
-from common.site import Site
-from common.sources import with_password
+from common.config.folder import Site
+from common.config.sources import with_password
 from tests.support.needs import footage_folder
 from tests.support.processes import COMMAND, free_port, running
 from tests.support.rtsp import ffmpeg, rtsp_server

@@ -22,11 +22,11 @@ import zmq
 import viewfuse
 from benchmarks.edge import cpu_s
 from benchmarks.report import print_table
-from common.messages import PING_INTERVAL_S, DescriptorMessage, Ping, encode
-from common.recipe import Recipe
-from edge_node.describer import Describer
+from common.features.recipe import Recipe
+from common.link.messages import PING_INTERVAL_S, DescriptorMessage, Ping, encode
+from edge_node.pipeline.describer import Describer
 from edge_node.sources.recordings import open_recording
-from fusion_server.shelf import ModelStore
+from fusion_server.models.store import ModelStore
 from tests.support.needs import footage_folder
 from tests.support.processes import eventually
 from tests.support.scripted import make_site, open_link, serving

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 
 from benchmarks.report import print_table
-from common.descriptor import Descriptor
-from fusion_server.detector import FusedFrame, TrainingTake
+from common.features.descriptor import Descriptor
+from fusion_server.detectors.interfaces import FusedFrame, TrainingTake
 from tests.support.grid_scene import fused, motion_of, trained, walkers
 
 VIEWS = "abc"

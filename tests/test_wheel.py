@@ -15,7 +15,7 @@ from typer.main import get_command
 from uv import find_uv_bin
 
 from common.config.file import editing, entry
-from common.site import Site
+from common.config.folder import Site
 from tests.support.containers import PROJECT, succeed
 from tests.support.needs import program
 from tests.support.processes import eventually, free_port, metric, running

@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from common.descriptor import Numbers
-from common.descriptor_file import DescriptorFile
 from common.errors import InputError
-from common.files import typed_path
-from fusion_server.detector import Model
-from fusion_server.model_file import load_model, save_model
-from viewfuse.describing import TakeExtractor
+from common.features.descriptor import Numbers
+from common.features.descriptor_file import DescriptorFile
+from common.runtime.files import typed_path
+from fusion_server.detectors.interfaces import Model
+from fusion_server.models.model_file import load_model, save_model
 from viewfuse.evaluation.dataset import open_dataset
 from viewfuse.evaluation.run import Evaluation, evaluate_dataset
-from viewfuse.method import choose_method
-from viewfuse.progress import Progress
-from viewfuse.scanning import Scan, check_views, scan_take
-from viewfuse.takes import GivenTake, GivenTakes, Start, Take, note_unused_fps, open_takes
-from viewfuse.training import train_takes
+from viewfuse.offline.describing import TakeExtractor
+from viewfuse.offline.options import choose_method
+from viewfuse.offline.progress import Progress
+from viewfuse.offline.scanning import Scan, check_views, scan_take
+from viewfuse.offline.takes import GivenTake, GivenTakes, Start, Take, note_unused_fps, open_takes
+from viewfuse.offline.training import train_takes
 
 PathLike = str | os.PathLike[str]
 

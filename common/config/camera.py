@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from common.config.sources import is_address, is_local_camera, split_password
 from common.errors import InputError
 from common.settings import Masks, Name, Settings
-from common.sources import is_address, is_local_camera, split_password
 
 # Not a recording with a time of day in its name and a cut after it, like 12:30.mp4@0-99.
 _LOGIN = re.compile(r"[^/]*:[^/]*@(?!\d*-\d*$)")

@@ -27,7 +27,7 @@ from ruamel.yaml.reader import ReaderError
 
 from common.config.site import CameraId, SiteConfig
 from common.errors import InputError
-from common.files import replace_text
+from common.runtime.files import replace_text
 
 MAX_BYTES = 4_000_000
 MAX_VALUES = 1_000_000

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from common.config.file import parse_config, read_source
+from common.config.folder import Site
 from common.config.site import CameraId, SiteConfig
 from common.errors import InputError
-from common.files import replacing
-from common.site import Site
+from common.runtime.files import replacing
 
 _COPY = "last-good.yml"
 

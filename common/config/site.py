@@ -9,10 +9,10 @@ from common.config.learning import LearningConfig
 from common.config.notifications import NotificationsConfig
 from common.config.schedule import ScheduleConfig
 from common.config.storage import StorageConfig
+from common.config.training import TrainingSettings
 from common.errors import InputError
-from common.recipe import MotionRecipe
+from common.features.recipe import MotionRecipe
 from common.settings import DetectorName, Name, Settings, check_name
-from common.training import TrainingSettings
 
 DEFAULT_SERVER = "main"
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from common.errors import DamagedDatabaseError, InputError, StorageError
-from common.files import PARTIAL_SUFFIX
+from common.runtime.files import PARTIAL_SUFFIX
 
 WAIT_S = 5.0
 SIDE_FILES = ("-wal", "-shm", "-journal")

@@ -7,7 +7,7 @@ import av
 from av.video import VideoFrame
 from av.video.reformatter import VideoReformatter
 
-from common.descriptor import slot_of
+from common.features.descriptor import slot_of
 from edge_node.evidence.pictures import fitted_size, upright
 
 LONGEST_S = 60.0

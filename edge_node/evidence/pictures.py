@@ -9,7 +9,7 @@ from av.video import VideoFrame
 from av.video.reformatter import ColorRange, VideoReformatter
 from numpy.typing import NDArray
 
-from edge_node.frames import Picture
+from edge_node.images.frames import Picture
 from edge_node.sources.libav import scaler_matrix
 
 WIDTH_PX = 640

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_node.frames import Picture
+from edge_node.images.frames import Picture
 
 Plane = NDArray[Any]
 """float32. OpenCV's annotations do not keep the type."""

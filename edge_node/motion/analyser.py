@@ -3,16 +3,16 @@
 import cv2
 import numpy as np
 
-from common.compiled import Plane
-from common.descriptor import Numbers
-from common.motion_layout import HOFO, MOTION_SIZE, PEAKS, SPEEDS
+from common.features.descriptor import Numbers
+from common.features.motion import HOFO, MOTION_SIZE, PEAKS, SPEEDS
+from common.runtime.compiled import Plane
 from common.settings import Masks
-from edge_node.frames import Picture
+from edge_node.images.frames import Picture
+from edge_node.images.resize import Resizer, visible_pixels
 from edge_node.motion.flow import SMOOTHNESS, HornSchunck, Pyramid
 from edge_node.motion.histograms import orientation_histogram, speed_histogram
 from edge_node.motion.light import light_change, relight
 from edge_node.motion.movers import BlockVelocityFilter
-from edge_node.motion.picture import Resizer, visible_pixels
 from edge_node.motion.shake import GlobalMotionEstimator
 
 # Contrast is the standard deviation of a picture's grey levels. In a dim picture, what counts as an

@@ -7,7 +7,7 @@ term, so small movers keep their detail, while warping and solving cost a quarte
 import numpy as np
 from numpy.typing import NDArray
 
-from common.compiled import Plane, kernel
+from common.runtime.compiled import Plane, kernel
 
 LEVELS = 4
 SIZE_STEP_PX = 2**LEVELS

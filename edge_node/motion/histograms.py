@@ -1,11 +1,11 @@
-"""A flow to the histograms of `common.motion_layout`."""
+"""A flow to the histograms of `common.features.motion`."""
 
 import math
 
 import numpy as np
 
-from common.compiled import Plane, kernel
-from common.motion_layout import HOFO_BINS, SLOWEST_SPEED, SPEED_BINS
+from common.features.motion import HOFO_BINS, SLOWEST_SPEED, SPEED_BINS
+from common.runtime.compiled import Plane, kernel
 
 # Nine bins mirror about the horizontal, so four cosines and the sign of y place any vector.
 _COS_1, _COS_2, _COS_3, _COS_4 = (

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from common.compiled import Plane, kernel
+from common.runtime.compiled import Plane, kernel
 
 
 @kernel

@@ -9,8 +9,8 @@ import math
 import cv2
 import numpy as np
 
-from common.compiled import Plane, kernel
-from common.motion_layout import CELLS, GRID_COLUMNS, GRID_ROWS
+from common.features.motion import CELLS, GRID_COLUMNS, GRID_ROWS
+from common.runtime.compiled import Plane, kernel
 
 _MEMORY_S = 0.1
 """Velocities are averaged along their paths over about this long, which calms swinging limbs."""
@@ -88,7 +88,7 @@ class BlockVelocityFilter:
         )
 
     def peaks(self, out: Plane) -> None:
-        """Write the fastest patch of each cell, laid out as `common.motion_layout.PEAKS`."""
+        """Write the fastest patch of each cell, laid out as `common.features.motion.PEAKS`."""
         for plane, pooled in zip(self._field, self._pooled, strict=True):
             cv2.resize(plane, pooled.shape[::-1], pooled, interpolation=cv2.INTER_AREA)
             cv2.blur(pooled, _PATCH, pooled)

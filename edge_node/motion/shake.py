@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from common.compiled import Plane, kernel
+from common.runtime.compiled import Plane, kernel
 
 _TILE = 10  # blocks a side
 _STEADY_PX = 0.08

@@ -13,12 +13,12 @@ import av
 from av.container import InputContainer
 from av.video import VideoStream
 
-from common.sources import PASSWORD_MARK, is_local_camera, is_own_token, with_password
+from common.config.sources import PASSWORD_MARK, is_local_camera, is_own_token, with_password
 from edge_node.sources.faults import Fault, StreamError
 from edge_node.sources.http_stream import HttpBody, jpeg_pictures
 from edge_node.sources.libav import open_input, packets_and_losses
 from edge_node.sources.network import Redirection, Target, without_login
-from edge_node.sources.parcels import CodecParameters, Packet
+from edge_node.sources.packets import CodecParameters, Packet
 from edge_node.sources.rtsp import RtspRelay
 
 PATIENCE_S = 40.0

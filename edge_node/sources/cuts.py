@@ -5,8 +5,8 @@ from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 
+from common.config.sources import Bound
 from common.errors import InputError
-from common.sources import Bound
 
 SAME_INSTANT_S = 0.0015
 """Containers keep times to the millisecond."""

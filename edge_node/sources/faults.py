@@ -3,7 +3,7 @@
 import enum
 
 from common.errors import InputError
-from common.messages import Condition
+from common.link.messages import Condition
 
 
 class Fault(enum.Enum):

@@ -13,11 +13,11 @@ import numpy as np
 from av.video import VideoFrame
 from PIL import ExifTags, Image, ImageOps
 
+from common.config.sources import Bound
 from common.errors import InputError
-from common.sources import Bound
-from edge_node.frames import Frame, Picture
+from edge_node.images.frames import Frame, Picture
 from edge_node.sources.cuts import cut_frames
-from edge_node.sources.timetable import timetable
+from edge_node.sources.frame_index import timetable
 from edge_node.sources.video import UnreadableError
 
 DEFAULT_FPS = 7.0

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from common.messages import Condition
-from edge_node.evidence.footage import ClipSource
-from edge_node.frames import Frame
+from common.link.messages import Condition
+from edge_node.images.frames import Frame
+from edge_node.sources.clip_source import ClipSource
 
 
 class LiveSource(Protocol):

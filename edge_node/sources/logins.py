@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ValidationError
 
-from common.files import replace_text
+from common.runtime.files import replace_text
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
+from common.config.sources import SCHEMES
 from common.errors import InputError
-from common.sources import SCHEMES
 from edge_node.sources.challenges import Authenticator
 from edge_node.sources.faults import Fault, StreamError
 

@@ -11,13 +11,13 @@ import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 
+from common.config.sources import is_address
 from common.runtime.backoff import Backoff
 from common.runtime.worker import Worker
-from common.sources import is_address
 from edge_node.sources.connection import PATIENCE_S, Access, receive
 from edge_node.sources.faults import Fault, StreamError
 from edge_node.sources.logins import LoginGuard
-from edge_node.sources.parcels import Packet
+from edge_node.sources.packets import Packet
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from typing import Protocol
 
 from av.video import VideoFrame
 
+from common.config.sources import Bound
 from common.errors import InputError
-from common.sources import Bound
-from edge_node.frames import Frame
+from edge_node.images.frames import Frame
 from edge_node.sources.folder import FrameFolder, frame_files, natural_order, visible_entries
 from edge_node.sources.video import VIDEO_SUFFIXES, VideoFile
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from common.errors import InputError
-from common.messages import Condition
-from edge_node.assignment import ReplayFeed
-from edge_node.clock import ServerClock
-from edge_node.evidence.replayed import ReplayClipSource
-from edge_node.frames import Frame
-from edge_node.sources.programme import ReplaySchedule, open_takes, take_seconds
+from common.link.messages import Condition
+from edge_node.app.config import ReplayFeed
+from edge_node.images.frames import Frame
+from edge_node.sources.clip_source import ReplayClipSource
+from edge_node.sources.clock import ServerClock
 from edge_node.sources.recordings import Recording, entry_name
+from edge_node.sources.replay_schedule import ReplaySchedule, open_takes, take_seconds
 
 log = logging.getLogger(__name__)
 

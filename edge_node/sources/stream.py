@@ -6,16 +6,15 @@ from collections.abc import Callable, Iterator
 
 from av.video import VideoFrame
 
-from common.messages import Condition
-from edge_node.clock import ServerClock
-from edge_node.evidence.ring import PacketRingBuffer
-from edge_node.frames import Frame
-from edge_node.sources.backlog import PacketQueue
+from common.link.messages import Condition
+from edge_node.images.frames import Frame
+from edge_node.sources.clip_source import PacketRingBuffer
+from edge_node.sources.clock import ServerClock
 from edge_node.sources.connection import Access
 from edge_node.sources.logins import LoginGuard
-from edge_node.sources.parcels import LONGEST_KEYFRAME_S, Decoder, Packet
+from edge_node.sources.packets import LONGEST_KEYFRAME_S, Decoder, Packet, PacketQueue
 from edge_node.sources.receiver import Receiver
-from edge_node.sources.timeline import Slewed, TimestampSmoother
+from edge_node.sources.timestamps import Slewed, TimestampSmoother
 from edge_node.sources.video import luma_of
 
 _STALLED_S = 3.0

@@ -14,12 +14,12 @@ import numpy as np
 from av.container import InputContainer
 from av.video import VideoFrame, VideoStream
 
+from common.config.sources import Bound
 from common.errors import InputError
-from common.sources import Bound
-from edge_node.frames import Frame, Picture
+from edge_node.images.frames import Frame, Picture
 from edge_node.sources.cuts import cut_frames
+from edge_node.sources.frame_index import REORDER_FRAMES, timetable
 from edge_node.sources.libav import note_aspect, open_input, scaler_matrix
-from edge_node.sources.timetable import REORDER_FRAMES, timetable
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".asf", ".wmv", ".flv", ".ogv"}

@@ -8,12 +8,12 @@ from typing import Any
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from common.config.file import camera_entry, editing, entry, validate
+from common.config.folder import CameraId
 from common.config.schedule import ScheduleConfig
 from common.config.site import SiteConfig
 from common.errors import InputError, ViewfuseError
 from common.settings import Masks, Polygon
-from common.site import CameraId
-from fusion_server.service import FusionService
+from fusion_server.ingest.service import FusionService
 
 _FOLLOW_S = 10.0
 

@@ -9,14 +9,14 @@ from fastapi.security import HTTPBearer
 
 from common.config.site import SceneConfig
 from fusion_server.console.access.cookies import Cookies
-from fusion_server.console.access.doorkeeper import LoginThrottle
 from fusion_server.console.access.logins import Logins
 from fusion_server.console.access.people import Caller, Role
-from fusion_server.console.board import StatusCache
+from fusion_server.console.access.throttle import LoginThrottle
 from fusion_server.console.export import Exporter
-from fusion_server.learning.companion import Learning
-from fusion_server.service import FusionService
-from fusion_server.store.facade import Store
+from fusion_server.console.status_cache import StatusCache
+from fusion_server.events.queries import Store
+from fusion_server.ingest.service import FusionService
+from fusion_server.learning.service import Learning
 from fusion_server.store.records import NotFoundError
 
 

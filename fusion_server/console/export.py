@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
-from fusion_server import plain_words
-from fusion_server.console.shapes import Event
-from fusion_server.store.facade import Store
+from fusion_server.console.schemas import Event
+from fusion_server.domain import explanations
+from fusion_server.events.queries import Store
 from fusion_server.store.records import EventFilter, StoredEvent
 
 _BATCH = 25
@@ -27,7 +27,7 @@ _COLUMNS: dict[str, Callable[[StoredEvent], object]] = {
     "end": lambda e: _instant(e.end_s) if e.closed else "",
     "seconds": lambda e: round(e.end_s - e.start_s, 2),
     "peak": lambda e: round(e.peak, 3),
-    "what": lambda e: plain_words.headline(e.causes),
+    "what": lambda e: explanations.headline(e.causes),
     "views": lambda e: " ".join(e.views),
     "models": lambda e: " ".join(f"{d}:{version}" for d, version in e.model_versions.items()),
     "quiet": lambda e: e.quiet,

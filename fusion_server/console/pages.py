@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import Environment, PackageLoader
 
 from fusion_server.console.context import Anyone
-from fusion_server.console.shapes import API
+from fusion_server.console.schemas import API
 
 STATIC = Path(__file__).parent / "static"
 

@@ -4,17 +4,17 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from common.config.training import TrainingSettings
 from common.errors import InputError
-from common.recipe import Recipe
+from common.features.recipe import Recipe
 from common.settings import DetectorName
-from common.training import TrainingSettings
-from fusion_server.detector import MIN_TRAINING_S, Model, TooLittleFootageError
-from fusion_server.learning.episodes import MARGIN_S, EventSpan, Span, Spans
+from fusion_server.detectors.interfaces import MIN_TRAINING_S, Model, TooLittleFootageError
+from fusion_server.detectors.training import train_model
+from fusion_server.learning.event_spans import MARGIN_S, EventSpan, Span, Spans
 from fusion_server.learning.recurrence import EventChunk, ordinary, places_of, spans_of
-from fusion_server.learning.replay import replay, verdict
-from fusion_server.learning.tape import SegmentReader
-from fusion_server.model_file import load_model, save_model
-from fusion_server.training import train_model
+from fusion_server.learning.rescore import replay, verdict
+from fusion_server.learning.segment_reader import SegmentReader
+from fusion_server.models.model_file import load_model, save_model
 
 BUDGET_SHARE = 0.5
 """The budget is a ceiling. A threshold that aimed at all of it would overspend every other week."""

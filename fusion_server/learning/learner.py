@@ -12,24 +12,24 @@ from pathlib import Path
 
 from common.config.site import SceneConfig
 from common.errors import InputError
-from common.files import PARTIAL_SUFFIX, remove_partial_files
-from common.recipe import Recipe
+from common.features.recipe import Recipe
 from common.runtime.backoff import Backoff
+from common.runtime.files import PARTIAL_SUFFIX, remove_partial_files
 from common.settings import DetectorName
-from fusion_server.detector import MIN_TRAINING_S
+from fusion_server.detectors.interfaces import MIN_TRAINING_S
 from fusion_server.learning import recurrence
-from fusion_server.learning.episodes import EventSpan, allowance, spent
+from fusion_server.learning.event_spans import EventSpan, allowance, spent
 from fusion_server.learning.job import TrainingJob, TrainingResult
-from fusion_server.learning.record import SegmentStore
 from fusion_server.learning.reports import Origin
 from fusion_server.learning.schedule import LastTraining, ScheduleState, ViewFootage, tally
 from fusion_server.learning.segment import PendingSegment, Segment, setup_of
-from fusion_server.learning.tape import SegmentReader
+from fusion_server.learning.segment_reader import SegmentReader
+from fusion_server.learning.segment_store import SegmentStore
 from fusion_server.learning.thinning import MAX_SEGMENTS, Quota
-from fusion_server.model_file import load_model
-from fusion_server.recipes import unchanged_views
-from fusion_server.shelf import LiveModel, ModelEntry, ModelStore, entry_for
-from fusion_server.watch import warm_up
+from fusion_server.models.model_file import load_model
+from fusion_server.models.recipes import unchanged_views
+from fusion_server.models.store import LiveModel, ModelEntry, ModelStore, entry_for
+from fusion_server.scoring.pipeline import warm_up
 
 log = logging.getLogger(__name__)
 

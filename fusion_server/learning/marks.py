@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Protocol
 
-from fusion_server.learning.episodes import EventSpan
-from fusion_server.learning.record import MAX_MARKS
+from fusion_server.learning.event_spans import EventSpan
+from fusion_server.learning.segment_store import MAX_MARKS
 from fusion_server.store.records import StoredEvent
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from common.settings import DetectorName
+from fusion_server.domain.status import LearningStatus
 from fusion_server.learning.learner import SceneLearner
 from fusion_server.learning.reports import ModelVersion, TrainingState, VersionState
 from fusion_server.learning.schedule import ScheduleState, duration
-from fusion_server.shelf import ModelEntry
-from fusion_server.status import LearningStatus
+from fusion_server.models.store import ModelEntry
 
 _FAILURES_OVERDUE = 3
 _WITHHELD = "The newest model would miss an event that is marked real, so it is not live."

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 import msgpack
 
-from common.descriptor import Descriptor
-from common.motion_layout import SPEEDS
-from common.recipe import Recipe
-from fusion_server.events import Event
-from fusion_server.learning.episodes import CONTEXT_S, EventSpan
+from common.features.descriptor import Descriptor
+from common.features.motion import SPEEDS
+from common.features.recipe import Recipe
+from fusion_server.domain.events import Event
+from fusion_server.learning.event_spans import CONTEXT_S, EventSpan
 from fusion_server.learning.segment import (
     PendingSegment,
     Segment,
@@ -19,7 +19,7 @@ from fusion_server.learning.segment import (
     pack_row,
     setup_of,
 )
-from fusion_server.watch import ScoredFrame
+from fusion_server.scoring.pipeline import ScoredFrame
 
 SEGMENT_S = 30.0
 MOVING_SHARE = 0.0005

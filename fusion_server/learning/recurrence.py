@@ -8,8 +8,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from fusion_server.detector import Cause
-from fusion_server.learning.episodes import DAY_S, EventSpan, Span
+from fusion_server.detectors.interfaces import Cause
+from fusion_server.learning.event_spans import DAY_S, EventSpan, Span
 
 OCCASIONS = 3
 WINDOW_S = 3.25 * DAY_S

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from common.settings import DetectorName
-from fusion_server.detector import TrainingSummary
+from fusion_server.detectors.interfaces import TrainingSummary
 
 Mark = Literal["real", "false"]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from common.config.learning import LearningConfig
-from fusion_server.detector import MIN_TRAINING_S
+from fusion_server.detectors.interfaces import MIN_TRAINING_S
 from fusion_server.learning.reports import Origin
 from fusion_server.learning.segment import Segment
 

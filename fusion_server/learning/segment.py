@@ -15,11 +15,11 @@ import msgpack
 import numpy as np
 from pydantic import BaseModel
 
-from common.descriptor import Descriptor
-from common.files import replacing
-from common.recipe import Recipe
-from fusion_server.detector import FusedFrame
-from fusion_server.learning.episodes import EventSpan
+from common.features.descriptor import Descriptor
+from common.features.recipe import Recipe
+from common.runtime.files import replacing
+from fusion_server.detectors.interfaces import FusedFrame
+from fusion_server.learning.event_spans import EventSpan
 
 MAGIC = b"viewfuse segment\n"
 VERSION = 1

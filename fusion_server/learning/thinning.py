@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from fusion_server.learning.episodes import Spans
+from fusion_server.learning.event_spans import Spans
 from fusion_server.learning.segment import Segment
 
 MAX_SEGMENTS = 600

@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import httpx
 
+from common.config.folder import Site
 from common.config.notifications import HeartbeatConfig, check_web_address
 from common.errors import InputError
 from common.runtime.worker import Worker
-from common.site import Site
 from fusion_server.notify.transport import TIMEOUT_S, DeliveryError, tls_context, unreachable
 
 log = logging.getLogger(__name__)

@@ -13,12 +13,12 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
+from common.config.folder import Site
 from common.config.notifications import MqttConfig
-from common.keys import public_key_path, read_key
-from common.site import Site
+from common.link.keys import public_key_path, read_key
+from fusion_server.domain.status import SceneStatus
 from fusion_server.notify.notices import Notice
 from fusion_server.notify.transport import TIMEOUT_S, DeliveryError, tls_context, unreachable
-from fusion_server.status import SceneStatus
 
 KEEPALIVE_S = 15
 

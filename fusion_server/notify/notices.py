@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from common.config.notifications import GapNoticeType
-from fusion_server.plain_words import headline
-from fusion_server.status import ADVICE, LossCause, SceneStatus
+from fusion_server.domain.explanations import headline
+from fusion_server.domain.status import ADVICE, LossCause, SceneStatus
 from fusion_server.store.event_table import new_id
 from fusion_server.store.records import Gap, StoredEvent
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from common.config.folder import Site
 from common.config.notifications import WebhookConfig
 from common.config.site import SiteConfig
-from common.site import Site
-from fusion_server.notify.courier import DeliveryWorker
+from fusion_server.notify.delivery import DeliveryWorker
 from fusion_server.notify.mqtt import States
 from fusion_server.notify.notices import Notice, Sender
 from fusion_server.notify.outbox import Outbox

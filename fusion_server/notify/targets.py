@@ -3,10 +3,10 @@
 from contextlib import closing
 from urllib.parse import urlsplit
 
+from common.config.folder import Site
 from common.config.notifications import MqttConfig, WebhookConfig
 from common.config.site import endpoint
 from common.errors import InputError
-from common.site import Site
 from fusion_server.notify.mqtt import MqttTransport, States
 from fusion_server.notify.notices import Sender, of_test
 from fusion_server.notify.transport import DeliveryError, Transport

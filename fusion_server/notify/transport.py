@@ -6,8 +6,8 @@ from typing import Protocol
 
 import httpx
 
+from common.config.folder import Site
 from common.errors import InputError
-from common.site import Site
 from fusion_server.notify.notices import Notice
 
 TIMEOUT_S = 10.0

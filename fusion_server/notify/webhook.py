@@ -8,9 +8,9 @@ import time
 
 import httpx
 
+from common.config.folder import Site
 from common.config.notifications import WebhookConfig, check_web_address
 from common.errors import InputError
-from common.site import Site
 from fusion_server.notify.notices import Notice
 from fusion_server.notify.transport import TIMEOUT_S, DeliveryError, tls_context, unreachable
 

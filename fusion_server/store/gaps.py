@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from fusion_server.status import FULL_COVERAGE, CameraStatus, LossCause
+from fusion_server.domain.status import FULL_COVERAGE, CameraStatus, LossCause
 from fusion_server.store.records import Gap
 from fusion_server.store.writer import PendingWrite
 

@@ -6,8 +6,8 @@ from typing import Literal
 
 from common.errors import InputError, ViewfuseError
 from common.settings import DetectorName
-from fusion_server.detector import Cause
-from fusion_server.status import LossCause
+from fusion_server.detectors.interfaces import Cause
+from fusion_server.domain.status import LossCause
 
 Verdict = Literal["real", "false"]
 QuietReason = Literal["snoozed", "disarmed"]

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from common.errors import DamagedDatabaseError
-from fusion_server.align import SILENCE_S
-from fusion_server.detector import FrameScore
+from fusion_server.detectors.interfaces import FrameScore
+from fusion_server.scoring.align import SILENCE_S
 from fusion_server.store.records import Trace
 
 HISTORY_S = 30 * 60

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from common.behaviour_recipe import BehaviourRecipe
-from common.recipe import Recipe
-from viewfuse.behaviour.track_files import Tracks
-from viewfuse.behaviour.tracks import describe_boxes
+from common.features.recipe import Recipe
+from common.features.trajectories import BehaviourRecipe
+from viewfuse.offline.tracks.files import Tracks
+from viewfuse.offline.tracks.take import describe_boxes
 
 FPS = 10
 RECIPE = Recipe(behaviour=BehaviourRecipe())

@@ -7,14 +7,21 @@ import time
 from collections import defaultdict
 from contextlib import contextmanager
 
-from common.keys import public_key_path, read_key
-from common.link import ServerLink
-from common.messages import DescriptorMessage, EvidencePiece, EvidenceRequest, Ping, Pong, decode
-from common.recipe import Recipe
-from common.site import CameraId, Site
-from edge_node.service import Edge
+from common.config.folder import CameraId, Site
+from common.features.recipe import Recipe
+from common.link.keys import public_key_path, read_key
+from common.link.messages import (
+    DescriptorMessage,
+    EvidencePiece,
+    EvidenceRequest,
+    Ping,
+    Pong,
+    decode,
+)
+from common.link.sockets import ServerLink
+from edge_node.app.main import Edge
 from tests.support.processes import eventually, free_port
-from viewfuse.sites import create_site
+from viewfuse.site.editing import create_site
 
 
 def camera_site(folder, scenes, secrets=None):

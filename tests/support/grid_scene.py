@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from common.descriptor import Descriptor
-from common.motion_layout import CELLS, GRID_COLUMNS, HOFO, MOTION_SIZE, PEAKS
-from common.recipe import Recipe
-from common.training import TrainingSettings
-from fusion_server.crowd.training import train
-from fusion_server.detector import FusedFrame, TrainingTake
-from fusion_server.watch import ScoringPipeline
+from common.config.training import TrainingSettings
+from common.features.descriptor import Descriptor
+from common.features.motion import CELLS, GRID_COLUMNS, HOFO, MOTION_SIZE, PEAKS
+from common.features.recipe import Recipe
+from fusion_server.detectors.crowd.training import train
+from fusion_server.detectors.interfaces import FusedFrame, TrainingTake
+from fusion_server.scoring.pipeline import ScoringPipeline
 
 FPS = 10
 WALK = 0.06  # widths a second

@@ -9,24 +9,24 @@ from functools import cache
 
 import cv2
 
-from common.keys import public_key_path, read_key
-from common.link import EdgeLink
-from common.messages import PING_INTERVAL_S, DescriptorMessage, Ping, Pong, decode
-from common.recipe import Recipe
-from common.site import CameraId, Site
-from common.training import TrainingSettings
-from edge_node.describer import Describer
-from edge_node.frames import Frame
-from fusion_server.align import fuse
-from fusion_server.detector import TrainingTake
-from fusion_server.shelf import ModelStore
-from fusion_server.training import train_model
+from common.config.folder import CameraId, Site
+from common.config.training import TrainingSettings
+from common.features.recipe import Recipe
+from common.link.keys import public_key_path, read_key
+from common.link.messages import PING_INTERVAL_S, DescriptorMessage, Ping, Pong, decode
+from common.link.sockets import EdgeLink
+from edge_node.images.frames import Frame
+from edge_node.pipeline.describer import Describer
+from fusion_server.detectors.interfaces import TrainingTake
+from fusion_server.detectors.training import train_model
+from fusion_server.models.store import ModelStore
+from fusion_server.scoring.align import fuse
 from tests.support.processes import COMMAND, eventually, free_port, metric, running
 from viewfuse.demo.crowd import mill
 from viewfuse.demo.render import Renderer
 from viewfuse.demo.world import CAMERAS
-from viewfuse.sites import create_site
-from viewfuse.status_client import fetch_status
+from viewfuse.site.editing import create_site
+from viewfuse.site.status import fetch_status
 
 FPS = 10
 

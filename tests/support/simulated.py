@@ -4,13 +4,13 @@ import itertools
 
 from common.config.site import SceneConfig
 from fusion_server.learning import overview
-from fusion_server.learning.episodes import EventSpan
+from fusion_server.learning.event_spans import EventSpan
 from fusion_server.learning.job import run_job
 from fusion_server.learning.learner import SceneLearner
 from fusion_server.learning.recorder import SegmentRecorder
 from fusion_server.learning.thinning import MAX_SEGMENTS
-from fusion_server.scene import Scene
-from fusion_server.shelf import ModelStore
+from fusion_server.models.store import ModelStore
+from fusion_server.scoring.scene import Scene
 
 MONDAY_S = 1_799_020_800.0
 """4 January 2027, 00:00 UTC."""

@@ -8,15 +8,15 @@ from functools import partial
 
 import numpy as np
 
-from common.keys import read_key
-from common.link import ServerLink
-from common.messages import EVIDENCE_PIECE_BYTES, EvidencePiece
-from fusion_server.detector import Cause
-from fusion_server.events import Event
-from fusion_server.roster import ServerConfigReader
-from fusion_server.service import FusionService
+from common.link.keys import read_key
+from common.link.messages import EVIDENCE_PIECE_BYTES, EvidencePiece
+from common.link.sockets import ServerLink
+from fusion_server.detectors.interfaces import Cause
+from fusion_server.domain.events import Event
+from fusion_server.events.attach import attach
+from fusion_server.ingest.config import ServerConfigReader
+from fusion_server.ingest.service import FusionService
 from fusion_server.store import event_table
-from fusion_server.store.companion import attach
 from fusion_server.store.database import Database
 from fusion_server.store.evidence_files import EvidenceFiles
 from fusion_server.store.records import StoredEvent

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from common.recipe import Recipe
-from edge_node.describer import Describer
-from edge_node.frames import Frame
+from common.features.recipe import Recipe
+from edge_node.images.frames import Frame
+from edge_node.pipeline.describer import Describer
 from edge_node.sources.recordings import open_recording, take_views
-from fusion_server.align import fuse
+from fusion_server.scoring.align import fuse
 from tests.support.grid_scene import events, scores, trained
 from tests.support.nuisances import degrade
 

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from edge_node.sources.connection import coding_of
-from edge_node.sources.parcels import Packet
+from edge_node.sources.packets import Packet
 from viewfuse.demo.crowd import mill
 from viewfuse.demo.render import Renderer
 from viewfuse.demo.world import CAMERAS

@@ -11,12 +11,12 @@ from functools import cache
 import cv2
 import numpy as np
 
-from common.descriptor import Descriptor
-from common.motion_layout import PEAKS
-from common.recipe import Recipe
-from edge_node.describer import Describer
-from edge_node.frames import Frame
-from fusion_server.detector import FusedFrame
+from common.features.descriptor import Descriptor
+from common.features.motion import PEAKS
+from common.features.recipe import Recipe
+from edge_node.images.frames import Frame
+from edge_node.pipeline.describer import Describer
+from fusion_server.detectors.interfaces import FusedFrame
 from viewfuse.demo.crowd import gait, mill
 from viewfuse.demo.render import Renderer
 from viewfuse.demo.world import CAMERAS, Person

@@ -10,12 +10,12 @@ import pytest
 
 import viewfuse
 from common.config.file import editing, entry
-from common.site import Site
-from common.training import TrainingSettings
-from fusion_server.learning.episodes import Spans
-from fusion_server.learning.record import SegmentStore
-from fusion_server.shelf import ModelStore
-from fusion_server.training import train_model
+from common.config.folder import Site
+from common.config.training import TrainingSettings
+from fusion_server.detectors.training import train_model
+from fusion_server.learning.event_spans import Spans
+from fusion_server.learning.segment_store import SegmentStore
+from fusion_server.models.store import ModelStore
 from tests.support.plaza import run_here
 from tests.support.processes import eventually, free_port
 from tests.support.receivers import Receiver

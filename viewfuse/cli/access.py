@@ -12,7 +12,7 @@ from fusion_server.console.access.people import MAX_TOKEN_DAYS, Role
 from viewfuse.cli.site_options import ServerName, SiteFolder
 
 if TYPE_CHECKING:
-    from viewfuse.access import SiteAccess
+    from viewfuse.site.access import SiteAccess
 
 Person = Annotated[str, typer.Argument(metavar="NAME", help="The user's name.")]
 Purpose = Annotated[str, typer.Argument(metavar="NAME", help="What uses the token.")]
@@ -170,9 +170,9 @@ def revoke_token(folder: SiteFolder, name: Purpose, server: OneServer = None) ->
 
 
 def _access(folder: Path, server: str | None) -> "SiteAccess":
-    from common.site import Site
-    from viewfuse.access import SiteAccess
+    from common.config.folder import Site
     from viewfuse.deployment.write import state_in_swarm
+    from viewfuse.site.access import SiteAccess
 
     if elsewhere := state_in_swarm(Site(folder), "...  # this command, with /site as the site"):
         raise InputError(f"Nothing was done. {elsewhere}")
@@ -180,7 +180,7 @@ def _access(folder: Path, server: str | None) -> "SiteAccess":
 
 
 def _password(password_file: Path | None) -> str:
-    from common.site import read_password
+    from common.config.folder import read_password
 
     if password_file:
         return read_password(password_file)

@@ -12,7 +12,7 @@ from common.errors import ViewfuseError
 from viewfuse.cli.site_options import SiteFolder
 
 if TYPE_CHECKING:
-    from viewfuse.backup.archive import Summary
+    from viewfuse.site.backup.archive import Summary
 
 
 def backup(
@@ -32,9 +32,9 @@ def backup(
       viewfuse backup site site.zip
       viewfuse backup site /mnt/backups/site.zip --replace
     """
-    from common.site import Site
-    from viewfuse.backup.pack import back_up
+    from common.config.folder import Site
     from viewfuse.deployment.write import state_in_swarm
+    from viewfuse.site.backup.pack import back_up
 
     with _progress("Backing up") as progress:
         summary = back_up(Site(folder), file, replace=replace, progress=progress)
@@ -56,8 +56,8 @@ def restore(
     Examples:
       viewfuse restore site.zip site
     """
-    from common.site import Site
-    from viewfuse.backup import unpack
+    from common.config.folder import Site
+    from viewfuse.site.backup import unpack
 
     with _progress("Restoring") as progress:
         summary = unpack.restore(file, Site(folder), progress=progress)

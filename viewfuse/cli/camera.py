@@ -47,8 +47,8 @@ def add(
       viewfuse camera add site plaza/west=rtsp://admin@192.0.2.13/stream2
       viewfuse camera add site --replace plaza/west=rtsp://admin@192.0.2.14/stream2
     """
-    from common.site import Site, read_password
-    from viewfuse.sites import NewCamera, add_cameras
+    from common.config.folder import Site, read_password
+    from viewfuse.site.editing import NewCamera, add_cameras
 
     new = [NewCamera.parse(text) for text in cameras]
     if password_file:
@@ -71,8 +71,8 @@ def remove(folder: SiteFolder, camera: OneCamera) -> None:
     Examples:
       viewfuse camera remove site plaza/west
     """
-    from common.site import CameraId, Site
-    from viewfuse.sites import remove_camera
+    from common.config.folder import CameraId, Site
+    from viewfuse.site.editing import remove_camera
 
     site, which = Site(folder), CameraId.parse(camera)
     config = site.read_config()
@@ -88,8 +88,8 @@ def rekey(folder: SiteFolder, camera: OneCamera) -> None:
     Examples:
       viewfuse camera rekey site plaza/west
     """
-    from common.site import CameraId, Site
-    from viewfuse.sites import rekey_camera
+    from common.config.folder import CameraId, Site
+    from viewfuse.site.editing import rekey_camera
 
     site, which = Site(folder), CameraId.parse(camera)
     rekey_camera(site, which)
@@ -112,8 +112,8 @@ def password(
       viewfuse camera password site plaza/west
       viewfuse camera password site plaza/west --password-file pw
     """
-    from common.site import CameraId, Site
-    from viewfuse.sites import set_password, try_password
+    from common.config.folder import CameraId, Site
+    from viewfuse.site.editing import set_password, try_password
 
     site, which = Site(folder), CameraId.parse(camera)
     site.read_config().camera(*which)
@@ -134,8 +134,8 @@ def reaim(folder: SiteFolder, camera: OneCamera) -> None:
     Examples:
       viewfuse camera reaim site plaza/west
     """
-    from common.site import CameraId, Site
-    from viewfuse.sites import reaim_camera
+    from common.config.folder import CameraId, Site
+    from viewfuse.site.editing import reaim_camera
 
     site, which = Site(folder), CameraId.parse(camera)
     reaim_camera(site, which)
@@ -144,8 +144,8 @@ def reaim(folder: SiteFolder, camera: OneCamera) -> None:
 
 
 def _audit(folder: Path, config: "SiteConfig", action: str, cameras: Iterable["CameraId"]) -> None:
-    from common.site import Site
-    from viewfuse.access import record_command
+    from common.config.folder import Site
+    from viewfuse.site.access import record_command
 
     for camera in cameras:
         server = config.scenes[camera.scene].server
@@ -154,7 +154,7 @@ def _audit(folder: Path, config: "SiteConfig", action: str, cameras: Iterable["C
 
 def _done(folder: Path, news: str) -> None:
     """Say what changed, and carry the change into the site's written deployment."""
-    from common.site import Site
+    from common.config.folder import Site
     from viewfuse.deployment.write import refresh
 
     print(news, *refresh(Site(folder)), sep="\n")

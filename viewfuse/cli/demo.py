@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from common.errors import InputError
-from common.files import typed_path
+from common.runtime.files import typed_path
 
 _CHOICE = "Choosing from --footage"
 
@@ -73,12 +73,12 @@ def demo(
       viewfuse demo --footage ~/data/pets --train 14-55@0-399 --replay 14-17 --views 1,3
     """
     from common.config.site import ServerConfig
-    from common.stopping import stop_on_signals
+    from common.runtime.stopping import stop_on_signals
     from viewfuse.demo.generated import generated_playlist
     from viewfuse.demo.playlist import FootageSelection, choose_playlist
     from viewfuse.demo.prepare import DemoFolder, prepare
     from viewfuse.demo.run import check_ports, run
-    from viewfuse.progress import Progress
+    from viewfuse.offline.progress import Progress
 
     wishes = FootageSelection(*(text.replace(",", " ").split() for text in (train, replay, views)))
     if footage is None and (train or replay or views):

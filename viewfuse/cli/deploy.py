@@ -45,7 +45,7 @@ def deploy(
       viewfuse deploy site --without gate/north
       viewfuse deploy site --for systemd && viewfuse deploy site --for prometheus
     """
-    from common.site import CameraId, Site
+    from common.config.folder import CameraId, Site
     from viewfuse.deployment import compose, write
 
     site = Site(folder)
@@ -93,8 +93,8 @@ def export(
     """
     from pydantic import ValidationError
 
+    from common.config.folder import CameraId, Site
     from common.config.site import ServerConfig
-    from common.site import CameraId, Site
     from viewfuse.deployment.write import export_edge
 
     which = CameraId.parse(camera)

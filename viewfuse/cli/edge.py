@@ -41,16 +41,16 @@ def edge(
     # numba would load SciPy and its BLAS, which no kernel uses.
     sys.modules.setdefault("scipy", None)  # type: ignore[arg-type]
 
+    from common.config.folder import CameraId, Site
     from common.logs import start_logging
-    from common.site import CameraId, Site
-    from common.stopping import run_supervised
+    from common.runtime.stopping import run_supervised
 
     stop = run_supervised()
     camera_id = CameraId.parse(camera)
     start_logging(f"edge {camera_id}")
 
-    from edge_node.assignment import NotConfiguredError
-    from edge_node.service import Edge
+    from edge_node.app.config import NotConfiguredError
+    from edge_node.app.main import Edge
 
     try:
         service = Edge(Site(site), camera_id, server_address)

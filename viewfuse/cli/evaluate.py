@@ -55,13 +55,13 @@ def evaluate(
       viewfuse evaluate --preset paper --report paper.html footage
       viewfuse evaluate --fps 10 UCSD_Anomaly_Dataset.v1p2/UCSDped2
     """
+    from common.text import table
     from viewfuse.evaluation import figures
     from viewfuse.evaluation.dataset import open_dataset
     from viewfuse.evaluation.report import report_html
     from viewfuse.evaluation.run import evaluate_dataset
-    from viewfuse.outputs import check_outputs, is_standard_output, is_writable, text_output
-    from viewfuse.phrases import table
-    from viewfuse.progress import Progress
+    from viewfuse.offline.outputs import check_outputs, is_standard_output, is_writable, text_output
+    from viewfuse.offline.progress import Progress
 
     method = options.method(detector, preset, budget, scorer, mu, nu, sigma, mask, site, scene)
     progress = Progress(shown=True)

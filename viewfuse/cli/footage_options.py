@@ -9,7 +9,7 @@ import typer
 from common.errors import InputError
 
 if TYPE_CHECKING:
-    from viewfuse.method import TrainingOptions
+    from viewfuse.offline.options import TrainingOptions
 
 _FOOTAGE = "Footage"
 _METHOD = "Method"
@@ -191,7 +191,7 @@ def method(
     site: Path | None,
     scene: str | None,
 ) -> "TrainingOptions":
-    from viewfuse.method import choose_method, parse_masks
+    from viewfuse.offline.options import choose_method, parse_masks
 
     return choose_method(
         detector=detector.value,

@@ -34,11 +34,11 @@ def init(
     """
     from pydantic import ValidationError
 
+    from common.config.folder import Site
     from common.config.site import ServerConfig
-    from common.site import Site
     from fusion_server.console.access.first_login import make_first_login
     from fusion_server.console.access.people import FIRST_USER
-    from viewfuse.sites import NewCamera, init_site
+    from viewfuse.site.editing import NewCamera, init_site
 
     site = Site(folder)
     remote = {"address": address, "link_bind": "0.0.0.0"} if address else {}

@@ -56,10 +56,10 @@ def add(
       viewfuse notify add site chat --address-file chat-address.txt --scene plaza
       viewfuse notify add site home mqtts://viewfuse@broker.example --password-file password.txt
     """
+    from common.config.folder import Site
     from common.config.notifications import WebhookConfig
-    from common.site import Site
     from viewfuse.deployment.write import refresh
-    from viewfuse.notifications import add_target
+    from viewfuse.site.notifications import add_target
 
     address = _address(address, address_file, "the name")
     site, ask = Site(folder), password_asker(password_file)
@@ -102,9 +102,9 @@ def heartbeat(
       viewfuse notify heartbeat site --address-file ping-address.txt
       viewfuse notify heartbeat site --remove
     """
-    from common.site import Site
+    from common.config.folder import Site
     from viewfuse.deployment.write import refresh
-    from viewfuse.notifications import remove_heartbeat, set_heartbeat
+    from viewfuse.site.notifications import remove_heartbeat, set_heartbeat
 
     if remove and (address or address_file):
         raise InputError("Give an address or --remove, not both.")
@@ -120,7 +120,7 @@ def heartbeat(
 
 
 def _address(address: str | None, address_file: Path | None, after: str) -> str:
-    from common.site import read_password
+    from common.config.folder import read_password
 
     if address and address_file:
         raise InputError("Give the address or --address-file, not both.")
@@ -138,7 +138,7 @@ def show(folder: SiteFolder) -> None:
     Examples:
       viewfuse notify list site
     """
-    from common.site import Site
+    from common.config.folder import Site
     from fusion_server.notify.targets import whereabouts
 
     notifications = Site(folder).read_config().notifications
@@ -164,11 +164,11 @@ def send_test(
       viewfuse notify test site
       viewfuse notify test site pager
     """
-    from common.site import Site
+    from common.config.folder import Site
     from fusion_server.notify import targets
     from fusion_server.notify.notices import Sender
     from viewfuse.deployment.write import unreachable_targets
-    from viewfuse.notifications import find_target
+    from viewfuse.site.notifications import find_target
 
     site = Site(folder)
     config = site.read_config()
@@ -193,9 +193,9 @@ def remove(folder: SiteFolder, name: TargetName) -> None:
     Examples:
       viewfuse notify remove site pager
     """
-    from common.site import Site
+    from common.config.folder import Site
     from viewfuse.deployment.write import refresh
-    from viewfuse.notifications import remove_target
+    from viewfuse.site.notifications import remove_target
 
     remove_target(Site(folder), name)
     print(f"Removed {name}.", *refresh(Site(folder)), sep="\n")

@@ -53,9 +53,9 @@ def pets(
       viewfuse paper pets ~/Downloads/PETS2009
     """
     from viewfuse.evaluation.pets_paper import EXPERIMENTS, run_experiment, what_is_missing
-    from viewfuse.outputs import check_outputs, is_standard_output, text_output
-    from viewfuse.pets import find_sequences
-    from viewfuse.progress import Progress
+    from viewfuse.offline.outputs import check_outputs, is_standard_output, text_output
+    from viewfuse.offline.pets import find_sequences
+    from viewfuse.offline.progress import Progress
 
     check_outputs({"--json": json_file}, ())
     sequences = find_sequences(folder)
@@ -79,7 +79,7 @@ def pets(
 
 
 def _pets_table(experiment: "Experiment", rows: "list[Row]") -> str:
-    from viewfuse.phrases import listed, table
+    from common.text import listed, table
 
     def auc(value: float | None) -> str:
         return "-" if value is None else f"{value:.4f}"

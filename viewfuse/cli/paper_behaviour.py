@@ -19,8 +19,8 @@ def caviar(folder: _Folder, quick: _Quick = False) -> None:
     Examples:
       viewfuse paper caviar ~/Downloads/CAVIAR
     """
-    from viewfuse.behaviour import protocol, results
-    from viewfuse.progress import Progress
+    from viewfuse.evaluation.behaviour import protocol, results
+    from viewfuse.offline.progress import Progress
 
     progress = Progress(shown=True)
     sequences = results.describe_all(protocol.caviar(folder), progress)
@@ -39,8 +39,8 @@ def behave(folder: _Folder, quick: _Quick = False) -> None:
     Examples:
       viewfuse paper behave ~/Downloads/BEHAVE
     """
-    from viewfuse.behaviour import protocol, results
-    from viewfuse.progress import Progress
+    from viewfuse.evaluation.behaviour import protocol, results
+    from viewfuse.offline.progress import Progress
 
     progress = Progress(shown=True)
     sequences = results.describe_all(protocol.behave(folder), progress)

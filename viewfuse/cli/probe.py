@@ -13,7 +13,7 @@ from common.errors import InputError
 from viewfuse.cli.site_options import PasswordFile, password_asker
 
 if TYPE_CHECKING:
-    from edge_node.probe import Findings
+    from edge_node.app.probe import Findings
 
 _CODECS = {"h264": "H.264", "hevc": "H.265", "mjpeg": "MJPEG", "rawvideo": "uncompressed"}
 _PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
@@ -49,8 +49,7 @@ def probe(
       viewfuse probe --password-file pw.txt --picture north.jpg rtsp://admin@192.0.2.10/stream
       viewfuse probe --save-certificate site/north.pem rtsps://192.0.2.10/stream
     """
-    from common.files import replacing
-    from common.sources import (
+    from common.config.sources import (
         is_address,
         is_local_camera,
         needs_password,
@@ -58,7 +57,8 @@ def probe(
         split_password,
         without_tokens,
     )
-    from edge_node.probe import probe_recording, probe_stream, with_grid
+    from common.runtime.files import replacing
+    from edge_node.app.probe import probe_recording, probe_stream, with_grid
     from edge_node.sources.connection import PATIENCE_S, Access
     from edge_node.sources.network import read_certificate
 
@@ -97,7 +97,7 @@ def _save_certificate(address: str, path: Path) -> None:
     import hashlib
     import ssl
 
-    from common.files import replace_text
+    from common.runtime.files import replace_text
     from edge_node.sources.connection import PATIENCE_S
     from edge_node.sources.network import shown_certificate, uses_tls
 

@@ -32,13 +32,13 @@ def scan(
       viewfuse scan --model plaza.model footage/test/*
       viewfuse scan --model door.model --scores s.csv --events e.jsonl friday.mp4
     """
-    from fusion_server.model_file import load_model
-    from viewfuse.describing import TakeExtractor
-    from viewfuse.outputs import check_outputs, is_standard_output, text_output
-    from viewfuse.progress import Progress
-    from viewfuse.scan_output import ScanOutput
-    from viewfuse.scanning import check_views
-    from viewfuse.takes import note_unused_fps, open_takes
+    from fusion_server.models.model_file import load_model
+    from viewfuse.offline.describing import TakeExtractor
+    from viewfuse.offline.outputs import check_outputs, is_standard_output, text_output
+    from viewfuse.offline.progress import Progress
+    from viewfuse.offline.scan_output import ScanOutput
+    from viewfuse.offline.scanning import check_views
+    from viewfuse.offline.takes import note_unused_fps, open_takes
 
     progress = Progress(shown=True)
     loaded = load_model(model)

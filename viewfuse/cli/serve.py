@@ -18,10 +18,10 @@ def up(folder: SiteFolder, model: Models = None) -> None:
       viewfuse up site
       viewfuse up site --model plaza=plaza.model
     """
+    from common.config.folder import Site
     from common.logs import start_logging
-    from common.site import Site
-    from common.stopping import stop_on_signals
-    from viewfuse.supervisor import StartFailedError, Supervisor
+    from common.runtime.stopping import stop_on_signals
+    from viewfuse.site.supervisor import StartFailedError, Supervisor
 
     start_logging("up")
     stop = stop_on_signals()
@@ -55,13 +55,13 @@ def fusion(
       viewfuse fusion site --server east --model plaza=plaza.model
     """
     from common.logs import start_logging
-    from common.stopping import run_supervised, stop_on_change
+    from common.runtime.stopping import run_supervised, stop_on_change
 
     start_logging("fusion")
     stop = run_supervised()
 
-    from common.site import Site
-    from fusion_server.assembly import serve
+    from common.config.folder import Site
+    from fusion_server.app.main import serve
 
     models = parse_models(model)
     outdated = stop_on_change([path for _, path in models], stop) if end_on_new_model else None

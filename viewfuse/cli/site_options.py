@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from common.errors import InputError
-from common.files import typed_path
+from common.runtime.files import typed_path
 
 SiteFolder = Annotated[Path, typer.Argument(metavar="SITE", help="The site's folder.")]
 OneCamera = Annotated[str, typer.Argument(metavar="SCENE/CAMERA", help="Which camera.")]
@@ -36,7 +36,7 @@ ServerName = Annotated[
 
 
 def password_asker(password_file: Path | None) -> Callable[[str], str]:
-    from common.site import read_password
+    from common.config.folder import read_password
 
     def ask(login: str) -> str:
         if password_file:

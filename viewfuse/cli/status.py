@@ -21,10 +21,14 @@ def status(
       viewfuse status site
       viewfuse status site --json
     """
+    from common.config.folder import Site
     from common.config.last_good import load_config
-    from common.site import Site
-    from viewfuse.status_client import fetch_status, status_url
-    from viewfuse.status_text import describe_server, describe_silent_server
+    from viewfuse.site.status import (
+        describe_server,
+        describe_silent_server,
+        fetch_status,
+        status_url,
+    )
 
     loaded = load_config(Site(folder))
     config = loaded.config

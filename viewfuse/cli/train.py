@@ -34,11 +34,11 @@ def train(
       viewfuse train --out door.model --mask '0,0 0.4,0.1' monday.mp4
       viewfuse train --out pets.model --preset paper Time_14-55@0-345
     """
-    from fusion_server.model_file import save_model
-    from viewfuse.outputs import check_outputs, is_standard_output
-    from viewfuse.progress import Progress
-    from viewfuse.takes import note_unused_fps, open_takes
-    from viewfuse.training import summary_lines, train_takes
+    from fusion_server.models.model_file import save_model
+    from viewfuse.offline.outputs import check_outputs, is_standard_output
+    from viewfuse.offline.progress import Progress
+    from viewfuse.offline.takes import note_unused_fps, open_takes
+    from viewfuse.offline.training import summary_lines, train_takes
 
     method = options.method(detector, preset, budget, scorer, mu, nu, sigma, mask, site, scene)
     if is_standard_output(out) or (out.exists() and not (out.is_file() or out.is_dir())):

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-from common.files import replace_text
-from viewfuse import pets
+from common.runtime.files import replace_text
 from viewfuse.demo.crowd import mill
 from viewfuse.demo.playlist import Playlist
 from viewfuse.demo.world import CAMERAS, Moment
-from viewfuse.progress import Progress
+from viewfuse.offline import pets
+from viewfuse.offline.progress import Progress
 
 BOLTS_S = (12, 42)
 REPLAY_S = 60

@@ -2,9 +2,9 @@
 
 import time
 
-from fusion_server.status import SceneStatus
+from common.text import printable
+from fusion_server.domain.status import SceneStatus
 from viewfuse.demo.screen import describe_event, time_of_day
-from viewfuse.phrases import printable
 
 _SCORE_EVERY_S = 5.0
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from common.config.sources import Bound, Cut, parse_cut
 from common.errors import InputError
-from common.sources import Bound, Cut, parse_cut
+from common.text import listed, printable
 from edge_node.sources.folder import natural_order, visible_entries
 from edge_node.sources.recordings import take_views
 from edge_node.sources.video import VIDEO_SUFFIXES
-from viewfuse import pets
-from viewfuse.phrases import listed, printable
+from viewfuse.offline import pets
 
 # The paper's first experiment trains on 400 frames of 14-55, and tests on the next 90.
 _NORMAL, _MOST_TRAINING_FRAMES, _HELD_OUT_FRAMES = "14-55", 400, 90

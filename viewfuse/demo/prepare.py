@@ -9,20 +9,20 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
+from common.config.folder import Site
 from common.config.site import DEFAULT_SERVER, ServerConfig
+from common.config.sources import parse_cut
 from common.errors import InputError
-from common.files import replace_text
-from common.recipe import Recipe
-from common.site import Site
-from common.sources import parse_cut
-from edge_node.sources.programme import open_takes as open_replay
-from edge_node.sources.programme import take_seconds
-from fusion_server.model_file import load_model, save_model
+from common.features.recipe import Recipe
+from common.runtime.files import replace_text
+from edge_node.sources.replay_schedule import open_takes as open_replay
+from edge_node.sources.replay_schedule import take_seconds
+from fusion_server.models.model_file import load_model, save_model
 from viewfuse.api import train
 from viewfuse.demo.playlist import Playlist
-from viewfuse.progress import Progress
-from viewfuse.sites import create_site
-from viewfuse.training import summary_lines
+from viewfuse.offline.progress import Progress
+from viewfuse.offline.training import summary_lines
+from viewfuse.site.editing import create_site
 
 SCENE = "demo"
 # The server and the edges take about this long to start, and should not miss the replay's opening.

@@ -10,12 +10,12 @@ from rich.live import Live
 from common.config.site import ServerConfig, endpoint
 from common.errors import InputError, ViewfuseError
 from fusion_server.console.access.first_login import login_link
-from fusion_server.web import listen
+from fusion_server.metrics.web import listen
 from viewfuse.demo.lines import Lines
 from viewfuse.demo.prepare import SCENE, DemoFolder
 from viewfuse.demo.screen import Screen
-from viewfuse.status_client import fetch_status
-from viewfuse.supervisor import StartFailedError, Supervisor
+from viewfuse.site.status import fetch_status
+from viewfuse.site.supervisor import StartFailedError, Supervisor
 
 _SAMPLE_S = 0.5
 _LINK_VALID_S = 12 * 3600

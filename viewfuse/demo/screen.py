@@ -9,8 +9,8 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from fusion_server.status import CameraStatus, EventStatus, SceneStatus
-from viewfuse.phrases import printable
+from common.text import printable
+from fusion_server.domain.status import CameraStatus, EventStatus, SceneStatus
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _CHART_ROWS = 4

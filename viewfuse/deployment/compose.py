@@ -5,10 +5,10 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from common.config.folder import CameraId, Site
 from common.config.site import endpoint
+from common.config.sources import is_local_camera
 from common.errors import InputError
-from common.site import CameraId, Site
-from common.sources import is_local_camera
 from viewfuse.deployment.edge_folder import relative
 from viewfuse.deployment.stack import (
     EDGES,

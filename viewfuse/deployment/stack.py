@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+from common.config.folder import CameraId, Site
 from common.config.site import ServerConfig, SiteConfig, endpoint
-from common.keys import read_key
-from common.site import CameraId, Site
-from common.sources import is_address
+from common.config.sources import is_address
+from common.link.keys import read_key
 from viewfuse.deployment.edge_folder import is_loopback, recordings
 from viewfuse.deployment.project import project_yaml
 

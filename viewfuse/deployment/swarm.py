@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from common.config.folder import CameraId, Site
+from common.config.sources import is_local_camera
 from common.errors import InputError
-from common.keys import public_key_path
-from common.site import CameraId, Site
-from common.sources import is_local_camera
+from common.link.keys import public_key_path
 from viewfuse.deployment.edge_folder import is_loopback
 from viewfuse.deployment.stack import (
     EDGES,

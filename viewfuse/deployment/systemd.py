@@ -6,9 +6,9 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from common.config.folder import Site
 from common.config.site import SiteConfig
 from common.errors import InputError
-from common.site import Site
 from viewfuse.deployment.project import project_file
 
 INSTALLED_UNITS = Path("/etc/systemd/system")

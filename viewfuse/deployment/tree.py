@@ -9,7 +9,7 @@ from pathlib import Path
 from ruamel.yaml import YAML, ScalarNode
 from ruamel.yaml.representer import SafeRepresenter
 
-from common.files import replacing
+from common.runtime.files import replacing
 
 Tree = Mapping[str, bytes]
 """Contents by relative path."""

@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ValidationError
 
+from common.config.folder import CameraId, Site
 from common.config.notifications import MqttConfig, WebhookConfig
 from common.config.site import SiteConfig
 from common.errors import InputError
-from common.site import CameraId, Site
 from viewfuse.deployment import compose, monitoring, swarm
 from viewfuse.deployment.edge_folder import edge_files, is_loopback
 from viewfuse.deployment.project import build_context, image_tag, project_file

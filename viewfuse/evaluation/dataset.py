@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from common.errors import InputError
+from common.text import listed, printable
 from edge_node.sources.folder import visible_entries
 from edge_node.sources.recordings import entry_name, view_entries
 from viewfuse.evaluation.labels import Label, read_labels, read_ucsd_labels
 from viewfuse.evaluation.measures import Span
-from viewfuse.phrases import listed, printable
-from viewfuse.progress import Progress
-from viewfuse.takes import Take, note_unused_fps, open_takes
-from viewfuse.track_file import holds_tracks
+from viewfuse.offline.progress import Progress
+from viewfuse.offline.takes import Take, note_unused_fps, open_takes
+from viewfuse.offline.tracks.view import holds_tracks
 
 _LAYOUT = "A data set holds train/ (normal takes), test/ and labels.csv."
 

@@ -4,10 +4,10 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
+from common.text import counted, duration
 from viewfuse.evaluation.results import Result, TakeResult
 from viewfuse.evaluation.run import Evaluation
-from viewfuse.phrases import counted, duration
-from viewfuse.scanning import event_fields
+from viewfuse.offline.scanning import event_fields
 
 JSON_VERSION = 1
 HEADINGS = ("views", "AUC", "EER", "found", "false", "false/hour", "median delay")

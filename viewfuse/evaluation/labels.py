@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from common.errors import InputError
-from viewfuse.phrases import printable
+from common.text import printable
 
 MAX_BYTES = 8 << 20
 MAX_COLUMNS = 16_384

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import roc_curve
 
-from fusion_server.events import Event
+from fusion_server.domain.events import Event
 
 TOLERANCE_S = 1.0
 """How long before a span an event may start, and how long after it the event may be raised."""

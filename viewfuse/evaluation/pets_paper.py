@@ -4,18 +4,18 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from common.config.training import TrainingSettings
 from common.errors import InputError
-from common.recipe import Recipe
-from common.training import TrainingSettings
-from viewfuse import pets
-from viewfuse.describing import DescribedTake, TakeExtractor
+from common.features.recipe import Recipe
+from common.text import listed
 from viewfuse.evaluation.dataset import make_span
 from viewfuse.evaluation.measures import Span
 from viewfuse.evaluation.results import Result, measure
-from viewfuse.phrases import listed
-from viewfuse.progress import Advance, Progress
-from viewfuse.takes import Take, open_takes
-from viewfuse.training import fit
+from viewfuse.offline import pets
+from viewfuse.offline.describing import DescribedTake, TakeExtractor
+from viewfuse.offline.progress import Advance, Progress
+from viewfuse.offline.takes import Take, open_takes
+from viewfuse.offline.training import fit
 
 VIEWS = (1, 2, 3)
 # The paper does not list the values that it tried. HOFOs have length 1, so they lie within √2 of

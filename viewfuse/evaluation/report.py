@@ -4,11 +4,11 @@ from importlib.metadata import version
 
 import jinja2
 
-from viewfuse import phrases
+from common import text
 from viewfuse.evaluation import figures, plots
 from viewfuse.evaluation.run import Evaluation
-from viewfuse.scan_output import causes_phrase
-from viewfuse.training import summary_lines
+from viewfuse.offline.scan_output import causes_phrase
+from viewfuse.offline.training import summary_lines
 
 
 def report_html(evaluation: Evaluation) -> str:
@@ -29,6 +29,6 @@ def report_html(evaluation: Evaluation) -> str:
         version=version("viewfuse"),
         causes_phrase=causes_phrase,
         figures=figures,
-        phrases=phrases,
+        text=text,
         plots=plots,
     )

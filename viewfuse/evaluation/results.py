@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fusion_server.detector import Model
-from viewfuse.describing import DescribedTake
+from fusion_server.detectors.interfaces import Model
 from viewfuse.evaluation.measures import Roc, Span, delay_s, held_scores, is_false, roc
-from viewfuse.scanning import Scan, scan_take
+from viewfuse.offline.describing import DescribedTake
+from viewfuse.offline.scanning import Scan, scan_take
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from common.training import TrainingSettings
-from fusion_server.detector import Model, TooLittleFootageError
-from viewfuse.describing import TakeExtractor
+from common.config.training import TrainingSettings
+from fusion_server.detectors.interfaces import Model, TooLittleFootageError
 from viewfuse.evaluation.dataset import Dataset
 from viewfuse.evaluation.results import Result, measure
-from viewfuse.method import TrainingOptions
-from viewfuse.progress import Progress
-from viewfuse.scanning import check_views
-from viewfuse.training import fit, training_recipes
+from viewfuse.offline.describing import TakeExtractor
+from viewfuse.offline.options import TrainingOptions
+from viewfuse.offline.progress import Progress
+from viewfuse.offline.scanning import check_views
+from viewfuse.offline.training import fit, training_recipes
 
 
 @dataclass(frozen=True, slots=True)

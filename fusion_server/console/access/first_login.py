@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from common.config.folder import Site
 from common.config.last_good import load_config
 from common.errors import InputError
-from common.site import Site
 from fusion_server.console.access.logins import Logins
 from fusion_server.console.access.passwords import hash_password, random_password
 from fusion_server.console.access.people import FIRST_PASSWORD_FILE, FIRST_USER, Role

@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable
 from typing import Literal
 
+from common.config.folder import Site
 from common.errors import InputError, StorageError, ViewfuseError
-from common.site import Site
 from fusion_server.console.access import database
 from fusion_server.console.access.passwords import matches
 from fusion_server.console.access.people import (

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from common.settings import DetectorName
 from fusion_server.console.context import Anyone, Console
-from fusion_server.console.shapes import Event, Shape
-from fusion_server.store.facade import MAX_PAGE
+from fusion_server.console.schemas import Event, Shape
+from fusion_server.events.queries import MAX_PAGE
 from fusion_server.store.records import EventFilter, EvidenceKind, Trace, Verdict
 
 router = APIRouter(prefix="/events", tags=["Events"])

@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import APIRouter
 
 from fusion_server.console.context import Admin, Console
-from fusion_server.console.shapes import Shape
+from fusion_server.console.schemas import Shape
 from fusion_server.learning.reports import ORIGINS, ModelVersion, TrainingState, Verdict
 from fusion_server.store.records import EventFilter
 

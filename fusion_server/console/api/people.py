@@ -11,7 +11,7 @@ from fusion_server.console.access.logins import new_token
 from fusion_server.console.access.passwords import hash_password
 from fusion_server.console.access.people import MAX_TOKEN_DAYS, Caller, Role, Token, User
 from fusion_server.console.context import Admin, Anyone, Console
-from fusion_server.console.shapes import Shape
+from fusion_server.console.schemas import Shape
 
 router = APIRouter(tags=["Access"])
 

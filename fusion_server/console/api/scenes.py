@@ -8,14 +8,14 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from common.config.camera import CameraConfig
+from common.config.folder import CameraId
 from common.config.schedule import Period, ScheduleConfig
 from common.settings import DetectorName, Masks
-from common.site import CameraId
 from fusion_server.console import config_edits
 from fusion_server.console.context import Admin, Anyone, Console, Context
-from fusion_server.console.shapes import CameraGlance, SceneGlance, Shape
-from fusion_server.status import ADVICE, CameraStatus
-from fusion_server.store.facade import MAX_SNOOZE_S
+from fusion_server.console.schemas import CameraGlance, SceneGlance, Shape
+from fusion_server.domain.status import ADVICE, CameraStatus
+from fusion_server.events.queries import MAX_SNOOZE_S
 from fusion_server.store.records import NotFoundError, QuietState, Trace
 
 router = APIRouter(prefix="/scenes/{scene}", tags=["Scenes"])

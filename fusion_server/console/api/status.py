@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
-from fusion_server.console.board import Status
 from fusion_server.console.context import Anyone, Console
-from fusion_server.console.shapes import Shape
-from fusion_server.store.facade import MAX_PAGE
+from fusion_server.console.schemas import Shape
+from fusion_server.console.status_cache import Status
+from fusion_server.events.queries import MAX_PAGE
 from fusion_server.store.records import Gap, StorageState
 
 router = APIRouter(tags=["Status and alarms"])

@@ -9,7 +9,7 @@ import pytest
 
 from edge_node.evidence.clips import Clip
 from edge_node.evidence.pictures import jpeg
-from edge_node.sources.parcels import Decoder
+from edge_node.sources.packets import Decoder
 from edge_node.sources.recordings import open_recording
 from tests.support.rtsp import ffmpeg
 from tests.support.videos import parcels_of

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from common.runtime.backoff import Backoff
-from edge_node.probe import probe_stream
+from edge_node.app.probe import probe_stream
 from edge_node.sources import receiver
 from edge_node.sources.challenges import Authenticator
 from edge_node.sources.connection import Access, receive

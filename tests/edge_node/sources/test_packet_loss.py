@@ -6,8 +6,8 @@ from unittest import mock
 
 import pytest
 
-from edge_node.clock import ServerClock
 from edge_node.sources import stream as stream_module
+from edge_node.sources.clock import ServerClock
 from edge_node.sources.connection import Access
 from tests.support.videos import FPS, crowd, parcels_of, write_video
 

@@ -5,13 +5,12 @@ from unittest import mock
 
 import pytest
 
-from common.recipe import Recipe
-from edge_node.clock import ServerClock
-from edge_node.describer import Describer
+from common.features.recipe import Recipe
+from edge_node.pipeline.describer import Describer
 from edge_node.sources import stream as stream_module
-from edge_node.sources.backlog import PacketQueue
+from edge_node.sources.clock import ServerClock
 from edge_node.sources.connection import Access
-from edge_node.sources.parcels import CodecParameters, Decoder, Packet
+from edge_node.sources.packets import CodecParameters, Decoder, Packet, PacketQueue
 from edge_node.sources.stream import StreamSource
 from tests.support.videos import crowd, parcels_of, write_video
 

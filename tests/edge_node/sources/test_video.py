@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from common.errors import InputError
+from edge_node.sources.frame_index import timetable
 from edge_node.sources.recordings import open_recording
-from edge_node.sources.timetable import timetable
 from tests.support.needs import program
 
 COUNT = 50

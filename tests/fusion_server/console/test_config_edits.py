@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from common.config.folder import CameraId, Site
 from common.config.schedule import ScheduleConfig
 from common.errors import InputError
-from common.site import CameraId, Site
 from fusion_server.console import config_edits
 
 CONFIG = """\

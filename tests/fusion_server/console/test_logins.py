@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
+from common.config.folder import Site
 from common.errors import DamagedDatabaseError, InputError
-from common.site import Site
 from fusion_server.console.access.logins import MAX_PASSES, SHIFT_S, Logins, new_token
 from fusion_server.console.access.passwords import hash_password, matches
 from fusion_server.console.access.people import Role

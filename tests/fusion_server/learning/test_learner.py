@@ -5,15 +5,15 @@ from dataclasses import replace
 import pytest
 
 from common.errors import InputError
-from common.files import remove_partial_files
-from edge_node.describer import Describer
-from edge_node.frames import Frame
-from fusion_server.align import fuse
+from common.runtime.files import remove_partial_files
+from edge_node.images.frames import Frame
+from edge_node.pipeline.describer import Describer
 from fusion_server.learning import overview
 from fusion_server.learning.job import TrainingResult, run_job
 from fusion_server.learning.learner import SETTLING_S
-from fusion_server.model_file import load_model
-from fusion_server.shelf import ModelStore
+from fusion_server.models.model_file import load_model
+from fusion_server.models.store import ModelStore
+from fusion_server.scoring.align import fuse
 from tests.support.faults import crashes, full_disk
 from tests.support.simulated import MONDAY_S, SimulatedScene, scene_config
 from tests.support.week import VIEWS, Square

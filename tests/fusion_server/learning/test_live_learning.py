@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from common.errors import InputError
-from fusion_server import assembly
-from fusion_server.learning import companion
-from fusion_server.shelf import ModelStore
+from fusion_server.app import main
+from fusion_server.learning import service
+from fusion_server.models.store import ModelStore
 from tests.support.faults import full_disk
 from tests.support.processes import eventually
 from tests.support.scripted import ScriptedEdge, make_site, serving
@@ -66,14 +66,14 @@ def test_a_first_model_comes_through_a_full_disk_a_killed_trainer_and_a_killed_s
 @contextmanager
 def server_parts(site):
     """A server in this process: its service, its store and its learning."""
-    parts, stop, attach = [], threading.Event(), companion.attach
+    parts, stop, attach = [], threading.Event(), service.attach
 
     def attach_and_tell(service, store):
         parts.extend((service, store, attach(service, store)))
         return parts[-1]
 
-    with mock.patch.object(assembly, "attach_learning", attach_and_tell):
-        thread = threading.Thread(target=assembly.serve, args=(site, stop))
+    with mock.patch.object(main, "attach_learning", attach_and_tell):
+        thread = threading.Thread(target=main.serve, args=(site, stop))
         thread.start()
         try:
             yield eventually(lambda: parts, "the server starts")
@@ -89,7 +89,7 @@ def test_a_person_marks_retrains_previews_goes_live_and_rolls_back_with_no_gap(t
         def status():
             return service.status().scenes[0]
 
-        with pytest.raises(companion.NotFoundError):
+        with pytest.raises(service.NotFoundError):
             learning.versions("moon")
         with pytest.raises(InputError, match="no model version 7"):
             learning.make_live("plaza", 7, "ada")
@@ -126,5 +126,5 @@ def test_a_person_marks_retrains_previews_goes_live_and_rolls_back_with_no_gap(t
 
 
 def test_the_server_itself_never_imports_scikit_learn():
-    script = "import sys, fusion_server.learning.companion; sys.exit('sklearn' in sys.modules)"
+    script = "import sys, fusion_server.learning.service; sys.exit('sklearn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -1,7 +1,7 @@
 import pytest
 
-from fusion_server.detector import Cause
-from fusion_server.learning.episodes import DAY_S, EventSpan, Spans, allowance, spent
+from fusion_server.detectors.interfaces import Cause
+from fusion_server.learning.event_spans import DAY_S, EventSpan, Spans, allowance, spent
 from fusion_server.learning.recurrence import EventChunk, ordinary, places_of, spans_of
 
 GATE = places_of([Cause("north", "speed", (0.0, 0.5, 0.2, 0.7))])

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from fusion_server.learning.episodes import Spans
+from fusion_server.learning.event_spans import Spans
 from fusion_server.learning.segment import Segment
 from fusion_server.learning.thinning import Quota, thin
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from common.config.file import editing, entry
-from fusion_server.notify import courier, notices, outbox
+from fusion_server.notify import delivery, notices, outbox
 from fusion_server.notify.notifier import Notifier
 from fusion_server.notify.webhook import signature
 from fusion_server.store.database import Database
@@ -32,8 +32,8 @@ def example(language):
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
-    monkeypatch.setattr(courier, "FIRST_PAUSE_S", 0.05)
-    monkeypatch.setattr(courier, "LONGEST_PAUSE_S", 0.2)
+    monkeypatch.setattr(delivery, "FIRST_PAUSE_S", 0.05)
+    monkeypatch.setattr(delivery, "LONGEST_PAUSE_S", 0.2)
     return make_site(tmp_path / "site", {"plaza": ["north"], "yard": ["north"]}, trained=False)
 
 

@@ -9,7 +9,7 @@ from viewfuse.demo.crowd import BOLT_S, mill
 from viewfuse.demo.footage import write_pets_sequence
 from viewfuse.demo.render import SIZE, Renderer
 from viewfuse.demo.world import CAMERAS, Moment, Person
-from viewfuse.pets import find_sequences
+from viewfuse.offline.pets import find_sequences
 
 
 def median_speeds(moments):

@@ -6,7 +6,7 @@ from viewfuse.demo.crowd import mill
 from viewfuse.demo.footage import write_pets_sequence
 from viewfuse.demo.playlist import Playlist
 from viewfuse.demo.prepare import DemoFolder, prepare
-from viewfuse.progress import Progress
+from viewfuse.offline.progress import Progress
 
 
 def test_keys_are_kept_and_the_model_is_trained_again_only_for_other_footage(tmp_path, capsys):

@@ -6,14 +6,14 @@ from contextlib import ExitStack
 import pytest
 
 from common.config.file import editing, entry
-from common.site import Site
+from common.config.folder import Site
 from tests.support.containers import compose_project, container_test, install_wheel
 from tests.support.processes import eventually, free_port, metric, viewfuse
 from tests.support.rtsp import rtsp_server
 from tests.support.videos import crowd, there_and_back, write_video
 from viewfuse.demo.crowd import mill
 from viewfuse.demo.footage import write_pets_sequence
-from viewfuse.sites import create_site
+from viewfuse.site.editing import create_site
 
 pytestmark = container_test
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from common.config.file import camera_entry, editing, entry
+from common.config.folder import CameraId, Site
 from common.config.site import ServerConfig
 from common.errors import InputError
-from common.site import CameraId, Site
-from edge_node.assignment import EdgeConfigReader
+from edge_node.app.config import EdgeConfigReader
 from tests.support.containers import compose_command, succeed
 from tests.support.needs import program
 from tests.support.plaza import run_here
@@ -27,7 +27,7 @@ from viewfuse.deployment.write import (
     write_containers,
     write_unit,
 )
-from viewfuse.sites import NewCamera, add_cameras, init_site, rekey_camera, remove_camera
+from viewfuse.site.editing import NewCamera, add_cameras, init_site, rekey_camera, remove_camera
 
 NORTH, SOUTH = CameraId("plaza", "north"), CameraId("plaza", "south")
 PASSWORDS = {"admin@north.invalid": "p@ss:w/rd#?%$ x", "admin@south.invalid": "the other one"}

@@ -4,7 +4,7 @@ from PIL import Image
 from common.errors import InputError
 from viewfuse.evaluation.dataset import open_dataset
 from viewfuse.evaluation.labels import read_labels
-from viewfuse.progress import Progress
+from viewfuse.offline.progress import Progress
 
 HEADER = "take,first_frame,last_frame\n"
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from common.recipe import Recipe
+from common.features.recipe import Recipe
 from tests.support.plaza import run_here
 from viewfuse.demo.crowd import mill
 from viewfuse.demo.footage import write_pets_sequence

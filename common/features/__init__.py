@@ -1,0 +1,1 @@
+"""Descriptors, recipes and the shapes of the features that both ends check."""

@@ -1,0 +1,1 @@
+"""The messages, keys and sockets between edges and servers."""

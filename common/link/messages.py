@@ -1,0 +1,241 @@
+"""The wire format: each message is one msgpack array, `[version, kind, body]`."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, get_args
+
+import msgpack
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from common.features.descriptor import Descriptor, Numbers
+from common.features.recipe import Recipe
+from common.features.trajectories import TRACKS
+
+WIRE_VERSION = 1
+MAX_MESSAGE_BYTES = 256 * 1024
+EVIDENCE_PIECE_BYTES = 64 * 1024
+PING_INTERVAL_S = 0.5
+BACKLOG_LEAD_IN_S = 3.0
+"""Descriptors from this long before an unscored span are fetched too, to warm the scorers."""
+
+Condition = Literal[
+    "ok",
+    "starting",
+    "unreachable",
+    "login_refused",
+    "stalled",
+    "frozen",
+    "dark",
+    "turned_away",
+    "unknown",
+]
+"""What an edge says of its camera. `dark` also stands for a covered lens, and `unknown` for a
+condition that a later release added."""
+
+MissCause = Literal["overloaded", "broken_stream", "unsteady"]
+"""Why an edge made no descriptor of a picture that it should have analysed."""
+
+_Count = Annotated[int, Field(ge=0, lt=2**53)]
+_HALF = np.dtype("<f2")
+
+
+class MalformedMessageError(ValueError):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class DescriptorMessage:
+    """Edge to server, for each analysed frame."""
+
+    recipe: bytes
+    """The fingerprint of the recipe that made the descriptor."""
+    descriptor: Descriptor
+
+
+class _Control(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+
+
+class Ping(_Control):
+    """Edge to server. It holds all that the server must know, so either end may restart."""
+
+    sent_s: float
+    """On any clock of the edge's; the answer repeats it."""
+    recipe: bytes = Field(b"", max_length=8)
+    """The fingerprint of the recipe that the edge has, if any."""
+    condition: Condition = "starting"
+    playing: str = Field("", max_length=200)
+    """The take that a replaying edge is in."""
+    clock_offset_s: float = 0.0
+    """The server's clock less the edge's, which the edge has already added to capture times."""
+    damaged_frames: _Count = 0
+    skipped_frames: _Count = 0
+    """Frames passed over because the edge was behind, since it started."""
+    unsent: _Count = 0
+    """Descriptors for which the link had no room, since the edge started."""
+    missed: dict[str, _Count] | None = None
+    """For each `MissCause`, the pictures that gave no descriptor since the edge started."""
+    kept_s: tuple[float, float] | None = None
+    """The capture times of the oldest and the newest descriptor that no server has settled."""
+
+    @field_validator("condition", mode="before")
+    @classmethod
+    def _admit_later_conditions(cls, given: object) -> object:
+        return "unknown" if isinstance(given, str) and given not in get_args(Condition) else given
+
+
+class Pong(_Control):
+    """Server to edge, in answer to each ping."""
+
+    ping_sent_s: float
+    server_s: float
+    recipe: Recipe | None = None
+    """Present when the ping named another."""
+    fingerprint: bytes = Field(b"", max_length=8)
+    """The server's name for `recipe`. An edge repeats it, as it may not know every field."""
+    keeps_shape: bool = False
+    """`Recipe.keeps_shape`, which may change while the fingerprint stays."""
+    settled_s: float | None = None
+    """The edge need not keep descriptors that it captured before this."""
+
+
+class BacklogRequest(_Control):
+    """Server to edge: send the next batch of kept descriptors between these times."""
+
+    after_s: float
+    until_s: float
+
+
+class BacklogBatch(_Control):
+    """Edge to server: every kept descriptor after `after_s`, up to and with `until_s`."""
+
+    after_s: float
+    until_s: float
+    messages: tuple[bytes, ...]
+    """Each is a whole descriptor message."""
+
+
+class EvidenceRequest(_Control):
+    """Server to edge. Times are on the server's clock."""
+
+    request: _Count
+    kind: Literal["live", "picture", "clip"]
+    start_s: float = 0.0
+    end_s: float = 0.0
+
+
+class EvidencePiece(_Control):
+    """Edge to server: a picture or clip in pieces, between which descriptors pass."""
+
+    request: _Count
+    index: _Count
+    last: bool
+    data: bytes = Field(b"", max_length=EVIDENCE_PIECE_BYTES)
+    start_s: float = 0.0
+    """The capture time of the first frame."""
+    refusal: str = Field("", max_length=200)
+    """Why there is nothing to send."""
+
+
+_ControlMessage = Ping | Pong | EvidenceRequest | EvidencePiece | BacklogRequest | BacklogBatch
+Message = DescriptorMessage | _ControlMessage
+
+_DESCRIBED = 0
+_DESCRIBED_PREFIX: bytes = msgpack.packb([WIRE_VERSION, _DESCRIBED, None])[:-1]
+_CONTROLS: dict[int, type[_ControlMessage]] = {
+    1: Ping,
+    2: Pong,
+    3: EvidenceRequest,
+    4: EvidencePiece,
+    5: BacklogRequest,
+    6: BacklogBatch,
+}
+_KINDS = {control: kind for kind, control in _CONTROLS.items()}
+
+
+def encode(message: Message) -> bytes:
+    if isinstance(message, DescriptorMessage):
+        fields = [WIRE_VERSION, _DESCRIBED, _descriptor_body(message)]
+    else:
+        fields = [WIRE_VERSION, _KINDS[type(message)], message.model_dump()]
+    packed: bytes = msgpack.packb(fields)
+    return packed
+
+
+def decode(data: bytes) -> Message:
+    """Any bytes give a well-formed message with finite numbers, or MalformedMessageError."""
+    try:
+        version, kind, body = msgpack.unpackb(data, max_array_len=1024, max_map_len=64)
+        if version != WIRE_VERSION:
+            raise MalformedMessageError(
+                f"it is not in wire version {WIRE_VERSION}; run the same viewfuse on both ends"
+            )
+        if kind == _DESCRIBED:
+            return _described(*body[:6])
+        # Unknown fields are ignored, so that edges and servers can be upgraded one at a time.
+        return _CONTROLS[kind].model_validate(body, extra="ignore")
+    except MalformedMessageError:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError, msgpack.UnpackException):
+        raise MalformedMessageError("it is not a viewfuse message") from None
+
+
+def is_descriptor(data: bytes) -> bool:
+    """Told from the first bytes alone, for a server that has no time to decode."""
+    return data.startswith(_DESCRIBED_PREFIX)
+
+
+def checked(descriptor: Descriptor, recipe: Recipe) -> Descriptor:
+    """The descriptor without the tables that its recipe does not know. Its shapes must fit."""
+    limits = recipe.behaviour.table_limits if recipe.behaviour else {}
+    tables = {name: table for name, table in (descriptor.behaviour or {}).items() if name in limits}
+    if (
+        len(descriptor.motion) != recipe.motion_size
+        or TRACKS in tables
+        or any(
+            len(table) > limits[name][0] or table.shape[1] != limits[name][1]
+            for name, table in tables.items()
+        )
+    ):
+        raise MalformedMessageError("it does not have its recipe's shapes")
+    if len(tables) == len(descriptor.behaviour or ()):
+        return descriptor
+    return replace(descriptor, behaviour=tables or None)
+
+
+def _descriptor_body(message: DescriptorMessage) -> list[object]:
+    descriptor = message.descriptor
+    tables = None
+    if descriptor.behaviour is not None:
+        tables = {
+            name: [table.shape[1], table.astype(_HALF, copy=False).tobytes()]
+            for name, table in descriptor.behaviour.items()
+        }
+    motion = descriptor.motion.astype(_HALF, copy=False).tobytes()
+    time_s, frame = float(descriptor.time_s), int(descriptor.frame)
+    return [message.recipe, time_s, frame, bool(descriptor.after_cut), motion, tables]
+
+
+def _described(
+    recipe: Any, time_s: Any, frame: Any, after_cut: Any, motion: Any, tables: Any
+) -> DescriptorMessage:
+    if (type(recipe), type(time_s), type(frame), type(after_cut)) != (bytes, float, int, bool):
+        raise TypeError
+    if not math.isfinite(time_s) or not 0 <= frame < 2**53:
+        raise MalformedMessageError("its time or frame number is out of range")
+    behaviour = None
+    if tables is not None:
+        behaviour = {
+            name: _numbers(data).reshape(-1, columns) for name, (columns, data) in tables.items()
+        }
+    return DescriptorMessage(
+        recipe, Descriptor(time_s, _numbers(motion), frame, after_cut, behaviour)
+    )
+
+
+def _numbers(data: bytes) -> Numbers:
+    numbers = np.frombuffer(data, _HALF)
+    if np.count_nonzero(np.isfinite(numbers)) < len(numbers):
+        raise MalformedMessageError("it holds a number that is not finite")
+    return numbers

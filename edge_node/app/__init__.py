@@ -1,0 +1,1 @@
+"""The edge process: its threads, its link and its config."""

@@ -1,0 +1,142 @@
+"""From one source's frames to descriptors on the link."""
+
+import logging
+import math
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from common.features.descriptor import slot_of
+from common.features.recipe import Recipe
+from common.link.messages import Condition, MissCause
+from common.runtime.memory import release_compiler, release_freed_memory
+from common.runtime.watchdog import beat
+from edge_node.app.uplink import Uplink
+from edge_node.pipeline.describer import Describer
+from edge_node.pipeline.frame_pipeline import FramePipeline
+from edge_node.pipeline.warm_up import warm_up
+from edge_node.sources.clip_source import ClipSource
+from edge_node.sources.clock import ServerClock
+from edge_node.sources.live import LiveSource
+
+log = logging.getLogger(__name__)
+
+_BEHIND_S = 0.15
+_SIGHT_NEWS: dict[Condition, str] = {
+    "frozen": "the picture is frozen. Restart the camera or its recorder",
+    "dark": "the picture shows nothing. Check that the lens is clear and the scene has light",
+    "turned_away": "the camera shows another view. Turn it back, or keep this view with "
+    "`viewfuse camera reaim`",
+}
+
+
+class CaptureLoop:
+    """`reference` is the file that remembers a real camera's view. A replay has none.
+
+    The pictures that should have given a descriptor, and did not, are counted in `missed`.
+    """
+
+    def __init__(
+        self,
+        source: LiveSource,
+        uplink: Uplink,
+        clock: ServerClock,
+        reference: Path | None,
+        missed: dict[MissCause, int],
+    ) -> None:
+        self.source = source
+        self._uplink = uplink
+        self._clock = clock
+        self._reference = reference
+        self._missed = missed
+        self._slot = self._skipped = self._damaged = 0
+        self._sight: Condition = "ok"
+        self._describer: Describer | None = None
+        self._usual_lag_s = math.inf
+        self._behind_until_s = -math.inf
+        self._closed = threading.Event()
+
+    @property
+    def condition(self) -> Condition:
+        arriving = self.source.condition
+        return self._sight if arriving == "ok" else arriving
+
+    @property
+    def footage(self) -> ClipSource | None:
+        return self.source.footage
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether frames are being described later than usual."""
+        return self._clock.monotonic() < self._behind_until_s
+
+    def velocity(self) -> NDArray[Any] | None:
+        """The latest flow, in picture widths and heights a second."""
+        describer = self._describer
+        if describer is None or describer.flow is None or self.condition != "ok":
+            return None
+        flow, step_s = describer.flow, max(describer.flow_step_s, 1e-3)
+        sides_px = 2 * np.array(flow.shape[:0:-1], np.float32)
+        return flow / (sides_px[:, None, None] * step_s)
+
+    def run(self) -> None:
+        while not self._closed.is_set():
+            beat()
+            # The first recipe comes with the server's time, without which no frame can be placed.
+            if recipe := self._uplink.recipe:
+                self._follow(recipe)
+            else:
+                self._closed.wait(0.1)
+
+    def close(self) -> None:
+        self._closed.set()
+        self.source.close()
+
+    def _follow(self, recipe: Recipe) -> None:
+        """Until the server sends another recipe."""
+        warm_up(recipe)
+        release_compiler()
+        release_freed_memory()
+        pipeline = FramePipeline(recipe, self._reference, cuts_change_view=self._reference is None)
+        self._describer = pipeline.describer
+        for frame in self.source.frames(pipeline.wants, recipe.width_px):
+            beat()
+            if self._uplink.recipe is not recipe:
+                return
+            if frame is None:
+                continue
+            result = pipeline.add(frame)
+            self._count_missed(slot_of(frame.time_s, recipe.max_rate_hz), frame.after_cut)
+            self._note(result.condition)
+            self._note_lag(self._clock.now_s() - frame.time_s)
+            self._missed["unsteady"] += result.held_back and self.condition == "ok"
+            if result.descriptor:
+                self._uplink.send(result.descriptor, recipe)
+
+    def _count_missed(self, slot: int, after_cut: bool) -> None:
+        """A source counts every frame that it lost, but only one a slot would be analysed."""
+        skipped, damaged = self.source.skipped, self.source.damaged
+        empty_slots = max(slot - self._slot - 1, 0)
+        overloaded = min(skipped - self._skipped, empty_slots)
+        self._missed["overloaded"] += overloaded
+        broken = min(damaged - self._damaged, empty_slots - overloaded)
+        self._missed["broken_stream"] += broken + (after_cut and slot != self._slot)
+        self._slot, self._skipped, self._damaged = slot, skipped, damaged
+
+    def _note_lag(self, lag_s: float) -> None:
+        # The least lag, which creeps up so that a camera that has become slower sets a new one.
+        self._usual_lag_s = min(lag_s, self._usual_lag_s + 0.001)
+        if lag_s > self._usual_lag_s + _BEHIND_S:
+            self._behind_until_s = self._clock.monotonic() + 0.5
+
+    def _note(self, sight: Condition) -> None:
+        if sight == self._sight:
+            return
+        self._sight = sight
+        if sight == "ok":
+            log.info("the picture is usable again")
+        else:
+            log.warning("%s.", _SIGHT_NEWS[sight])

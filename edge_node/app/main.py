@@ -1,0 +1,160 @@
+"""The edge process: one camera, its threads, and following the site's config."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import get_args
+
+import cv2
+
+from common.config.folder import CameraId, Site
+from common.errors import InputError
+from common.link.messages import MissCause, Ping
+from common.runtime.watchdog import beat
+from common.runtime.worker import Worker
+from edge_node.app.capture import CaptureLoop
+from edge_node.app.config import EdgeConfigReader, Feed, NotConfiguredError, ReplayFeed
+from edge_node.app.uplink import Uplink
+from edge_node.evidence.responder import EvidenceResponder
+from edge_node.sources.clip_source import PacketRingBuffer
+from edge_node.sources.clock import ServerClock
+from edge_node.sources.logins import LoginGuard
+from edge_node.sources.replay import ReplaySource
+from edge_node.sources.stream import StreamSource
+
+log = logging.getLogger(__name__)
+
+_TICK_S = 1.0
+_FAREWELL_S = 2.0
+
+
+class Edge:
+    """Making one checks the config, keys and source, and raises InputError if one is bad."""
+
+    def __init__(
+        self,
+        site: Site,
+        camera: CameraId,
+        server_address: str | None = None,
+        clock: ServerClock | None = None,
+    ) -> None:
+        cv2.setNumThreads(1)
+        self._site = site
+        self._camera = camera
+        self._clock = clock or ServerClock()
+        self._assignments = EdgeConfigReader(site, camera, server_address)
+        assignment = self._assignments.read()
+        self._feed = assignment.feed
+        self._uplink = Uplink(site, camera, assignment.server, self._clock)
+        self._missed: dict[MissCause, int] = dict.fromkeys(get_args(MissCause), 0)
+        self._pipeline = self._open(self._feed)
+        self._earlier_damaged = self._earlier_skipped = 0
+        self._failure: BaseException | None = None
+
+    def run(self, stop: threading.Event, alive_file: Path | None = None) -> None:
+        """Until `stop` is set or the camera leaves the config."""
+        desk = EvidenceResponder(lambda: self._pipeline, self._uplink.send_piece, self._clock.now_s)
+        lasting = [
+            self._start("the link", lambda: self._uplink.run(stop, self._status, desk.ask), stop),
+            self._start("pictures", desk.serve_pictures, stop),
+            self._start("clips", desk.serve_clips, stop),
+        ]
+        working = self._start_pipeline(stop)
+        try:
+            while not stop.is_set():
+                self._show_life(alive_file)
+                if self._assignments.changed() and (pipeline := self._reread(stop)):
+                    self._replace_pipeline(pipeline, working[0])
+                    working = self._start_pipeline(stop)
+                stop.wait(_TICK_S)
+        finally:
+            stop.set()
+            self._uplink.wake()
+            self._pipeline.close()
+            desk.close()
+            until_s = self._clock.monotonic() + _FAREWELL_S
+            for thread in (*lasting, *working):
+                thread.join(max(0.0, until_s - self._clock.monotonic()))
+        if self._failure:
+            raise self._failure
+
+    def _start(self, name: str, work: Callable[[], None], stop: threading.Event) -> Worker:
+        """A worker whose failure ends the process, which its supervisor then starts afresh."""
+
+        def fail(failure: BaseException) -> None:
+            self._failure = failure
+            stop.set()
+
+        worker = Worker(name, work, on_failure=fail)
+        worker.start()
+        return worker
+
+    def _start_pipeline(self, stop: threading.Event) -> list[Worker]:
+        workers = [self._start("describing frames", self._pipeline.run, stop)]
+        if isinstance(source := self._pipeline.source, StreamSource):
+            workers.append(self._start("the camera", source.receive, stop))
+        return workers
+
+    def _open(self, feed: Feed) -> CaptureLoop:
+        site, clock = self._site, self._clock
+        if isinstance(feed, ReplayFeed):
+            return CaptureLoop(
+                ReplaySource(feed, site.folder, clock), self._uplink, clock, None, self._missed
+            )
+        state = site.edge_state(self._camera)
+        # Beside the scenes' folders, under a name that no scene can have.
+        logins = state.parent.with_name(".logins")
+        guard = LoginGuard(logins, feed.access.address, feed.secret, feed.secret_version)
+        stream = StreamSource(
+            feed.access, guard, clock, feed.delay_s, PacketRingBuffer() if feed.pictures else None
+        )
+        return CaptureLoop(stream, self._uplink, clock, state / "aim.npz", self._missed)
+
+    def _reread(self, stop: threading.Event) -> CaptureLoop | None:
+        """Follow the config. If it names other pictures, their pipeline."""
+        try:
+            assignment = self._assignments.read()
+            self._uplink.server = assignment.server
+            if assignment.feed == self._feed:
+                return None
+            pipeline = self._open(assignment.feed)
+        except NotConfiguredError:
+            log.info("this camera is no longer in the config, so its edge stops")
+            stop.set()
+            return None
+        except InputError as error:
+            log.error("going on with the earlier settings: %s", str(error).replace("\n", " "))
+            return None
+        log.info("the camera's settings changed")
+        self._feed = assignment.feed
+        return pipeline
+
+    def _replace_pipeline(self, pipeline: CaptureLoop, thread: Worker) -> None:
+        earlier, self._pipeline = self._pipeline, pipeline
+        earlier.close()
+        self._earlier_damaged += earlier.source.damaged
+        self._earlier_skipped += earlier.source.skipped
+        # It may be compiling. If it hangs instead, the watchdog ends the process.
+        while thread.is_alive():
+            beat()
+            thread.join(_TICK_S)
+
+    def _show_life(self, alive_file: Path | None) -> None:
+        beat()
+        if alive_file:
+            with contextlib.suppress(OSError):
+                alive_file.touch()
+
+    def _status(self) -> Ping:
+        pipeline = self._pipeline
+        return Ping(
+            condition=pipeline.condition,
+            playing=pipeline.source.playing,
+            clock_offset_s=self._clock.offset_s,
+            damaged_frames=self._earlier_damaged + pipeline.source.damaged,
+            skipped_frames=self._earlier_skipped + pipeline.source.skipped,
+            missed=dict(self._missed.items()),
+            sent_s=self._clock.monotonic(),
+        )

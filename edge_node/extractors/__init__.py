@@ -1,0 +1,1 @@
+"""Extractors, which turn frames into feature tables. Each has a folder."""

@@ -1,0 +1,118 @@
+"""Pictures and their flow to the behaviour detector's tables."""
+
+from collections.abc import Mapping
+
+import cv2
+import numpy as np
+
+from common.errors import InputError
+from common.features import trajectories as layout
+from common.features.descriptor import Numbers, slot_of
+from common.features.recipe import Recipe
+from common.features.trajectories import BehaviourRecipe
+from edge_node.extractors.trajectories import tables
+from edge_node.extractors.trajectories.bodies import merge
+from edge_node.extractors.trajectories.causality import Floats
+from edge_node.extractors.trajectories.points import Flow, Trajectories
+from edge_node.extractors.trajectories.static_objects import StaticObjectDetector
+from edge_node.extractors.trajectories.tubes import Tubes
+from edge_node.images.frames import Picture
+
+BODY_WIDTHS = 0.1
+"""The length assumed for a body, in picture widths. Training learns what is usual at each place."""
+_DESCRIBED_ONE_IN = 8
+
+
+class TrajectoryExtractor:
+    def __init__(self, recipe: Recipe) -> None:
+        if recipe.behaviour and recipe.behaviour.from_tracks:
+            raise InputError(
+                "This model was trained on tracks, so it cannot judge video. Give it a file of "
+                "tracks, or train a model on video."
+            )
+        self._recipe = recipe
+        self._shot: _Shot | None = None
+        self._lingering: StaticObjectDetector | None = None
+        self._shape = (0, 0)
+
+    def reset(self) -> None:
+        """No movement continues into the next frame."""
+        self._shot = None
+        if self._lingering:
+            self._lingering.cut()
+
+    def add(self, time_s: float, grey: Picture, flow: Flow) -> Mapping[str, Numbers] | None:
+        """Take a frame and the flow that led to it. Not every frame has a report."""
+        if self._shot is None:
+            shape = grey.shape[0], grey.shape[1]
+            if self._lingering is None or shape != self._shape:
+                self._lingering, self._shape = _lingering_for(self._recipe, shape), shape
+            self._shot = _Shot(self._recipe, shape, self._lingering)
+        return self._shot.add(time_s, grey, flow)
+
+
+def _lingering_for(recipe: Recipe, shape: tuple[int, int]) -> StaticObjectDetector:
+    shown = np.ones(shape, np.uint8)
+    for polygon in recipe.masks:
+        cv2.fillPoly(shown, [np.rint(np.multiply(polygon, shape[::-1])).astype(np.int32)], 0)
+    memory_s = (recipe.behaviour or BehaviourRecipe()).memory_s
+    return StaticObjectDetector(shown > 0, BODY_WIDTHS * shape[1], memory_s)
+
+
+class _Shot:
+    """The frames between two cuts."""
+
+    def __init__(
+        self, recipe: Recipe, shape: tuple[int, int], lingering: StaticObjectDetector
+    ) -> None:
+        behaviour = recipe.behaviour or BehaviourRecipe()
+        self._frames = behaviour.trajectory_frames
+        self._size_px = np.array(shape[::-1], float)
+        self._body_px = BODY_WIDTHS * shape[1]
+        still_px_s = tables.STILL * self._body_px
+        history = tables.history_length(self._frames, recipe.max_rate_hz)
+        self._points = Trajectories(shape, self._frames, history, still_px_s)
+        self._tubes = Tubes(shape, self._frames, still_px_s)
+        self._lingering = lingering
+        self._individuals = [np.empty((0, behaviour.table_limits[layout.TRAJECTORIES][1]))]
+        self._undescribed = 0
+        self._reported: int | None = None
+
+    def add(self, time_s: float, grey: Picture, flow: Flow) -> Mapping[str, Numbers] | None:
+        completed, scales = self._points.add(time_s, grey, flow)
+        times_s = self._points.times_s
+        if len(times_s) > 1:
+            self._tubes.add(grey, flow, time_s - times_s[-2])
+            self._lingering.add_flow(flow, time_s - times_s[-2])
+        if len(completed):
+            self._describe_some(completed, scales, times_s[-self._frames - 1 :])
+        if (slot := slot_of(time_s, layout.REPORTS_HZ)) == self._reported:
+            return None
+        self._reported = slot
+
+        individuals = np.vstack(self._individuals)
+        self._individuals = [individuals[:0]]
+        stays = self._lingering.look(time_s, grey)
+        # Only a tracker can tell a box that keeps still, or that someone put down.
+        stays = np.pad(stays, ((0, 0), (0, len(layout.STAY_CUES) - 1)))
+        stays[:, layout.BOX] /= np.tile(self._size_px, 2)
+        found = {
+            layout.TRAJECTORIES: individuals[
+                tables.spread(len(individuals), layout.MAX_INDIVIDUALS)
+            ],
+            layout.STAYS: stays,
+        }
+        if len(times_s) > 1:
+            movers = merge(self._points.sure_paths(), times_s, self._body_px)
+            found |= tables.mover_tables(movers, self._frames, self._size_px)
+        return tables.as_numbers(found, layout.TRAJECTORIES)
+
+    def _describe_some(self, paths: Floats, scales: Floats, times_s: Floats) -> None:
+        """Neighbouring trajectories are near copies, so a sample fills the bag of words."""
+        sound = np.flatnonzero(tables.is_trajectory(paths, times_s, self._body_px))
+        wanted, self._undescribed = divmod(self._undescribed + len(sound), _DESCRIBED_ONE_IN)
+        if wanted:
+            chosen = sound[tables.spread(len(sound), min(wanted, layout.MAX_INDIVIDUALS // 2))]
+            rows = tables.individual_rows(paths[chosen], times_s, self._size_px)
+            tubes = self._tubes.describe(paths[chosen], scales[chosen])
+            self._individuals.append(np.hstack([rows, tubes]))

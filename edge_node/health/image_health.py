@@ -1,0 +1,94 @@
+"""One verdict on a camera's pictures."""
+
+import math
+from collections import deque
+from pathlib import Path
+
+import cv2
+
+from common.link.messages import Condition
+from common.settings import Masks
+from edge_node.health.cover import CoverDetector
+from edge_node.health.detail import GRID, SMALL, TEXTURE, Detail, reduced, share
+from edge_node.health.freeze import FreezeDetector
+from edge_node.health.tamper import BACK_S, TamperDetector
+from edge_node.health.view_change import ViewChangeDetector
+from edge_node.images.frames import Frame, Picture
+from edge_node.images.resize import visible_pixels
+
+_DARK_S = 2.0
+_LIT_S = 1.0
+_DARK_SHARE = 0.1
+# Cameras burn their clock and name into these rows of cells, at the top and at the bottom.
+_LETTERED_ROWS = 2
+_NOISE = 4 * TEXTURE
+_LONGEST_STEP_S = 1.5
+
+
+class ImageHealth:
+    """Judges the pictures of one view, in the order in which they were taken.
+
+    `reference` is the file that remembers the view, for as long as `aim` stays the same.
+    """
+
+    def __init__(self, masks: Masks = (), aim: int = 0, reference: Path | None = None) -> None:
+        unmasked = visible_pixels(masks, SMALL[::-1]).astype("float32")
+        self._visible = cv2.resize(unmasked, GRID, interpolation=cv2.INTER_AREA) > 0.5
+        self._unlettered = self._visible.copy()
+        if self._visible[_LETTERED_ROWS:-_LETTERED_ROWS].any():
+            self._unlettered[:_LETTERED_ROWS] = self._unlettered[-_LETTERED_ROWS:] = False
+        self._upset = TamperDetector(self._visible)
+        self._cover = CoverDetector(unmasked)
+        self._freeze = FreezeDetector(self._visible)
+        self._aim = ViewChangeDetector(self._visible, aim, reference)
+        self.is_blank = False
+        """The latest picture shows nothing."""
+        self._dark = self._doubtful = False
+        self._darkness = 0.0
+        self._recent: deque[tuple[float, Detail]] = deque(maxlen=64)
+        # Time is counted here, so that an outage or a step of the clock proves nothing.
+        self._elapsed_s = 0.0
+        self._time_s = math.inf
+
+    @property
+    def condition(self) -> Condition:
+        if self._dark:
+            return "dark"
+        if self._freeze.frozen:
+            return "frozen"
+        return "turned_away" if self._aim.turned else "ok"
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether the latest picture's movement is the scene's. It fails before `condition`."""
+        return self.condition == "ok" and not self._doubtful
+
+    def add(self, frame: Frame, picture: Picture) -> None:
+        """`picture` is the frame at the size at which it is analysed."""
+        step_s = min(max(frame.time_s - self._time_s, 0.0), _LONGEST_STEP_S)
+        self._time_s, self._elapsed_s = frame.time_s, self._elapsed_s + step_s
+        now_s = self._elapsed_s
+        small, thumbnail = reduced(picture)
+        detail = Detail.of(thumbnail)
+        self._recent.append((now_s, detail))
+        while len(self._recent) > 1 and now_s - self._recent[1][0] >= BACK_S:
+            self._recent.popleft()
+        earlier = self._recent[0][1]
+
+        self._judge_darkness(step_s, earlier, detail)
+        upset = self._upset.add(now_s, thumbnail, earlier, detail)
+        upset |= self._cover.add(now_s, small, self.is_blank)
+        self._freeze.add(Frame(now_s, frame.luma, frame.index, key=frame.key), thumbnail, detail)
+        if not self.is_blank:
+            self._aim.add(now_s, small)
+        self._doubtful = self.is_blank or upset or self._aim.doubtful or self._freeze.is_thawing
+
+    def _judge_darkness(self, step_s: float, earlier: Detail, now: Detail) -> None:
+        shown = now.strength > _NOISE
+        if share(shown, self._unlettered) < _DARK_SHARE:
+            # Faint detail that does not last is the noise of a sensor at its highest gain.
+            shown |= (now.strength > TEXTURE) & (earlier.likeness(now) > 0.6)
+        self.is_blank = share(shown, self._unlettered) < _DARK_SHARE
+        self._darkness += step_s / _DARK_S if self.is_blank else -step_s / _LIT_S
+        self._darkness = min(max(self._darkness, 0.0), 1.0)
+        self._dark = self._darkness > 0 if self._dark else self._darkness == 1

@@ -1,0 +1,1 @@
+"""Frames, resizing and masks."""

@@ -1,0 +1,1 @@
+"""One frame to one descriptor, with no clock, socket or thread."""

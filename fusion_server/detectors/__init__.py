@@ -1,0 +1,1 @@
+"""The detector interfaces and calibration. Each detector has a folder."""

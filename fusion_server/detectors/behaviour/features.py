@@ -1,0 +1,117 @@
+"""One view's tables, laid out so that many instants are worked on at once."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from common.features import trajectories as layout
+from common.features.descriptor import Descriptor, Numbers
+from fusion_server.detectors.behaviour.sparse import Floats
+
+WINDOW_S = 4.0
+"""A bag of words holds this much of the past."""
+SPELL_S = 2.0
+"""Movement is averaged over up to this long, so that one bad measurement is no word."""
+MEMORY_S = WINDOW_S + SPELL_S
+_FADE_S = 6.0
+_LONGEST_STEP_S = 1.1
+_CUT_S = 10.0
+
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True, slots=True)
+class FeatureSample:
+    clock_s: float
+    """On a rising clock, on which a cut is a gap longer than a window."""
+    time_s: float
+    """The descriptor's own."""
+    step_s: float
+    """How much time the report stands for."""
+    tables: Mapping[str, Numbers]
+
+
+class FeatureSampler:
+    """Picks the reports out of one view's descriptors, each once."""
+
+    def __init__(self) -> None:
+        self._seen_s = math.nan
+        self._reported_s = math.nan
+        self._clock_s = 0.0
+
+    def cut(self) -> None:
+        self._seen_s = self._reported_s = math.nan
+
+    def add(self, descriptor: Descriptor) -> FeatureSample | None:
+        if descriptor.time_s == self._seen_s:
+            return None
+        if descriptor.after_cut:
+            self.cut()
+        self._seen_s = descriptor.time_s
+        if descriptor.behaviour is None:
+            return None
+        step_s, self._reported_s = descriptor.time_s - self._reported_s, descriptor.time_s
+        continues = 0 < step_s < _CUT_S
+        self._clock_s += step_s if continues else _CUT_S
+        step_s = min(step_s, _LONGEST_STEP_S) if continues else 1 / layout.REPORTS_HZ
+        return FeatureSample(self._clock_s, descriptor.time_s, step_s, descriptor.behaviour)
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """One table of many reports."""
+
+    values: Numbers
+    report: Indices
+    """For each row, the position of its report."""
+
+    def of(self, reports: NDArray[np.bool_]) -> "Rows":
+        kept = reports[self.report]
+        return Rows(self.values[kept], self.report[kept])
+
+
+class FeatureBatch:
+    def __init__(
+        self, reports: Sequence[FeatureSample], limits: Mapping[str, tuple[int, int]]
+    ) -> None:
+        self.clocks_s = np.array([report.clock_s for report in reports])
+        self.steps_s = np.array([report.step_s for report in reports])
+        self.rows = {}
+        for name, (_, columns) in limits.items():
+            nothing = np.empty((0, columns), np.float16)
+            tables = [report.tables.get(name, nothing) for report in reports]
+            owners = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
+            self.rows[name] = Rows(np.concatenate([nothing, *tables]), owners)
+
+    def __len__(self) -> int:
+        return len(self.clocks_s)
+
+    def starts(self, span_s: float) -> Indices:
+        """For each report, the first of those in the `span_s` up to it."""
+        # The margin keeps a span of a whole number of reports from hanging on a rounding error.
+        return np.asarray(self.clocks_s.searchsorted(self.clocks_s - span_s + 0.005))
+
+    def means(self, values: Floats, span_s: float) -> Floats:
+        """For each report, the mean of `values`, shape (reports, any), in the `span_s` up to it."""
+        timed = np.column_stack([values, np.ones(len(self))]) * self.steps_s[:, None]
+        totals = np.vstack([np.zeros(timed.shape[1]), timed.cumsum(axis=0)])
+        sums = totals[1:] - totals[self.starts(span_s)]
+        # Rounding clears what the running sum leaves of reports long gone.
+        return np.asarray((sums[:, :-1] / np.maximum(sums[:, -1:], span_s)).round(9).clip(min=0))
+
+    def peaks(self, values: Floats) -> Floats:
+        """For each report, the highest of `values` in its window, the older ones faded."""
+        here, starts = np.arange(len(self)), self.starts(WINDOW_S)
+        peaks = values
+        for back in range(1, int((here - starts).max(initial=0)) + 1):
+            then = np.maximum(here - back, starts)
+            fading = np.exp((self.clocks_s[then] - self.clocks_s) / _FADE_S)
+            peaks = np.maximum(peaks, values[then] * fading[:, None])
+        return peaks
+
+
+def is_from_tracks(report: FeatureSample) -> bool:
+    return layout.TRACKS in report.tables

@@ -1,0 +1,73 @@
+"""Reports to bags of words: the paper's 178 words, then a ladder of words for each cue."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from common.features import trajectories as layout
+from fusion_server.detectors.behaviour.baseline import CUES, CueBaseline
+from fusion_server.detectors.behaviour.codebooks import WORDS, Codebook, features_of, table_of
+from fusion_server.detectors.behaviour.features import WINDOW_S, FeatureBatch, Indices
+from fusion_server.detectors.behaviour.sparse import Floats
+
+# A level fills the words of its ladder from the bottom, as a thermometer fills. Normal footage
+# never reaches the upper words, so no atom has them, and less than usual is never odd.
+_RUNGS = np.append(0, np.geomspace(0.5, 16, 11))
+# The level at each ladder's foot. Everybody moves, so movement well within the usual is no word.
+_FOOT = np.array([2 / 3 if cue in layout.MOVER_CUES else 0.0 for cue in CUES])
+_SIZES = WORDS | dict.fromkeys(CUES, len(_RUNGS) - 1)
+_ENDS = np.cumsum(list(_SIZES.values())).tolist()
+BLOCKS = {name: slice(end - _SIZES[name], end) for name, end in zip(_SIZES, _ENDS, strict=True)}
+SIZE: int = _ENDS[-1]
+_MOST_ROWS = {
+    "individual": layout.MAX_INDIVIDUALS,
+    "pair": layout.MAX_PAIRS,
+    "group": layout.MAX_GROUPS,
+}
+
+
+def word_weights(blocks: Mapping[str, float], rarity: Mapping[str, float]) -> Floats:
+    """Each block's weight. A cue's `rarity` lightens its ladder, the lower words most."""
+    weights = np.repeat([blocks.get(block, 0.0) for block in BLOCKS], list(_SIZES.values()))
+    for cue, share in rarity.items():
+        weights[BLOCKS[cue]] *= share ** (1 / _RUNGS[1:].clip(min=1))
+    return weights
+
+
+@dataclass(frozen=True, slots=True)
+class Vocabulary:
+    from_tracks: bool
+    codebooks: Mapping[str, Codebook]
+    usual: CueBaseline
+    weights: Floats
+    """One for each word."""
+
+    def bags(self, reports: FeatureBatch) -> Floats:
+        """Shape (reports, `SIZE`): y for the window that ends at each report."""
+        return self.join(self.counts(reports), self.usual.levels(reports))
+
+    def words(self, book: str, reports: FeatureBatch) -> Indices:
+        """The word of each row of a codebook's table."""
+        rows = reports.rows[table_of(book, self.from_tracks)]
+        return self.codebooks[book].words(features_of(book, rows.values))
+
+    def counts(self, reports: FeatureBatch) -> Floats:
+        """The paper's words, as square roots, which even out the noise of counting."""
+        counts = np.zeros((len(reports), sum(WORDS.values())))
+        for book, most in _MOST_ROWS.items():
+            owners = reports.rows[table_of(book, self.from_tracks)].report
+            np.add.at(counts[:, BLOCKS[book]], (owners, self.words(book, reports)), 1 / most)
+        return np.sqrt(reports.means(counts, WINDOW_S))
+
+    def join(self, counts: Floats, levels: Floats) -> Floats:
+        heights = (levels - _FOOT) / (1 - _FOOT)
+        ladders = np.clip(heights[:, :, None], _RUNGS[:-1], _RUNGS[1:]) - _RUNGS[:-1]
+        bags = np.hstack([counts, ladders.reshape(len(levels), SIZE - counts.shape[1])])
+        return np.asarray(bags * self.weights)
+
+    def lone_cues(self, height: float) -> Floats:
+        """For each cue in use, the bag that holds nothing but that cue, this far up its ladder."""
+        levels = np.diag(_FOOT + height * (1 - _FOOT))
+        bags = self.join(np.zeros((len(CUES), sum(WORDS.values()))), levels)
+        return np.asarray(bags[bags.any(axis=1)])

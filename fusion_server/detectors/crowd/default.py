@@ -1,0 +1,113 @@
+"""The default crowd model, and its scorer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from common.features.descriptor import Numbers
+from common.features.recipe import Recipe
+from common.runtime.compiled import Plane
+from common.settings import DetectorName
+from fusion_server.detectors.calibration import Values
+from fusion_server.detectors.crowd.causes import direction_cause, speed_cause
+from fusion_server.detectors.crowd.excess import Excess, MotionBaseline
+from fusion_server.detectors.crowd.frames import FrameBatch
+from fusion_server.detectors.crowd.levels import (
+    CusumAccumulator,
+    Levels,
+    distances,
+    log_sums_at_rest,
+)
+from fusion_server.detectors.crowd.marked import Marked, MarkedExcess
+from fusion_server.detectors.crowd.one_class import OneClassModel
+from fusion_server.detectors.interfaces import Cause, FrameScore, FusedFrame, TrainingSummary
+
+_EXPLAINED_FROM = 0.5
+"""Lower scores name no causes, which saves most of the work on a calm frame."""
+_DRIVING_SHARE = 0.6
+"""A view is named if it reaches the threshold, or this share of the strongest view's level."""
+
+
+@dataclass(frozen=True, slots=True)
+class DefaultModel:
+    recipes: Mapping[str, Recipe]
+    summary: TrainingSummary
+    usual: MotionBaseline
+    machine: OneClassModel
+    thresholds: Values
+    """For each view and then for their fusion, by speed and by direction."""
+    slack: float
+    """The share of the threshold above which evidence adds up."""
+    marked: Marked | None
+    detector: DetectorName = "crowd"
+
+    @property
+    def scored_views(self) -> frozenset[str]:
+        return frozenset(self.recipes)
+
+    def scorer(self) -> "DefaultScorer":
+        return DefaultScorer(self)
+
+    def parts(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        meta, arrays = self.machine.parts()
+        arrays |= {
+            "log_speeds": self.usual.log_speeds,
+            "surges": self.usual.surges,
+            "paces": self.usual.paces,
+            "thresholds": self.thresholds,
+        }
+        if self.marked:
+            arrays |= {
+                "marked_log_speeds": self.marked.usual.log_speeds,
+                "marked_surges": self.marked.usual.surges,
+                "marked_patterns": self.marked.patterns,
+            }
+        return {**meta, "preset": "default", "slack": self.slack}, arrays
+
+
+class DefaultScorer:
+    def __init__(self, model: DefaultModel) -> None:
+        self._model, self._views = model, list(model.recipes)
+        self._at_rest = log_sums_at_rest(model.machine)
+        self._excess = (
+            MarkedExcess(model.usual, model.marked) if model.marked else Excess(model.usual)
+        )
+        self._levels = Levels(model.machine)
+        self._evidence = CusumAccumulator(model.thresholds, model.slack)
+
+    def score(self, frames: Sequence[FusedFrame]) -> list[FrameScore | None]:
+        batch = FrameBatch.of(frames, self._views)
+        features = self._excess.of(batch)
+        squares = distances(self._model.machine, self._at_rest, features, batch.present)
+        levels = self._levels.of(batch, squares)
+        judgements: list[FrameScore | None] = []
+        for n, (*by_view, score) in enumerate(self._evidence.of(batch, levels).tolist()):
+            frame = frames[n]
+            view_scores = {
+                v: s for v, s in zip(self._views, by_view, strict=True) if v in frame.views
+            }
+            if not view_scores:
+                judgements.append(None)
+                continue
+            causes: tuple[Cause, ...] = ()
+            if score >= _EXPLAINED_FROM:
+                causes = self._causes(frame, levels[n], features[n], batch.motion[n])
+            judgements.append(FrameScore(frame.time_s, "crowd", score, view_scores, causes))
+        return judgements
+
+    def _causes(
+        self, frame: FusedFrame, levels: Values, features: Plane, motion: Numbers
+    ) -> tuple[Cause, ...]:
+        shares = (levels / self._model.thresholds).tolist()
+        present = [n for n, view in enumerate(self._views) if view in frame.views]
+        present.sort(key=lambda n: -max(shares[n]))
+        least = min(1.0, _DRIVING_SHARE * max(shares[present[0]]))
+        return tuple(
+            speed_cause(self._views[n], features[n])
+            if shares[n][0] >= shares[n][1]
+            else direction_cause(self._views[n], features[n], motion[n])
+            for n in present
+            if max(shares[n]) >= least
+        )

@@ -1,0 +1,163 @@
+"""Training the default crowd model."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from common.config.training import TrainingSettings
+from common.features.recipe import Recipe
+from common.runtime.compiled import Plane
+from fusion_server.detectors.calibration import Values, weighted_quantile
+from fusion_server.detectors.crowd.baseline import (
+    allowance,
+    busy_surges,
+    envelopes,
+    features_of,
+    paces_of,
+    surges_of,
+    tallies_of,
+    widest,
+)
+from fusion_server.detectors.crowd.default import DefaultModel
+from fusion_server.detectors.crowd.excess import GROUPS, MotionBaseline
+from fusion_server.detectors.crowd.fitting import NEIGHBOURS, covering, fit_machine, spread_evenly
+from fusion_server.detectors.crowd.frames import Flags
+from fusion_server.detectors.crowd.levels import Levels, distances, log_sums_at_rest
+from fusion_server.detectors.crowd.marked import (
+    MAX_PATTERNS,
+    PATTERN_SIZE,
+    Marked,
+    noticeable,
+    pattern_of,
+)
+from fusion_server.detectors.crowd.one_class import OneClassModel
+from fusion_server.detectors.crowd.outliers import find_outliers, lengths, too_rare
+from fusion_server.detectors.crowd.sample import TrainingSample
+from fusion_server.detectors.crowd.thresholds import FLOORS, set_thresholds
+from fusion_server.detectors.crowd.weights import automatic_mu, chosen_mu, describe_machine
+from fusion_server.detectors.interfaces import MIN_TRAINING_S, Stretch, TrainingSummary
+
+SIGMA = 0.5
+"""The kernels' width. The features are logs of speed ratios, so one width serves every scene."""
+_POINTS = 400
+_FOLDS = 5
+_LONGEST_BLOCK_S = 20.0
+_GAP_S = 1.0
+
+
+def train_default(
+    footage: TrainingSample,
+    take_names: Sequence[str],
+    recipes: Mapping[str, Recipe],
+    settings: TrainingSettings,
+    summary: TrainingSummary,
+) -> DefaultModel:
+    views = list(recipes)
+    mu = chosen_mu(settings, views)
+    confirmed = footage[footage.confirmed]
+    # Confirmed events are learned apart, and set neither envelope nor threshold.
+    enough = footage.steps_s[~footage.confirmed].sum() >= MIN_TRAINING_S / 2
+    ordinary = footage[~footage.confirmed] if len(confirmed) and enough else footage
+    outliers = find_outliers(ordinary)
+    dropped = tuple(_stretch(ordinary[rows], take_names) for rows in outliers.isolated)
+    recurring = [ordinary[rows] for rows in outliers.recurring]
+    if dropped:
+        kept = np.ones(len(ordinary), np.bool_)
+        kept[np.r_[tuple(outliers.isolated)]] = False
+        ordinary = ordinary[kept]
+
+    learner = _Learner(ordinary, recurring, settings, mu)
+    squares = np.zeros((*ordinary.frames.captured_s.shape, len(GROUPS)))
+    for learned, held in _folds(ordinary):
+        usual, machine = learner.learn(learned)
+        frames = ordinary.frames[held]
+        features = features_of(frames, usual)
+        squares[held] = distances(machine, log_sums_at_rest(machine), features, frames.present)
+    usual, machine = learner.learn(np.ones(len(ordinary), np.bool_))
+    levels = Levels(machine).of(ordinary.frames, squares)
+    thresholds, slack = set_thresholds(ordinary, levels, settings.false_events_per_day)
+
+    notes = describe_machine(machine, views)
+    if recurring:
+        notes += (f"{len(recurring)} unusual stretches recur, so they were learned as normal.",)
+    summary = replace(summary, dropped=dropped, notes=notes)
+    marked = _mark(confirmed, usual) if len(confirmed) else None
+    return DefaultModel(recipes, summary, usual, machine, thresholds, slack, marked)
+
+
+def _mark(confirmed: TrainingSample, usual: MotionBaseline) -> Marked:
+    features, motion = features_of(confirmed.frames, usual), confirmed.frames.motion
+    rows = [column.nonzero()[0] for column in noticeable(features).T]
+    rows = [some[spread_evenly(np.ones(len(some)), MAX_PATTERNS)] for some in rows]
+    patterns = np.zeros((len(rows), max(map(len, rows)), PATTERN_SIZE), np.float32)
+    for view, some in enumerate(rows):
+        for place, n in enumerate(some):
+            patterns[view, place] = pattern_of(features[n, view], motion[n, view])
+    return Marked(widest(usual, allowance(confirmed, usual)), patterns)
+
+
+class _Learner:
+    """Learns an envelope and a machine from any part of the footage."""
+
+    def __init__(
+        self,
+        footage: TrainingSample,
+        recurring: Sequence[TrainingSample],
+        settings: TrainingSettings,
+        mu: Values | None,
+    ) -> None:
+        self._footage, self._settings = footage, settings
+        self._tallies = tallies_of(footage)
+        paces = paces_of(self._tallies)
+        self._surges = surges_of(footage.frames, paces)
+        surges = busy_surges(self._surges, footage.frames.present, footage.weights)
+        plain = MotionBaseline(envelopes(self._tallies, paces), surges, paces)
+        rare = too_rare(recurring, self._tallies, plain)
+        self._paces = paces
+        self._allowances = [allowance(normal, plain) for normal in rare]
+        if mu is None:
+            sizes = lengths(footage, widest(plain, *self._allowances))
+            spreads = weighted_quantile(sizes, 0.99, footage.weights)
+            mu = automatic_mu(footage, np.maximum(spreads, FLOORS[0]))
+        self._mu = mu
+
+    def learn(self, rows: Flags) -> tuple[MotionBaseline, OneClassModel]:
+        footage, paces = self._footage, self._paces
+        tallies = np.maximum(self._tallies - tallies_of(footage[~rows]), 0)
+        surges = busy_surges(
+            self._surges[rows], footage.frames.present[rows], footage.weights[rows]
+        )
+        usual = widest(MotionBaseline(envelopes(tallies, paces), surges, paces), *self._allowances)
+        points = self._points(rows, usual)
+        sigma = self._settings.sigma or SIGMA
+        return usual, fit_machine(points, self._mu, sigma, GROUPS, self._settings)
+
+    def _points(self, rows: Flags, usual: MotionBaseline) -> Plane:
+        """A covering subset of the frames' features, and stillness, which is always normal."""
+        footage = self._footage
+        features = features_of(footage.frames, usual, np.flatnonzero(rows))
+        seconds = (footage.steps_s * footage.weights)[rows]
+        still = np.zeros((NEIGHBOURS, *features.shape[1:]), np.float32)
+        return np.concatenate([features[covering(features, seconds, _POINTS)], still])
+
+
+def _folds(footage: TrainingSample) -> list[tuple[Flags, Flags]]:
+    """Frames to learn from and frames to hold out, in contiguous blocks dealt out in turn.
+
+    Were there just one block a fold, an activity that fills one take would look wholly new.
+    """
+    elapsed_s, times_s = np.cumsum(footage.steps_s), footage.frames.times_s
+    count = _FOLDS * math.ceil(elapsed_s[-1] / _FOLDS / _LONGEST_BLOCK_S)
+    blocks = np.minimum(elapsed_s / elapsed_s[-1] * count, count - 1).astype(int)
+    earlier = blocks[np.searchsorted(times_s, times_s - _GAP_S)]
+    later = blocks[np.searchsorted(times_s, times_s + _GAP_S, side="right") - 1]
+    near = np.stack([earlier, blocks, later]) % _FOLDS
+    folds = [((near != fold).all(axis=0), near[1] == fold) for fold in range(_FOLDS)]
+    return [(learned, held) for learned, held in folds if learned.any() and held.any()]
+
+
+def _stretch(footage: TrainingSample, take_names: Sequence[str]) -> Stretch:
+    times_s = footage.take_times_s
+    return Stretch(take_names[footage.takes[0]], float(times_s[0]), float(times_s[-1]))

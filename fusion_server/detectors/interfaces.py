@@ -1,0 +1,122 @@
+"""What the crowd detector and the behaviour detector have in common."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from common.errors import InputError
+from common.features.descriptor import Descriptor
+from common.features.recipe import Recipe
+from common.settings import DetectorName
+
+MIN_TRAINING_S = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class FusedFrame:
+    """One instant across a scene's views.
+
+    A missing camera has no key. A camera slower than the others gives the same descriptor to
+    several fused frames in a row; its `time_s` tells.
+    """
+
+    time_s: float
+    views: Mapping[str, Descriptor]
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """Why one view looks abnormal."""
+
+    view: str
+    reason: str
+    """One word, such as `speed` or `direction`."""
+    region: tuple[float, float, float, float]
+    """Left, top, right and bottom, in fractions of the picture."""
+    paths: tuple[tuple[tuple[float, float], ...], ...] = ()
+    """The trajectories that fitted worst, as (x, y) in fractions of the picture."""
+
+
+@dataclass(frozen=True, slots=True)
+class FrameScore:
+    """One detector's opinion of one fused frame. Scores are finite; 1.0 is the threshold."""
+
+    time_s: float
+    detector: DetectorName
+    score: float
+    view_scores: Mapping[str, float]
+    causes: tuple[Cause, ...] = ()
+    """The views that drive the score, strongest first. Never empty from a score of 1.0."""
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingTake:
+    """A stretch of normal footage, which training may read more than once."""
+
+    name: str
+    frames: Callable[[], Iterable[FusedFrame]]
+    weight: float = 1.0
+    """How many seconds of such footage each second stands for, where a record was thinned."""
+    confirmed_normal: bool = False
+    """A person said that this is normal: it is learned however rare, and must not raise again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    take: str
+    start_s: float
+    end_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingSummary:
+    """What a model learned from, and what its threshold rests on."""
+
+    takes: int
+    frames: int
+    seconds: float
+    moving_seconds: float
+    vouched_events_per_day: float
+    """The lowest rate of false events that this much footage can vouch for."""
+    dropped: tuple[Stretch, ...] = ()
+    """Isolated outlying stretches that were left out."""
+    notes: tuple[str, ...] = ()
+    """Sentences for people: the weights chosen, the size of the model, how it was calibrated."""
+
+
+class TooLittleFootageError(InputError):
+    """The footage is too short, or too empty, to learn from."""
+
+
+class Scorer(Protocol):
+    """Judges one stream of fused frames, in time order. Batching never changes a score."""
+
+    def score(self, frames: Sequence[FusedFrame]) -> list[FrameScore | None]:
+        """One entry a frame; None where it cannot be judged. Unknown views are ignored."""
+        ...
+
+
+class Model(Protocol):
+    @property
+    def detector(self) -> DetectorName: ...
+
+    @property
+    def recipes(self) -> Mapping[str, Recipe]:
+        """The recipe of each view, in the order of their names."""
+        ...
+
+    @property
+    def summary(self) -> TrainingSummary: ...
+
+    @property
+    def scored_views(self) -> frozenset[str]:
+        """The views that it scores. Training may have seen too little of the others."""
+        ...
+
+    def scorer(self) -> Scorer: ...
+
+    def parts(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        """All but the recipes and the summary, as JSON values and as arrays."""
+        ...

@@ -1,0 +1,1 @@
+"""The dataclasses that the parts of the server share."""

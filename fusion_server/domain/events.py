@@ -1,0 +1,109 @@
+"""Scores to sustained events, with hysteresis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from common.settings import DetectorName
+from fusion_server.detectors.interfaces import Cause, FrameScore, FusedFrame
+
+THRESHOLD = 1.0
+HOLD_S = 0.2
+"""How long the score stays at the threshold or above before an event is raised."""
+RELEASE = 0.8
+"""An event lasts while the score is above this."""
+QUIET_S = 2.0
+"""An event ends after this long below `RELEASE`, or without a score."""
+
+# Abnormal pictures further apart than this are unrelated. It admits one frame a second.
+_UNRELATED_S = 1.25
+# Two abnormal pictures raise an event only if they are this close. Otherwise it takes a third.
+_PAIR_S = 0.6
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    start_s: float
+    raised_s: float
+    """When a live system would have known."""
+    end_s: float
+    """While the event is open, its latest abnormal instant."""
+    peak: float
+    peak_s: float
+    causes: tuple[Cause, ...]
+    """What drove the peak, strongest first."""
+    detectors: tuple[DetectorName, ...]
+    closed: bool = False
+    found_late: bool = False
+    """It was found in descriptors that an edge kept through an outage."""
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(cause.view for cause in self.causes))
+
+
+class EventTracker:
+    """Follows one scene. All its detectors feed one tracker, so one incident is one event.
+
+    Each method returns an event twice in its life: open when it is raised, and closed.
+    """
+
+    def __init__(self) -> None:
+        self._event: Event | None = None
+        self._raised = False
+        self._captures_s: list[float] = []
+        """When the abnormal pictures of an event that is not raised yet were captured."""
+
+    @property
+    def active(self) -> Event | None:
+        return self._event if self._raised else None
+
+    def add(self, frame: FusedFrame, judgements: Sequence[FrameScore]) -> list[Event]:
+        """Take the detectors' judgements of one fused frame."""
+        top = max(judgements, key=lambda judgement: judgement.score)
+        now_s = top.time_s
+        changes = self.advance(now_s)
+        if top.score < (RELEASE if self._raised else THRESHOLD):
+            if not self._raised:
+                self._event = None
+            return changes
+        held = self._raised or self._holds(frame, top)
+        event = self._event or Event(now_s, now_s, now_s, 0.0, now_s, (), ())
+        above = (judgement.detector for judgement in judgements if judgement.score >= THRESHOLD)
+        detectors = tuple(dict.fromkeys((*event.detectors, *above)))
+        event = replace(event, end_s=now_s, detectors=detectors)
+        if top.score > event.peak:
+            event = replace(event, peak=top.score, peak_s=now_s, causes=top.causes)
+        if held and not self._raised:
+            self._raised = True
+            event = replace(event, raised_s=now_s)
+            changes.append(event)
+        self._event = event
+        return changes
+
+    def _holds(self, frame: FusedFrame, top: FrameScore) -> bool:
+        """Whether new pictures have been abnormal for long enough.
+
+        A silent view gives its last picture to several fused frames, which proves nothing more.
+        """
+        drivers = (frame.views[cause.view] for cause in top.causes if cause.view in frame.views)
+        captured_s = max((descriptor.time_s for descriptor in drivers), default=top.time_s)
+        captures_s = self._captures_s
+        if self._event is None or captured_s - captures_s[-1] > _UNRELATED_S:
+            self._event, captures_s[:] = None, [captured_s]
+        elif captured_s > captures_s[-1]:
+            captures_s.append(captured_s)
+        span_s = captures_s[-1] - captures_s[0]
+        # The margin keeps a hold of a whole number of frames from hanging on a rounding error.
+        return span_s >= HOLD_S - 0.005 and (span_s <= _PAIR_S or len(captures_s) > 2)
+
+    def advance(self, now_s: float) -> list[Event]:
+        """Let time pass, also when nothing is scored."""
+        if self._event and now_s - self._event.end_s > QUIET_S + 0.005:
+            return self.finish()
+        return []
+
+    def finish(self) -> list[Event]:
+        """Close what is open, at the end of a take or of the process."""
+        event = self.active
+        self._event, self._raised = None, False
+        return [replace(event, closed=True)] if event else []

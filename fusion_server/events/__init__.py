@@ -1,0 +1,1 @@
+"""Handling an event or a gap: snooze, store, notify and fetch evidence."""

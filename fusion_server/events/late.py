@@ -1,0 +1,81 @@
+"""Events in the frames that edges kept through an outage, and which of them are news."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from fusion_server.domain.events import Event
+from fusion_server.events.evidence import MARGIN_S
+from fusion_server.scoring.pipeline import ScoredFrame
+from fusion_server.store.traces import GrowingTrace, Sample
+
+_LIVE_SCORED_S = 10.0
+"""Live scoring has raised whatever it will by this long after an instant."""
+_SILENCE_S = 10.0
+"""A backlog that brings nothing for this long has ended, or was cut off."""
+_LEAD_IN_FRAMES = 300
+
+
+@dataclass(slots=True)
+class LateEvent:
+    """An event that was found late, with the scores around it."""
+
+    event: Event
+    trace: GrowingTrace
+
+
+@dataclass(slots=True)
+class _Backlog:
+    recent: deque[Sample] = field(default_factory=lambda: deque(maxlen=_LEAD_IN_FRAMES))
+    events: list[LateEvent] = field(default_factory=list)
+    heard_s: float = 0.0
+
+
+class LateEventCollector:
+    """Holds each late event until its end is known. It belongs to the scoring thread.
+
+    Only then can it be compared with the events that live scoring raised before and after the
+    outage, which may be the same incident.
+    """
+
+    def __init__(self) -> None:
+        self._backlogs: defaultdict[str, _Backlog] = defaultdict(_Backlog)
+
+    def add(
+        self, scene: str, views: Sequence[str], steps: Sequence[ScoredFrame], now_s: float
+    ) -> None:
+        backlog = self._backlogs[scene]
+        backlog.heard_s = now_s
+        for step in steps:
+            for event in step.events:
+                self._take(backlog, event, views)
+            if step.judgements:
+                time_s = step.frame.time_s
+                backlog.recent.append((time_s, step.judgements))
+                for late in backlog.events:
+                    if not late.event.closed or time_s <= late.event.end_s + MARGIN_S:
+                        late.trace.add(time_s, step.judgements)
+
+    def complete(self, now_s: float) -> Iterator[tuple[str, LateEvent]]:
+        """Hands over the events of which no more will be learned, each with its scene."""
+        for scene, backlog in list(self._backlogs.items()):
+            ended = abs(now_s - backlog.heard_s) > _SILENCE_S
+            while backlog.events:
+                event = backlog.events[0].event
+                if not ended and not (event.closed and now_s > event.end_s + _LIVE_SCORED_S):
+                    break
+                yield scene, backlog.events.pop(0)
+            if ended:
+                del self._backlogs[scene]
+
+    @staticmethod
+    def _take(backlog: _Backlog, event: Event, views: Sequence[str]) -> None:
+        for late in backlog.events:
+            if late.event.raised_s == event.raised_s:
+                late.event = event
+                return
+        trace = GrowingTrace(views)
+        for time_s, judgements in backlog.recent:
+            if event.start_s - MARGIN_S <= time_s <= event.end_s:
+                trace.add(time_s, judgements)
+        backlog.events.append(LateEvent(event, trace))

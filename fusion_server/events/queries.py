@@ -1,0 +1,427 @@
+"""The store as the console and learning see it."""
+
+import math
+import sqlite3
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import cast, get_args
+
+from common.config.folder import CameraId
+from common.config.site import SceneConfig
+from common.errors import InputError, StorageError
+from fusion_server.domain.status import LossCause
+from fusion_server.events.evidence import PRIVATE
+from fusion_server.events.handler import EventHandler
+from fusion_server.events.quiet import MAX_SNOOZE_S, quiet_state
+from fusion_server.store import audit, event_table, gaps
+from fusion_server.store.download import zipped
+from fusion_server.store.flags import Flag
+from fusion_server.store.records import (
+    Alarms,
+    AuditEntry,
+    Blindness,
+    EventFilter,
+    EventPage,
+    EvidenceKind,
+    Gap,
+    LivePicture,
+    Mark,
+    NoPictureError,
+    Note,
+    NotFoundError,
+    QuietState,
+    Stamp,
+    StorageState,
+    StoredEvent,
+    TargetState,
+    Trace,
+    Verdict,
+)
+from fusion_server.store.retention import KEPT_SHARE, kept_bytes
+from fusion_server.store.traces import Points
+from fusion_server.store.writer import PendingWrite
+
+__all__ = ["MAX_NOTE_CHARACTERS", "MAX_PAGE", "MAX_SNOOZE_S", "Store"]
+
+MAX_PAGE = 500
+MAX_NOTE_CHARACTERS = 2000
+MAX_NOTES = 50
+
+_ALL = EventFilter()
+_WRITE_WAIT_S = 1.0
+
+
+class Store:
+    """For any thread but the scoring thread, since most methods may wait for the disk.
+
+    Each action is added to the audit trail under `who`. Acknowledging and snoozing work on a
+    full disk too; the other actions raise StorageError there.
+    """
+
+    def __init__(self, works: EventHandler) -> None:
+        self.on_mark: list[Callable[[StoredEvent], None]] = []
+        """Each is called, in the thread that marked, after a mark is set or undone."""
+        self._works = works
+        self._database = works.database
+        self._writer = works.writer
+
+    @property
+    def revision(self) -> int:
+        """Rises whenever something stored may have changed."""
+        return self._database.revision + self._writer.revision
+
+    # Events
+
+    def events(
+        self, filter: EventFilter = _ALL, cursor: str | None = None, limit: int = 50
+    ) -> EventPage:
+        with self._database.reading() as connection:
+            return event_table.page(connection, filter, cursor, _page_size(limit))
+
+    def count(self, filter: EventFilter = _ALL) -> int:
+        with self._database.reading() as connection:
+            return event_table.count(connection, filter)
+
+    def export(self, filter: EventFilter = _ALL) -> Iterator[StoredEvent]:
+        """Every match, the newest first. Nothing is held open between pages."""
+        page = self.events(filter, None, 200)
+        yield from page.events
+        while page.next:
+            page = self.events(filter, page.next, 200)
+            yield from page.events
+
+    def events_between(self, scene: str, start_s: float, end_s: float) -> list[StoredEvent]:
+        """The events that overlap a span, the oldest first, written yet or not."""
+        unwritten = self._unwritten()
+        with self._database.reading() as connection:
+            stored = event_table.overlapping(connection, scene, start_s, end_s)
+        events = {
+            event.id: event
+            for event in (*unwritten.values(), *stored)
+            if event.scene == scene and event.end_s >= start_s and event.start_s <= end_s
+        }
+        return sorted(events.values(), key=lambda event: event.start_s)
+
+    def marked_events(self, scene: str) -> list[StoredEvent]:
+        """The oldest first."""
+        return list(self.export(EventFilter(scene, verdict="marked")))[::-1]
+
+    def event(self, id: str) -> StoredEvent:
+        unwritten, stamp = self._unwritten().get(id), self._unwritten_stamps().get(id)
+        try:
+            with self._database.reading() as connection:
+                event = event_table.one(connection, id)
+        except StorageError:
+            if unwritten is None:
+                raise
+            event = None
+        if event and unwritten:
+            added = {
+                name: getattr(event, name) for name in ("mark", "acknowledged", "kept", "notes")
+            }
+            event = replace(unwritten, **added)
+        if (event := event or unwritten) is None:
+            raise _no_such_event()
+        return replace(event, acknowledged=event.acknowledged or stamp)
+
+    def trace(self, id: str) -> Trace:
+        points: Points | None
+        _, points = self._writer.waiting("event").get(id, (None, None))
+        if points is None:
+            with self._database.reading() as connection:
+                points = Points.read(connection, id) if id.isascii() else None
+        if points is None:
+            raise _no_such_event()
+        return points.trace()
+
+    def evidence_path(self, id: str, view: str, kind: EvidenceKind) -> Path:
+        for evidence in self.event(id).evidence:
+            if (evidence.view, evidence.kind) == (view, kind):
+                path = self._works.files.path(id, evidence)
+                if evidence.state == "ready" and path.is_file():
+                    return path
+                raise NotFoundError(f"There is no {kind} from {view}. {evidence.note}".strip())
+        raise NotFoundError("The event has no such view.")
+
+    def download(self, id: str, who: str) -> Iterator[bytes]:
+        """A zip file, piece by piece."""
+        event, trace = self.event(id), self.trace(id)
+        self.audit(who, "downloaded", scene=event.scene, event=id)
+        return zipped(event, trace, self._works.files)
+
+    def alarms(self, limit: int = 20) -> Alarms:
+        unwritten, stamps = self._unwritten(), self._unwritten_stamps()
+        fresh = {id: e for id, e in unwritten.items() if not e.quiet and id not in stamps}
+        limit = _page_size(limit)
+        try:
+            with self._database.reading() as connection:
+                # One snapshot, or an event that is written meanwhile would count twice or never.
+                connection.execute("BEGIN")
+                new = [e for id, e in fresh.items() if _alarm_is_unwritten(connection, id)]
+                count, stored = event_table.alarming(connection, stamps, limit)
+                connection.execute("COMMIT")
+        except StorageError:
+            new, count, stored = list(fresh.values()), 0, []
+        newest = sorted([*new, *stored], key=lambda event: -event.raised_s)
+        return Alarms(count + len(new), tuple(newest[:limit]))
+
+    def storage(self) -> StorageState:
+        limit_bytes = self._works.service.roster.config.storage.max_bytes
+        used_bytes = self._works.retention.used_bytes
+        return StorageState(self._works.fault, self._writer.unwritten, used_bytes, limit_bytes)
+
+    # What people do with events
+
+    def mark(self, id: str, verdict: Verdict | None, who: str) -> StoredEvent:
+        """None undoes a mark. Marking an event also acknowledges it."""
+        if verdict not in (*get_args(Verdict), None):
+            raise InputError("Mark an event as real or false.")
+        stamp = _stamp(who)
+        with self._changing(id, who, f"marked {verdict}" if verdict else "unmarked") as (db, _):
+            event_table.set_mark(db, id, verdict and Mark(verdict, stamp.who, stamp.time_s))
+            event_table.acknowledge(db, [id] if verdict else [], stamp)
+        event = self.event(id)
+        for listener in self.on_mark:
+            listener(event)
+        return event
+
+    def add_note(self, id: str, text: str, who: str) -> StoredEvent:
+        text, stamp = audit.storable(text).replace("\r\n", "\n").strip(), _stamp(who)
+        if not 0 < len(text) <= MAX_NOTE_CHARACTERS:
+            raise InputError(f"A note has 1 to {MAX_NOTE_CHARACTERS} characters.")
+        with self._changing(id, who, "noted", text) as (connection, event):
+            if len(event.notes) >= MAX_NOTES:
+                raise InputError(f"This event has {MAX_NOTES} notes, and can take no more.")
+            note = Note(text, stamp.who, stamp.time_s)
+            event_table.set_notes(connection, id, (*event.notes, note))
+        return self.event(id)
+
+    def keep(self, id: str, kept: bool, who: str) -> StoredEvent:
+        with self._changing(id, who, "kept" if kept else "released") as (connection, event):
+            size = kept_bytes(connection) + sum(file.size for file in event.evidence)
+            if kept and not event.kept and size > KEPT_SHARE * self.storage().limit_bytes:
+                raise InputError(
+                    "Kept events would leave too little room for new ones. Download and release "
+                    "some, or raise storage.max_gb in viewfuse.yml."
+                )
+            event_table.set_kept(connection, id, (event.kept or _stamp(who)) if kept else None)
+        return self.event(id)
+
+    def acknowledge(self, id: str, who: str) -> StoredEvent:
+        event = self.event(id)
+        if not event.acknowledged:
+            self._acknowledge(
+                [id], who, audit.entry(who, "acknowledged", scene=event.scene, event=id)
+            )
+        return self.event(id)
+
+    def acknowledge_all(self, who: str, until_s: float, scene: str | None = None) -> int:
+        """The alarms raised up to `until_s`, so that none is acknowledged unseen."""
+        unwritten, stamps = self._unwritten(), self._unwritten_stamps()
+        ids = {
+            id
+            for id, event in unwritten.items()
+            if not event.quiet and event.raised_s <= until_s and scene in (None, event.scene)
+        }
+        try:
+            with self._database.reading() as connection:
+                ids = {id for id in ids if _alarm_is_unwritten(connection, id)}
+                ids.update(event_table.alarming_ids(connection, until_s, scene))
+        except StorageError:
+            if not ids:
+                raise
+        if ids := ids - stamps.keys():
+            detail = f"{len(ids)} event{'s' * (len(ids) > 1)}"
+            entry = audit.entry(who, "acknowledged all", scene=scene or "", detail=detail)
+            self._acknowledge(ids, who, entry)
+        return len(ids)
+
+    # Scenes
+
+    def quiet_state(self, scene: str) -> QuietState:
+        return quiet_state(self._works.flags, scene, self._scene(scene), time.time())
+
+    def quiet_states(self) -> dict[str, QuietState]:
+        now_s, service = time.time(), self._works.service
+        scenes = service.roster.config.scenes_on(service.name)
+        return {n: quiet_state(self._works.flags, n, config, now_s) for n, config in scenes.items()}
+
+    def snooze(self, scene: str, seconds: float, who: str) -> QuietState:
+        self._scene(scene)
+        if not 0 < seconds <= MAX_SNOOZE_S:
+            raise InputError(
+                f"A snooze lasts up to {MAX_SNOOZE_S / 3600:.0f} hours. For longer, give the scene "
+                "a schedule."
+            )
+        stamp = _stamp(who)
+        flag = Flag(stamp.who, stamp.time_s, stamp.time_s + seconds)
+        entry = audit.entry(who, "snoozed", scene=scene, detail=f"{math.ceil(seconds / 60)} min")
+        self._submit(*self._replace_snooze(scene, flag), entry)
+        return self.quiet_state(scene)
+
+    def end_snooze(self, scene: str, who: str) -> QuietState:
+        if self.quiet_state(scene).snooze:
+            entry = audit.entry(who, "ended snooze", scene=scene)
+            self._submit(*self._replace_snooze(scene, None), entry)
+        return self.quiet_state(scene)
+
+    def blind_alarms(self) -> list[Blindness]:
+        """A spell stays here until it is acknowledged, also if the scene sees again."""
+        service, flags = self._works.service, self._works.flags
+        return [
+            Blindness(
+                scene,
+                flag.time_s,
+                flag.until_s or None,
+                cast(LossCause, flag.who) or None,
+                earlier.time_s if (earlier := flags.get("blind_earlier", scene)) else None,
+            )
+            for scene in service.roster.config.scenes_on(service.name)
+            if (flag := flags.get("blind_alarm", scene))
+        ]
+
+    def acknowledge_blind(self, scene: str, who: str) -> None:
+        """It holds until the scene sees again."""
+        self._scene(scene)
+        stamp = _stamp(who)
+        flag = self._works.flags.put("blind_acknowledged", scene, Flag(stamp.who, stamp.time_s))
+        alarm = self._works.flags.put("blind_alarm", scene, None)
+        earlier = self._works.flags.put("blind_earlier", scene, None)
+        self._submit(flag, alarm, earlier, audit.entry(who, "acknowledged blind", scene=scene))
+
+    def blind_acknowledged(self, scene: str) -> Stamp | None:
+        flag = self._works.flags.get("blind_acknowledged", scene)
+        return Stamp(flag.who, flag.time_s) if flag else None
+
+    def gaps(
+        self,
+        scene: str | None = None,
+        since_s: float | None = None,
+        until_s: float | None = None,
+        limit: int = MAX_PAGE,
+    ) -> list[Gap]:
+        """The gaps that overlap a span, the latest start first, written yet or not."""
+        span_s = since_s or 0.0, math.inf if until_s is None else until_s
+        unwritten = [gap for gap in self._writer.waiting("gap").values() if gap]
+        with self._database.reading() as connection:
+            return gaps.select(connection, unwritten, scene, span_s, _page_size(limit))
+
+    def degraded_views(self) -> Mapping[str, Sequence[str]]:
+        """For each scene that has any, the cameras of whose outage people have been told."""
+        return self._works.lookout.degraded_views
+
+    def score_history(self, scene: str, since_s: float = 0.0, max_points: int = 600) -> Trace:
+        views = self._scene(scene).cameras
+        if history := self._works.recorder.histories.get(scene):
+            return history.points(since_s).thinned(max(max_points, 2)).trace()
+        return Trace((), (), dict.fromkeys(views, ()))
+
+    def live_picture(self, scene: str, camera: str) -> LivePicture:
+        config = self._scene(scene).cameras.get(camera)
+        if config is None:
+            raise NotFoundError("The scene has no such camera.")
+        if not config.pictures:
+            raise NoPictureError(PRIVATE)
+        return self._works.live.get(CameraId(scene, camera))
+
+    # Notifications and the audit trail
+
+    def targets(self) -> list[TargetState]:
+        return self._works.notifier.states()
+
+    def heartbeat_error(self) -> str:
+        return self._works.heartbeat.error or ""
+
+    def test_target(self, name: str, who: str) -> str:
+        """Send a test notice now. Returns why it was not delivered, or nothing."""
+        failure = self._works.notifier.test(name)
+        self.audit(who, "tested notification", detail=f"{name}: {failure or 'delivered'}")
+        return failure
+
+    def audit(
+        self, who: str, action: str, *, scene: str = "", event: str = "", detail: str = ""
+    ) -> None:
+        self._submit(audit.entry(who, action, scene=scene, event=event, detail=detail))
+
+    def audit_trail(
+        self,
+        *,
+        scene: str | None = None,
+        event: str | None = None,
+        before: int | None = None,
+        limit: int = 100,
+    ) -> list[AuditEntry]:
+        """The newest first. `before` is an entry's number."""
+        with self._database.reading() as connection:
+            return audit.trail(connection, scene, event, before, _page_size(limit))
+
+    def _scene(self, name: str) -> SceneConfig:
+        service = self._works.service
+        config = service.roster.config.scenes.get(name)
+        if config is None or config.server != service.name:
+            raise NotFoundError("This server has no such scene.")
+        return config
+
+    def _replace_snooze(self, scene: str, flag: Flag | None) -> list[PendingWrite]:
+        """The one before is remembered, for events that are found late."""
+        flags, now_s = self._works.flags, time.time()
+        before = flags.get("snooze", scene)
+        changes = [flags.put("snooze", scene, flag)]
+        if before:
+            ended = replace(before, until_s=min(before.until_s, now_s))
+            changes.append(flags.put("earlier_snooze", scene, ended))
+        return changes
+
+    def _unwritten(self) -> dict[str, StoredEvent]:
+        return {id: event for id, (event, _) in self._writer.waiting("event").items()}
+
+    def _unwritten_stamps(self) -> dict[str, Stamp]:
+        waiting = self._writer.waiting("acknowledgement").values()
+        return {id: stamp for ids, stamp in waiting for id in ids}
+
+    def _acknowledge(self, ids: Collection[str], who: str, entry: PendingWrite) -> None:
+        stamp = _stamp(who)
+
+        def write(connection: sqlite3.Connection) -> None:
+            event_table.acknowledge(connection, ids, stamp)
+
+        self._submit(PendingWrite("acknowledgement", object(), write, (ids, stamp)), entry)
+
+    def _submit(self, *changes: PendingWrite) -> None:
+        self._writer.submit(changes).wait(_WRITE_WAIT_S)
+
+    @contextmanager
+    def _changing(
+        self, id: str, who: str, action: str, detail: str = ""
+    ) -> Iterator[tuple[sqlite3.Connection, StoredEvent]]:
+        """A change to an event and its audit entry, in one transaction."""
+        unwritten = id in self._unwritten()
+        with self._database.writing() as connection:
+            event = event_table.one(connection, id)
+            if event is None and unwritten:
+                raise StorageError(f"The event is not stored yet. {self._writer.fault}".strip())
+            if event is None:
+                raise _no_such_event()
+            yield connection, event
+            audit.entry(who, action, scene=event.scene, event=id, detail=detail).write(connection)
+
+
+def _alarm_is_unwritten(connection: sqlite3.Connection, id: str) -> bool:
+    """Of an event that is not quiet in memory. On the disk it may be absent, or still quiet."""
+    stored = event_table.one(connection, id)
+    return stored is None or (stored.quiet is not None and not stored.acknowledged)
+
+
+def _stamp(who: str) -> Stamp:
+    return Stamp(audit.storable(who), time.time())
+
+
+def _page_size(limit: int) -> int:
+    return max(1, min(limit, MAX_PAGE))
+
+
+def _no_such_event() -> NotFoundError:
+    return NotFoundError("There is no such event. It may have been deleted for its age.")

@@ -1,0 +1,1 @@
+"""The scoring thread: it receives, rate-limits, scores and calls observers."""

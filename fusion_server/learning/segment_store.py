@@ -1,0 +1,216 @@
+"""A scene's rolling record on the disk: segment files, and a catalogue of them.
+
+The catalogue is a checkpoint. Files that are newer than it are taken in when the record is opened,
+and entries whose files are gone are dropped, so the process may die at any moment.
+"""
+
+import contextlib
+import errno
+import logging
+import shutil
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from common.features.recipe import Recipe
+from common.runtime.files import replace_text
+from common.settings import DetectorName
+from fusion_server.learning.event_spans import CONTEXT_S, DAY_S, EventSpan, Spans
+from fusion_server.learning.schedule import LastTraining
+from fusion_server.learning.segment import (
+    SUFFIX,
+    PendingSegment,
+    Segment,
+    SegmentHeader,
+    UnreadableSegmentError,
+    read_header,
+    segment_path,
+    write_segment,
+)
+from fusion_server.learning.segment_reader import SegmentReader
+from fusion_server.learning.thinning import Quota, thin
+from fusion_server.models.recipes import unchanged_views
+from fusion_server.models.stored_json import read_versioned
+
+log = logging.getLogger(__name__)
+
+MAX_MARKS = 200
+_MAX_RECENT_EPISODES = 2000
+_CHECKPOINT_S = 300.0
+_RESERVE_BYTES = 500e6
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class _Catalogue(BaseModel):
+    version: Literal[1] = 1
+    next_number: int = 1
+    changed_at: int = 0
+    recorded_s: float = 0.0
+    setups: dict[str, dict[str, Recipe]] = {}
+    segments: list[Segment] = []
+    episodes: list[EventSpan] = []
+    lessons: dict[DetectorName, LastTraining] = {}
+
+
+class SegmentStore:
+    """A failed write costs that footage alone, and is told in `fault`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.fault = ""
+        self._path = folder / "catalogue.json"
+        self._catalogue = read_versioned(self._path, _Catalogue) or _Catalogue()
+        self._episodes = {episode.key: episode for episode in self._catalogue.episodes}
+        self._files = {int(p.stem) for p in folder.glob(f"*{SUFFIX}") if p.stem.isdecimal()}
+        self._lent: Collection[int] = ()
+        self._cramped_bytes: float | None = None
+        self._saved_at_s = self.recorded_s
+        self._catalogue.segments = [s for s in self.segments if s.number in self._files]
+        for number in sorted(n for n in self._files if n >= self._catalogue.next_number):
+            with contextlib.suppress(UnreadableSegmentError):
+                header = read_header(segment_path(folder, number))
+                self._catalogue.next_number = number
+                self._catalogue.segments.append(self._enter(header))
+
+    @property
+    def segments(self) -> list[Segment]:
+        return self._catalogue.segments
+
+    @property
+    def episodes(self) -> Collection[EventSpan]:
+        return self._episodes.values()
+
+    @property
+    def lessons(self) -> dict[DetectorName, LastTraining]:
+        """The schedule's memory, which is measured by `recorded_s` and so is saved with it."""
+        return self._catalogue.lessons
+
+    @property
+    def recorded_s(self) -> float:
+        """All the footage that has ever come: the clock of the schedule."""
+        return self._catalogue.recorded_s
+
+    @property
+    def since_change_s(self) -> float:
+        """The footage since a view was last added or changed."""
+        return sum(s.stands_for_s for s in self.segments if s.number >= self._catalogue.changed_at)
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(segment.size_bytes for segment in self.segments)
+
+    def add(self, footage: PendingSegment, room: Quota) -> None:
+        segment = self._enter(footage.header)
+        marked = Spans(episode.span(CONTEXT_S) for episode in self.episodes if episode.mark)
+        try:
+            room = self._spare_the_disk(room)
+            kept = thin([*self.segments, segment], room, marked, self._catalogue.changed_at)
+            stays = bool(kept) and kept[-1].number == segment.number
+            # After a fault, even one that is given up is written, to see whether the fault is over.
+            if stays or self.fault:
+                self._files.add(segment.number)
+                entered = kept[-1] if stays else segment
+                header = footage.header.model_copy(update={"segment": entered})
+                write_segment(
+                    segment_path(self.folder, segment.number), PendingSegment(header, footage.rows)
+                )
+                self.fault = ""
+            self._catalogue.segments = kept
+        except OSError as error:
+            self._complain(error)
+        self._sweep()
+        if self.recorded_s - self._saved_at_s >= _CHECKPOINT_S:
+            self.save()
+
+    def note(self, episodes: Iterable[EventSpan], *, with_marks: bool = False) -> None:
+        """Take in events, or news of them. Marks are left as they are unless `with_marks`."""
+        for episode in episodes:
+            known = self._episodes.get(episode.key, episode)
+            end_s = max(episode.end_s, known.end_s)
+            self._episodes[episode.key] = replace(episode if with_marks else known, end_s=end_s)
+
+    def tape(self, detector: DetectorName, recipes: Mapping[str, Recipe]) -> SegmentReader:
+        """All the footage that is still good for a detector under these recipes."""
+        views = {
+            setup: unchanged_views(detector, recorded, recipes)
+            for setup, recorded in self._catalogue.setups.items()
+        }
+        return SegmentReader(self.folder, tuple(s for s in self.segments if views[s.setup]), views)
+
+    def lend(self, segments: Iterable[Segment]) -> None:
+        """Leave these files in place, even if they are thinned out, until the next call."""
+        self._lent = {segment.number for segment in segments}
+        self._sweep()
+
+    def save(self) -> None:
+        catalogue = self._catalogue
+        self._forget_episodes()
+        catalogue.episodes = list(self.episodes)
+        catalogue.setups = {s.setup: catalogue.setups[s.setup] for s in self.segments}
+        self._saved_at_s = self.recorded_s
+        try:
+            replace_text(self._path, catalogue.model_dump_json())
+        except OSError as error:
+            self._complain(error)
+
+    def _enter(self, header: SegmentHeader) -> Segment:
+        catalogue = self._catalogue
+        segment = replace(header.segment, number=catalogue.next_number)
+        catalogue.setups.setdefault(segment.setup, header.recipes)
+        if self._shows_a_new_view(segment):
+            catalogue.changed_at = segment.number
+        catalogue.next_number += 1
+        catalogue.recorded_s += segment.seconds
+        self.note(header.episodes)
+        return segment
+
+    def _shows_a_new_view(self, segment: Segment) -> bool:
+        def shown(segments: Iterable[Segment]) -> set[tuple[str, Recipe]]:
+            return {
+                (view, recipe)
+                for setup, missing in {(s.setup, s.missing) for s in segments}
+                for view, recipe in self._catalogue.setups[setup].items()
+                if view not in missing
+            }
+
+        return not shown([segment]) <= shown(self.segments)
+
+    def _spare_the_disk(self, room: Quota) -> Quota:
+        """On a disk that is nearly full the record stops growing: events need the space more."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        disk = shutil.disk_usage(self.folder)
+        if disk.free >= min(_RESERVE_BYTES, disk.total / 20):
+            self._cramped_bytes = None
+            return room
+        # Taken once: a limit that followed the record's size would fall with each thinning.
+        if self._cramped_bytes is None:
+            self._cramped_bytes = max(self.size_bytes, room.size_bytes / 10)
+        return replace(room, size_bytes=min(self._cramped_bytes, room.size_bytes))
+
+    def _sweep(self) -> None:
+        for number in self._files.difference((s.number for s in self.segments), self._lent):
+            with contextlib.suppress(OSError):
+                segment_path(self.folder, number).unlink(missing_ok=True)
+                self._files.remove(number)
+
+    def _forget_episodes(self) -> None:
+        """Keep those with footage, the last day's for the budget, and the latest marks."""
+        ordered = sorted(self.episodes, key=lambda episode: episode.start_s)
+        if not ordered:
+            return
+        recorded = Spans((s.start_s, s.end_s) for s in self.segments)
+        recent = [e for e in ordered if e.end_s > ordered[-1].start_s - DAY_S]
+        wanted = {*recent[-_MAX_RECENT_EPISODES:], *[e for e in ordered if e.mark][-MAX_MARKS:]}
+        self._episodes = {
+            e.key: e for e in ordered if e in wanted or recorded.touches(*e.span(CONTEXT_S))
+        }
+
+    def _complain(self, error: OSError) -> None:
+        remedy = "Make room in" if error.errno in _NO_ROOM else "Check the disk and the owner of"
+        fault = f"The record cannot be written: {error.strerror}. {remedy} {self.folder}."
+        if fault != self.fault:
+            log.error("%s", fault)
+        self.fault = fault

@@ -1,0 +1,1 @@
+"""The metrics port: `/metrics`, `/healthz` and `/status`."""

@@ -1,0 +1,1 @@
+"""Model files, their versions, and matching them to recipes."""

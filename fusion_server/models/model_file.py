@@ -1,0 +1,133 @@
+"""A model on disk: a NumPy `.npz` of plain arrays, one of them a JSON header. Never pickle."""
+
+import io
+import json
+import os
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from common.errors import InputError
+from common.features.recipe import Recipe
+from common.runtime.files import replacing
+from common.settings import DetectorName
+from fusion_server.detectors.interfaces import Model, TrainingSummary
+
+FORMAT_VERSION = 1
+MAX_BYTES = 256 * 1024 * 1024
+_MAX_ARRAYS = 10_000
+_MAX_HEADER_BYTES = 16 * 1024 * 1024
+_HEADER = "viewfuse_header"
+
+
+class _Header(BaseModel):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    version: Literal[1]
+    detector: DetectorName
+    recipes: dict[str, Recipe] = Field(min_length=1)
+    keeps_shape: bool = True
+    """Files of the first release lack it."""
+    summary: TrainingSummary
+    meta: dict[str, Any]
+
+
+def save_model(model: Model, path: Path) -> None:
+    meta, arrays = model.parts()
+    header = _Header(
+        version=1,
+        detector=model.detector,
+        recipes=dict(model.recipes),
+        keeps_shape=any(recipe.keeps_shape for recipe in model.recipes.values()),
+        summary=model.summary,
+        meta=meta,
+    )
+    arrays = {**arrays, _HEADER: np.frombuffer(header.model_dump_json().encode(), np.uint8)}
+    with replacing(path) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def load_model(path: Path) -> Model:
+    if not path.is_file():
+        raise InputError(f"There is no model file {path}. Make one with `viewfuse train`.")
+    with path.open("rb") as file:
+        try:
+            arrays = _read_arrays(file)
+            header = _read_header(arrays.pop(_HEADER).tobytes(), path)
+            shape = {"keeps_shape": header.keeps_shape}
+            recipes = {view: r.model_copy(update=shape) for view, r in header.recipes.items()}
+            return _restore(header.detector, recipes, header.summary, header.meta, arrays)
+        except InputError:
+            raise
+        # A damaged archive fails in zipfile, zlib, tokenize or NumPy, each in its own way.
+        except Exception as error:
+            raise InputError(
+                f"{path} is damaged, or is not a viewfuse model. Copy it again, or make a new "
+                "one with `viewfuse train`."
+            ) from error
+
+
+def with_recipes(model: Model, recipes: Mapping[str, Recipe]) -> Model:
+    """The same model with its views under other names, taken in order."""
+    return _restore(model.detector, recipes, model.summary, *model.parts())
+
+
+def _read_arrays(file: BinaryIO) -> dict[str, NDArray[Any]]:
+    if os.fstat(file.fileno()).st_size > MAX_BYTES:
+        raise ValueError("larger than any model")
+    with zipfile.ZipFile(file) as archive:
+        entries = archive.infolist()
+        if len(entries) > _MAX_ARRAYS or sum(entry.file_size for entry in entries) > MAX_BYTES:
+            raise ValueError("larger than any model")
+        return {
+            entry.filename.removesuffix(".npy"): _read_array(archive, entry) for entry in entries
+        }
+
+
+def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> NDArray[Any]:
+    # An entry may unpack to more than it states. zipfile stops at a given size only for these two.
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError("NumPy does not compress this way")
+    with archive.open(entry) as packed:
+        # Reading an entry to its end is what checks its CRC.
+        array: NDArray[Any] = np.load(io.BytesIO(packed.read(entry.file_size)), allow_pickle=False)
+    return array
+
+
+def _read_header(text: bytes, path: Path) -> _Header:
+    if len(text) > _MAX_HEADER_BYTES:
+        raise ValueError("larger than any header")
+    fields = json.loads(text)
+    if fields["version"] > FORMAT_VERSION:
+        raise InputError(f"{path} was written by a newer viewfuse. Upgrade this one.")
+    try:
+        return _Header.model_validate(fields)
+    except ValidationError as invalid:
+        if all(error["loc"][0] == "recipes" for error in invalid.errors()):
+            raise InputError(
+                f"{path} was trained on another recipe than this viewfuse can compute. Train it "
+                "again, or use the viewfuse that made it."
+            ) from None
+        raise
+
+
+def _restore(
+    detector: DetectorName,
+    recipes: Mapping[str, Recipe],
+    summary: TrainingSummary,
+    meta: dict[str, Any],
+    arrays: dict[str, NDArray[Any]],
+) -> Model:
+    # Imported late, so that a detector that is not in use costs nothing.
+    if detector == "crowd":
+        from fusion_server.detectors.crowd import model as crowd
+
+        return crowd.restore(recipes, summary, meta, arrays)
+    from fusion_server.detectors.behaviour import model as behaviour
+
+    return behaviour.restore(recipes, summary, meta, arrays)

@@ -1,0 +1,1 @@
+"""Descriptors to scores, events and scene state, with no I/O."""

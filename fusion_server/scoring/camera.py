@@ -1,0 +1,175 @@
+"""What the server knows of one camera, and which of its messages it believes."""
+
+import math
+from collections import deque
+from typing import get_args
+
+from common.features.recipe import Recipe
+from common.link.messages import DescriptorMessage, MissCause, Ping
+from fusion_server.domain.status import (
+    FULL_COVERAGE,
+    CameraState,
+    CameraStatus,
+    DropReason,
+    LossCause,
+)
+from fusion_server.scoring.align import SILENCE_S
+from fusion_server.scoring.backlog import UnscoredSpans
+from fusion_server.scoring.coverage import CoverageMeter
+
+MAX_AGE_S = 6.5
+"""Older descriptors are left to the backlog. It admits a camera 5 s behind, on a slow link."""
+MAX_LEAD_S = 1.0
+"""Descriptors from further in the future are dropped."""
+MESSAGES_PER_S = 250.0
+"""Four times what an edge sends at the highest analysis rate. Twice this may come in a burst."""
+
+
+class CameraMonitor:
+    """The server's record of one camera: its state, its message rate and its coverage."""
+
+    def __init__(self, name: str, recipe: Recipe) -> None:
+        self.name = name
+        self.assign(recipe)
+        self.delay_s = 0.0
+        self.obstacle: LossCause | None = "learning"
+        """Why no detector scores this view, whatever the camera does."""
+        self.skew_s = 0.0
+        self.dropped: dict[DropReason, int] = dict.fromkeys(get_args(DropReason), 0)
+        self._descriptors = 0
+        self.forget_times()
+
+    def assign(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.fingerprint = recipe.fingerprint
+
+    def forget_times(self) -> None:
+        self._ping = Ping(sent_s=0.0)
+        self._heard_s = self._stale_s = self._allowance_s = -math.inf
+        self._arrivals_s: deque[float] = deque(maxlen=30)
+        self._allowance = 0.0
+        self._faulty = False
+        self.coverage = CoverageMeter()
+        self.unscored = UnscoredSpans()
+
+    def allows(self, now_s: float) -> bool:
+        """Whether one more message is within this camera's rate."""
+        earned = (now_s - self._allowance_s) * MESSAGES_PER_S
+        self._allowance = min(self._allowance + max(earned, 0.0), 2 * MESSAGES_PER_S)
+        self._allowance_s = now_s
+        if self._allowance < 1:
+            return False
+        self._allowance -= 1
+        return True
+
+    def hear(self, ping: Ping, now_s: float) -> None:
+        # What an edge missed while it was out of reach counts as time, with its true cause.
+        if self.has_edge(now_s):
+            before = _missed(self._ping)
+            for cause, count in _missed(ping).items():
+                self.coverage.add_missed(cause, count - before[cause], now_s)
+        self._ping, self._heard_s = ping, now_s
+        self._faulty = ping.condition not in ("ok", "starting")
+        self.unscored.add_ping(ping.kept_s, now_s - self._overdue_s, now_s)
+        # No model will score what this view has kept. A scorer that failed may yet do so.
+        if self.obstacle in ("learning", "model_lost") and ping.kept_s:
+            self.unscored.settle(min(ping.kept_s[1], now_s))
+
+    def drop(self, reason: DropReason, now_s: float) -> None:
+        self.dropped[reason] += 1
+        if reason in ("stale", "late", "future", "flood"):
+            self.coverage.add_missed("behind", 1, now_s)
+        elif reason != "recipe":
+            self.coverage.add_missed("broken_stream", 1, now_s)
+
+    def add_scored(self, captured_s: float, now_s: float) -> None:
+        self.coverage.add_scored(captured_s, now_s)
+        self.unscored.add_scored(captured_s, now_s)
+
+    def note_state(self, now_s: float) -> None:
+        """Remember why the view is not being scored, for when that loss has ended."""
+        loss = self._loss(now_s)
+        if loss and (loss != "starting" or not self.coverage.cause):
+            self.coverage.cause = loss
+
+    def has_edge(self, now_s: float) -> bool:
+        return now_s - self._heard_s <= SILENCE_S
+
+    def objection(self, message: DescriptorMessage, now_s: float) -> DropReason | None:
+        """Why a descriptor cannot be used, if it cannot."""
+        if message.recipe != self.fingerprint:
+            return "recipe"
+        age_s = now_s - message.descriptor.time_s
+        if age_s < -MAX_LEAD_S:
+            return "future"
+        if age_s > MAX_AGE_S + self.delay_s:
+            self._stale_s = now_s
+            return "stale"
+        return None
+
+    def count(self, now_s: float) -> None:
+        self._descriptors += 1
+        self._arrivals_s.append(now_s)
+        self._faulty = False
+
+    def state(self, now_s: float) -> CameraState:
+        if self._arrivals_s and now_s - self._arrivals_s[-1] <= SILENCE_S and not self._faulty:
+            return "ok"
+        if now_s - self._stale_s <= SILENCE_S and not self._faulty:
+            return "behind"
+        if not self.has_edge(now_s):
+            return "no_edge"
+        if self._ping.condition == "ok":
+            return "stalled" if self._arrivals_s else "starting"
+        return self._ping.condition
+
+    def status(self, now_s: float, score: float | None) -> CameraStatus:
+        loss = self._loss(now_s)
+        coverage, main_cause = self.coverage.measure(now_s, scoring=loss is None)
+        state, arrivals_s = self.state(now_s), self._arrivals_s
+        span_s = arrivals_s[-1] - arrivals_s[0] if state == "ok" else 0.0
+        return CameraStatus(
+            name=self.name,
+            state=state,
+            learning=self.obstacle in ("learning", "model_lost"),
+            score=score if state == "ok" else None,
+            rate_hz=(len(arrivals_s) - 1) / span_s if span_s > 0.2 else 0.0,
+            skew_s=self.skew_s,
+            clock_offset_s=self._ping.clock_offset_s,
+            playing=self._ping.playing if state != "no_edge" else "",
+            descriptors=self._descriptors,
+            dropped=dict(self.dropped),
+            damaged_frames=self._ping.damaged_frames,
+            skipped_frames=self._ping.skipped_frames,
+            unsent=self._ping.unsent,
+            coverage=coverage,
+            cause=loss or (main_cause if coverage < FULL_COVERAGE else None),
+            scored=loss is None,
+            scored_since_s=self.coverage.since_s,
+            scored_until_s=self.coverage.until_s,
+        )
+
+    @property
+    def _overdue_s(self) -> float:
+        """A frame is scored live within this long of its capture, or never."""
+        return MAX_AGE_S + self.delay_s + SILENCE_S
+
+    def _loss(self, now_s: float) -> LossCause | None:
+        """Why the view is not being scored now."""
+        if (state := self.state(now_s)) != "ok":
+            return state
+        if self.obstacle:
+            return self.obstacle
+        if not self.coverage.until_s:
+            return "starting"
+        if now_s - self.coverage.until_s > self._overdue_s:
+            return self.coverage.cause or "behind"
+        return None
+
+
+def _missed(ping: Ping) -> dict[LossCause, int]:
+    """The edge's running counts. An edge that names no causes counts only skipped frames."""
+    counts = ping.missed or {"overloaded": ping.skipped_frames}
+    missed: dict[LossCause, int] = {cause: counts.get(cause, 0) for cause in get_args(MissCause)}
+    missed["behind"] = ping.unsent
+    return missed

@@ -1,0 +1,116 @@
+"""Fused frames to judgements and events: the one path that `scan` and the live server share."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from common.features.descriptor import Descriptor
+from common.settings import DetectorName
+from fusion_server.detectors.interfaces import FrameScore, FusedFrame, Model, Scorer
+from fusion_server.domain.events import Event, EventTracker
+
+_WARM_UP_FRAMES = 45
+
+
+@dataclass(frozen=True, slots=True)
+class ScoredFrame:
+    frame: FusedFrame
+    judgements: tuple[FrameScore, ...]
+    """One for each detector that could judge the frame."""
+    events: tuple[Event, ...]
+    """The events that this frame raised or closed."""
+
+    @property
+    def score(self) -> float | None:
+        return max((judgement.score for judgement in self.judgements), default=None)
+
+
+class ScoringPipeline:
+    """The scorers and the event tracker of one stream of fused frames.
+
+    With `on_failure`, a scorer's error is reported there, and a new scorer takes its place.
+    """
+
+    def __init__(
+        self,
+        models: Iterable[Model] = (),
+        on_failure: Callable[[DetectorName, Exception], None] | None = None,
+    ) -> None:
+        self._on_failure = on_failure
+        self.tracker = EventTracker()
+        self._models: list[tuple[Model, Collection[str] | None]] = []
+        self._scorers: dict[DetectorName, Scorer] = {}
+        self._recent: deque[FusedFrame] = deque(maxlen=_WARM_UP_FRAMES)
+        self.use(models)
+
+    def use(
+        self, models: Iterable[Model], views: Mapping[DetectorName, Collection[str]] | None = None
+    ) -> None:
+        """Swap the models, each held to some of its `views`. An open event stays open."""
+        self._models = [(model, views and views[model.detector]) for model in models]
+        self._scorers = {}
+        # Scorers smooth over time; a new one is shown the last seconds, so there is no gap.
+        self.warm(list(self._recent))
+
+    def warm(self, frames: Sequence[FusedFrame]) -> None:
+        """Show the scorers frames that raise nothing."""
+        self._judge(frames)
+
+    def forget_frames(self) -> None:
+        """The frames so far were made by another recipe; no new scorer may see them."""
+        self._recent.clear()
+
+    def add(self, frames: Sequence[FusedFrame]) -> list[ScoredFrame]:
+        steps = []
+        for frame, judgements in zip(frames, self._judge(frames), strict=True):
+            if judgements:
+                events = self.tracker.add(frame, judgements)
+            else:
+                events = self.tracker.advance(frame.time_s)
+            steps.append(ScoredFrame(frame, judgements, tuple(events)))
+        self._recent.extend(frames)
+        return steps
+
+    def finish(self) -> list[Event]:
+        return self.tracker.finish()
+
+    def _judge(self, frames: Sequence[FusedFrame]) -> list[tuple[FrameScore, ...]]:
+        if not frames or not self._models:
+            return [()] * len(frames)
+        columns = [
+            self._score(model, [_only(frame, views) for frame in frames])
+            for model, views in self._models
+        ]
+        return [tuple(filter(None, row)) for row in zip(*columns, strict=True)]
+
+    def _score(self, model: Model, frames: Sequence[FusedFrame]) -> Sequence[FrameScore | None]:
+        try:
+            scorer = self._scorers.pop(model.detector, None) or model.scorer()
+            judgements = scorer.score(frames)
+            if not all(math.isfinite(judgement.score) for judgement in judgements if judgement):
+                raise ArithmeticError("a score is not finite")
+        except Exception as error:
+            if self._on_failure is None:
+                raise
+            self._on_failure(model.detector, error)
+            return [None] * len(frames)
+        self._scorers[model.detector] = scorer
+        return judgements
+
+
+def warm_up(model: Model) -> None:
+    """A scorer's first frame imports and compiles. Have that happen before frames are waiting."""
+    views = {
+        view: Descriptor(0.0, np.zeros(recipe.motion_size, np.float16))
+        for view, recipe in model.recipes.items()
+    }
+    model.scorer().score([FusedFrame(0.0, views)])
+
+
+def _only(frame: FusedFrame, views: Collection[str] | None) -> FusedFrame:
+    if views is None or all(view in views for view in frame.views):
+        return frame
+    return FusedFrame(frame.time_s, {view: d for view, d in frame.views.items() if view in views})

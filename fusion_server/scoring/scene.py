@@ -1,0 +1,302 @@
+"""One scene on the server: its cameras, their alignment, its models and its state."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from common.config.site import SceneConfig
+from common.link.messages import (
+    BacklogBatch,
+    BacklogRequest,
+    DescriptorMessage,
+    MalformedMessageError,
+    Ping,
+    checked,
+    decode,
+)
+from common.settings import DetectorName
+from fusion_server.detectors.interfaces import FrameScore, Model
+from fusion_server.domain.events import Event
+from fusion_server.domain.status import (
+    ADVICE,
+    FULL_COVERAGE,
+    CameraStatus,
+    DropReason,
+    EventStatus,
+    LearningStatus,
+    SceneState,
+    SceneStatus,
+)
+from fusion_server.models.recipes import known_views, recipes_for
+from fusion_server.models.store import LiveModel
+from fusion_server.scoring.align import SILENCE_S, Aligner
+from fusion_server.scoring.backlog import BacklogScorer
+from fusion_server.scoring.camera import CameraMonitor
+from fusion_server.scoring.pipeline import ScoredFrame, ScoringPipeline
+
+log = logging.getLogger(__name__)
+
+_RECENT_EVENTS = 10
+# Frames of an instant may still be on their way for this long, beyond the views' usual lag.
+_IN_FLIGHT_S = 3.0
+# After an outage, the other edges get this long to reconnect, so that their backlogs are fused.
+_RECONNECT_S = 4.0
+_FAULT_SHOWN_S = 60.0
+
+
+class Scene:
+    """One scene's scoring. It has no clock of its own, and belongs to the scoring thread.
+
+    `lost_model` says that the scene had a model which cannot be read any more.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        config: SceneConfig,
+        models: Iterable[LiveModel] = (),
+        *,
+        lost_model: bool = False,
+    ) -> None:
+        self.name = name
+        self.config = config
+        self.cameras: dict[str, CameraMonitor] = {}
+        self.models = {live.model.detector: live for live in models}
+        self.known_views: dict[DetectorName, frozenset[str]] = {}
+        """For each detector that runs, the views that its live model can judge."""
+        self.learning = LearningStatus()
+        self.watch = ScoringPipeline(on_failure=self._note_failure)
+        self._lost_model = lost_model
+        self._failing: set[DetectorName] = set()
+        """The detectors that have given no score since they last failed."""
+        self._failure = ""
+        self._now_s = self._failed_s = self._logged_s = -math.inf
+        self._backlog: BacklogScorer | None = None
+        self._aligner = Aligner(config.recipe.max_rate_hz)
+        self._judgements: dict[DetectorName, tuple[float, FrameScore]] = {}
+        self._fused_frames = self._events = 0
+        self._recent_events: deque[EventStatus] = deque(maxlen=_RECENT_EVENTS)
+        self._arrange()
+
+    def configure(self, config: SceneConfig) -> None:
+        if config != self.config:
+            self.config = config
+            self._arrange()
+
+    def use(self, live: LiveModel) -> None:
+        """Swap a model in between two frames."""
+        self.models[live.model.detector] = live
+        self._arrange()
+
+    def hear(self, camera: str, ping: Ping, now_s: float) -> None:
+        self.cameras[camera].hear(ping, now_s)
+        if ping.condition not in ("ok", "starting"):
+            self._aligner.forget(camera)
+
+    def receive(self, camera: str, message: DescriptorMessage, now_s: float) -> DropReason | None:
+        """Take a descriptor, or say why it has no fused frame of its own."""
+        if objection := self.cameras[camera].objection(message, now_s):
+            return objection
+        descriptor = checked(message.descriptor, self.cameras[camera].recipe)
+        self.cameras[camera].count(now_s)
+        return None if self._aligner.add(camera, descriptor, now_s) else "late"
+
+    def advance(self, now_s: float) -> list[ScoredFrame]:
+        frames = self._aligner.advance(now_s)
+        if not frames:
+            return []
+        self._now_s = now_s
+        steps = self.watch.add(frames)
+        self._fused_frames += len(frames)
+        for view, descriptor in frames[-1].views.items():
+            self.cameras[view].skew_s = frames[-1].time_s - descriptor.time_s
+        for step in steps:
+            for judgement in step.judgements:
+                self._judgements[judgement.detector] = now_s, judgement
+                for view in judgement.view_scores:
+                    self.cameras[view].add_scored(step.frame.views[view].time_s, now_s)
+                if judgement.detector in self._failing:
+                    self._failing.remove(judgement.detector)
+                    self._find_obstacles()
+        return steps
+
+    def tick(self, now_s: float) -> list[Event]:
+        """Note each view's state. End an event whose scene went blind, which no frame would end."""
+        for camera in self.cameras.values():
+            camera.note_state(now_s)
+        return self.watch.tracker.advance(now_s - _IN_FLIGHT_S - max(self._aligner.lag_s, 0.0))
+
+    def start_backlog(self, now_s: float) -> bool:
+        """Whether there are kept descriptors to score. If so, call `score_backlog` until done."""
+        views = {
+            name: camera.unscored
+            for name, camera in self.cameras.items()
+            if camera.unscored.earliest and camera.has_edge(now_s)
+        }
+        if not self._backlog and any(
+            now_s - unscored.spans[0].found_s >= _RECONNECT_S for unscored in views.values()
+        ):
+            watch = ScoringPipeline(on_failure=self._note_failure)
+            watch.use(self._running_models(), self.known_views)
+            self._backlog = BacklogScorer(views, watch, self._aligner.rate_hz)
+        return self.scoring_backlog
+
+    @property
+    def scoring_backlog(self) -> bool:
+        return self._backlog is not None
+
+    def receive_backlog(self, name: str, batch: BacklogBatch) -> None:
+        """A malformed part is reported only after the rest of the batch has been taken."""
+        if not self._backlog:
+            return
+        camera, descriptors, problem = self.cameras[name], [], ""
+        for data in batch.messages:
+            try:
+                message = decode(data)
+                if not isinstance(message, DescriptorMessage):
+                    problem = "a batch holds only descriptors"
+                elif message.recipe == camera.fingerprint:
+                    descriptors.append(checked(message.descriptor, camera.recipe))
+            except MalformedMessageError as error:
+                problem = str(error)
+        self._backlog.add(name, batch.after_s, batch.until_s, descriptors)
+        if problem:
+            raise MalformedMessageError(problem)
+
+    def score_backlog(
+        self, now_s: float, ask: Callable[[str, BacklogRequest], None]
+    ) -> list[ScoredFrame]:
+        if not self._backlog:
+            return []
+        self._now_s = now_s
+        steps = self._backlog.advance(now_s, ask)
+        if self._backlog.done:
+            self._backlog = None
+        return steps
+
+    def stop_backlog(self) -> list[ScoredFrame]:
+        backlog, self._backlog = self._backlog, None
+        return backlog.finish() if backlog else []
+
+    def restart_time(self) -> list[Event]:
+        """The clock was set back: what was timed before cannot be compared with what comes."""
+        for camera in self.cameras.values():
+            camera.forget_times()
+        self._judgements.clear()
+        self._aligner = Aligner(self._aligner.rate_hz)
+        self.watch.forget_frames()
+        self._arrange()
+        return self.watch.finish()
+
+    def tell(self, event: Event, *, quiet: bool = False) -> None:
+        """Show a raised or closed event in the status, and so in the metrics."""
+        if event.closed and self._recent_events:
+            quiet = self._recent_events.popleft().quiet
+        else:
+            self._events += 1
+        self._recent_events.appendleft(_event_status(event, quiet=quiet))
+
+    def end_quiet(self) -> None:
+        """The latest event has outlasted its snooze, or the scene was armed during it."""
+        if self._recent_events:
+            self._recent_events[0] = replace(self._recent_events[0], quiet=False)
+
+    def recall(self, event: Event, *, quiet: bool) -> None:
+        """Show an event from before a restart, which a scrape may not have seen, uncounted."""
+        self._recent_events.appendleft(_event_status(event, quiet=quiet))
+
+    def status(self, now_s: float) -> SceneStatus:
+        fresh = [j for at_s, j in self._judgements.values() if now_s - at_s <= SILENCE_S]
+        cameras = tuple(
+            camera.status(now_s, _view_score(fresh, name)) for name, camera in self.cameras.items()
+        )
+        fault = self._fault(now_s)
+        state = _state(cameras, whole=not self._failing and not self._lost_model)
+        events = list(self._recent_events)
+        active = self.watch.tracker.active
+        if active and events and events[0].raised_s == active.raised_s:
+            events[0] = _event_status(active, quiet=events[0].quiet)
+        return SceneStatus(
+            name=self.name,
+            state=state,
+            scores={j.detector: j.score for j in fresh if state in ("watching", "degraded")},
+            cameras=cameras,
+            model_versions={d: self.models[d].version for d in self.known_views},
+            learning=self.learning,
+            fused_frames=self._fused_frames,
+            events=self._events,
+            recent_events=tuple(events),
+            fault=fault,
+        )
+
+    def _fault(self, now_s: float) -> str:
+        if self._failing or now_s - self._failed_s < _FAULT_SHOWN_S:
+            return self._failure
+        return ADVICE["model_lost"] if self._lost_model else ""
+
+    def _note_failure(self, detector: DetectorName, error: Exception) -> None:
+        if self._now_s - self._logged_s >= _FAULT_SHOWN_S or not self._failure:
+            self._logged_s = self._now_s
+            log.error("%s: the %s detector failed", self.name, detector, exc_info=error)
+        self._failure = f"The {detector} detector failed. The server's log has the error."
+        self._failed_s = self._now_s
+        self._failing.add(detector)
+        self._find_obstacles()
+
+    def _find_obstacles(self) -> None:
+        for name, camera in self.cameras.items():
+            detectors = {d for d, views in self.known_views.items() if name in views}
+            if detectors:
+                camera.obstacle = "scorer_failed" if detectors <= self._failing else None
+            else:
+                camera.obstacle = "model_lost" if self._lost_model else "learning"
+
+    def _running_models(self) -> list[Model]:
+        return [live.model for d, live in self.models.items() if d in self.config.detectors]
+
+    def _arrange(self) -> None:
+        """Bring cameras, aligner and scorers in line with the config and the models."""
+        models = self._running_models()
+        recipes = recipes_for(self.config, models)
+        for name, camera in list(self.cameras.items()):
+            if name not in recipes or recipes[name].fingerprint != camera.fingerprint:
+                self._aligner.forget(name)
+                self.watch.forget_frames()
+        self.cameras = {
+            name: self.cameras.get(name) or CameraMonitor(name, recipe)
+            for name, recipe in recipes.items()
+        }
+        for name, camera in self.cameras.items():
+            camera.assign(recipes[name])
+            camera.delay_s = self.config.cameras[name].delay_s
+        rate_hz = next(iter(recipes.values())).max_rate_hz
+        if rate_hz != self._aligner.rate_hz:
+            self._aligner = Aligner(rate_hz)
+        self._aligner.wait_s = self.config.wait_s
+        self.known_views = {model.detector: known_views(model, recipes) for model in models}
+        self._lost_model &= len(models) < len(self.config.detectors)
+        self._failing.clear()
+        self._find_obstacles()
+        self.watch.use(models, self.known_views)
+
+
+def _state(cameras: tuple[CameraStatus, ...], *, whole: bool) -> SceneState:
+    """`whole` says that no detector has failed or lost its model."""
+    if whole and all(camera.learning for camera in cameras):
+        return "learning" if any(camera.up for camera in cameras) else "blind"
+    if not any(camera.scored for camera in cameras):
+        return "blind"
+    covered = all(camera.scored and camera.coverage >= FULL_COVERAGE for camera in cameras)
+    return "watching" if covered and whole else "degraded"
+
+
+def _view_score(judgements: list[FrameScore], view: str) -> float | None:
+    return max((j.view_scores[view] for j in judgements if view in j.view_scores), default=None)
+
+
+def _event_status(event: Event, *, quiet: bool) -> EventStatus:
+    reason = event.causes[0].reason if event.causes else ""
+    times_s = event.start_s, event.raised_s, event.end_s
+    return EventStatus(*times_s, event.peak, event.views, reason, event.closed, quiet)

@@ -1,1 +1,0 @@
-"""Tracks as input to the behaviour detector, and the experiments on them."""

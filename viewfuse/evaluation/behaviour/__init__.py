@@ -1,0 +1,1 @@
+"""The behaviour paper's experiments on tracks."""

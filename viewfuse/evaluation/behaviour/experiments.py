@@ -1,0 +1,174 @@
+"""Wang and Xia's experiments, on tracks, cross-validated by sequence."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from common.config.training import TrainingSettings
+from common.features.recipe import Recipe
+from common.features.trajectories import BehaviourRecipe
+from common.settings import Preset
+from fusion_server.detectors.behaviour.baseline import CUE_TABLES, CUES
+from fusion_server.detectors.behaviour.features import MEMORY_S
+from fusion_server.detectors.behaviour.sample import record_view
+from fusion_server.detectors.behaviour.scorer import BehaviourScorer
+from fusion_server.detectors.behaviour.sparse import Floats
+from fusion_server.detectors.behaviour.training import MIN_MOVING_S, train
+from fusion_server.detectors.behaviour.view_trainer import PRESETS, ViewTrainer
+from fusion_server.detectors.interfaces import (
+    FusedFrame,
+    Scorer,
+    TooLittleFootageError,
+    TrainingTake,
+)
+from fusion_server.scoring.align import fuse
+from viewfuse.evaluation.behaviour.protocol import FPS, WINDOW_FRAMES, Labelled, Window
+from viewfuse.offline.tracks.take import describe_boxes
+
+_VIEW = "tracks"
+_BEHAVIOUR = BehaviourRecipe()
+_RECIPE = Recipe(behaviour=_BEHAVIOUR)
+_INNER_FOLDS = 3
+_NORMAL_QUANTILE = 0.95
+_LEAD_IN_FRAMES = round(MEMORY_S * FPS)
+"""Scored before a window, so that the detector's own window is full at its start."""
+
+
+@dataclass(frozen=True, slots=True)
+class Described:
+    """A sequence as the server would receive it, with the windows that an experiment uses."""
+
+    name: str
+    fold: int
+    windows: tuple[Window, ...]
+    frames: Sequence[FusedFrame]
+    positions: Floats
+    """The frame number of each of `frames`."""
+
+    def between(self, first: int, stop: int) -> Sequence[FusedFrame]:
+        return self.frames[slice(*self.positions.searchsorted((first, stop)))]
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """For each window of each sequence, in order."""
+
+    scores: Floats
+    alarms: NDArray[np.bool_]
+
+
+Rating = Callable[[Described, Sequence[Window]], Floats]
+Method = Callable[[Sequence[Described]], Rating]
+"""Learns from the normal windows of some sequences, and then scores windows of others."""
+
+
+def describe(sequence: Labelled) -> Described:
+    descriptors = describe_boxes(sequence.tracks, _RECIPE, FPS)
+    frames = list(fuse({_VIEW: descriptors}, _RECIPE.max_rate_hz))
+    positions = np.array([frame.views[_VIEW].frame for frame in frames], float)
+    return Described(sequence.name, sequence.fold, sequence.windows, frames, positions)
+
+
+def cross_validate(
+    sequences: Sequence[Described], method: Method, threshold: float | None = None
+) -> Outcome:
+    """Each fold is scored after learning from the others.
+
+    Without a `threshold`, each fold's is a high quantile of the normal windows among those others,
+    themselves held out in turn. Scores are given as multiples of it.
+    """
+    scores = {}
+    for fold in sorted({sequence.fold for sequence in sequences}):
+        others = [sequence for sequence in sequences if sequence.fold != fold]
+        rate, limit = method(others), threshold or _inner_threshold(others, method)
+        for sequence in sequences:
+            if sequence.fold == fold:
+                scores[sequence.name] = rate(sequence, sequence.windows) / limit
+    joined = np.concatenate([scores[sequence.name] for sequence in sequences])
+    return Outcome(joined, joined > 1)
+
+
+def detector(preset: Preset, without: Iterable[str] = ()) -> Method:
+    """What `train` learns and `scan` scores, with the protocol's threshold in place of its own."""
+    blocks = {block: weight for block, weight in PRESETS[preset].items() if block not in without}
+
+    def learn(sequences: Sequence[Described]) -> Rating:
+        record = record_view(_normal_takes(sequences), _VIEW)
+        if record.moving_seconds < MIN_MOVING_S:
+            raise TooLittleFootageError
+        model = ViewTrainer(record, _BEHAVIOUR, blocks, np.ones(len(record.reports), bool)).model()
+        return partial(_mean_scores, lambda: BehaviourScorer({_VIEW: model}))
+
+    return learn
+
+
+def as_shipped(sequences: Sequence[Described]) -> Rating:
+    model = train(_normal_takes(sequences), {_VIEW: _RECIPE}, TrainingSettings())
+    return partial(_mean_scores, model.scorer)
+
+
+def lone_cue(cue: str) -> Method:
+    """A baseline that learns nothing: the highest value of one cue, averaged over a window."""
+    table = next(table for table, cues in CUE_TABLES.items() if cue in CUES[cues])
+    column = CUES.index(cue) - CUE_TABLES[table].stop
+
+    def mean(frames: Sequence[FusedFrame]) -> float:
+        reports = [tables for frame in frames if (tables := frame.views[_VIEW].behaviour)]
+        return float(
+            np.mean([float(r[table][:, column].max()) if table in r else 0 for r in reports])
+        )
+
+    def rate(sequence: Described, windows: Sequence[Window]) -> Floats:
+        return np.array([mean(sequence.between(w.first, w.first + WINDOW_FRAMES)) for w in windows])
+
+    return lambda _: rate
+
+
+def _inner_threshold(sequences: Sequence[Described], method: Method) -> float:
+    useful = [sequence for sequence in sequences if _normal(sequence)]
+    if len(useful) < _INNER_FOLDS:
+        raise TooLittleFootageError
+    scores = []
+    for fold in range(_INNER_FOLDS):
+        rate = method([one for at, one in enumerate(useful) if at % _INNER_FOLDS != fold])
+        scores += [rate(one, _normal(one)) for one in useful[fold::_INNER_FOLDS]]
+    return max(float(np.quantile(np.concatenate(scores), _NORMAL_QUANTILE)), 1e-9)
+
+
+def _normal(sequence: Described) -> list[Window]:
+    return [window for window in sequence.windows if window.kind is None]
+
+
+def _runs(windows: Sequence[Window]) -> list[Sequence[Window]]:
+    """Windows that follow each other without a gap."""
+    breaks = [
+        at + 1 for at, (a, b) in enumerate(pairwise(windows)) if b.first != a.first + WINDOW_FRAMES
+    ]
+    return [windows[a:b] for a, b in pairwise([0, *breaks, len(windows)]) if b > a]
+
+
+def _normal_takes(sequences: Sequence[Described]) -> list[TrainingTake]:
+    return [
+        TrainingTake(one.name, partial(one.between, run[0].first, run[-1].first + WINDOW_FRAMES))
+        for one in sequences
+        for run in _runs(_normal(one))
+    ]
+
+
+def _mean_scores(
+    scorer: Callable[[], Scorer], sequence: Described, windows: Sequence[Window]
+) -> Floats:
+    means = []
+    for run in _runs(windows):
+        frames = sequence.between(run[0].first - _LEAD_IN_FRAMES, run[-1].first + WINDOW_FRAMES)
+        positions = np.array([frame.views[_VIEW].frame for frame in frames])
+        scores = np.array([found.score if found else 0.0 for found in scorer().score(frames)])
+        means += [
+            scores[(positions >= w.first) & (positions < w.first + WINDOW_FRAMES)].mean()
+            for w in run
+        ]
+    return np.array(means)

@@ -1,0 +1,1 @@
+"""Takes, the descriptor cache, `train` and `scan`."""

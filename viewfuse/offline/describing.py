@@ -1,0 +1,231 @@
+"""Takes to descriptors, on every core.
+
+Each view is decoded once, by one thread, into a file. Training, scanning and evaluating then read
+those files as often as they like, so memory stays flat however long a take is.
+"""
+
+import os
+import secrets
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+import cv2
+
+from common.features.descriptor_file import DescriptorFile, DescriptorWriter
+from common.features.recipe import Recipe
+from common.runtime.files import PARTIAL_SUFFIX
+from common.text import counted, duration
+from edge_node.images.frames import Frame
+from edge_node.pipeline.frame_pipeline import FramePipeline, FrameResult
+from edge_node.sources.video import VideoFile
+from fusion_server.detectors.interfaces import FusedFrame
+from fusion_server.scoring.align import fuse
+from viewfuse.offline.arrays import FrameArray
+from viewfuse.offline.cache import DescribedView, DescriptorCache, cache_folder
+from viewfuse.offline.progress import Advance, Progress
+from viewfuse.offline.segments import JoinedRecording
+from viewfuse.offline.takes import Take, View
+from viewfuse.offline.tracks.view import TrackFile
+from viewfuse.offline.unscored import UnscoredLog, UnscoredStretch, unscored_lines
+
+_MOST_THREADS = 16
+_FRAMES_AHEAD = 8
+
+
+@dataclass(frozen=True, slots=True)
+class DescribedTake:
+    take: Take
+    files: Mapping[str, DescriptorFile]
+    """By the name that the model has for each view."""
+    damaged: int
+    unscored: Mapping[str, tuple[UnscoredStretch, ...]] = field(default_factory=dict)
+    """By the take's own name for each view that has any."""
+
+    def unscored_lines(self, verdict: str) -> list[str]:
+        name, several = self.take.name, len(self.take.views) > 1
+        return [
+            line
+            for view, stretches in self.unscored.items()
+            for line in unscored_lines(f"{name}, {view}" if several else name, stretches, verdict)
+        ]
+
+    def frames(self) -> Iterator[FusedFrame]:
+        rate_hz = max((file.recipe.max_rate_hz for file in self.files.values()), default=1)
+        return fuse(self.files, rate_hz)
+
+    def only(self, views: Iterable[str]) -> "DescribedTake":
+        return replace(self, files={view: self.files[view] for view in views if view in self.files})
+
+
+class TakeExtractor:
+    """Holds described takes on disk until it is closed or, with `cache`, between runs.
+
+    It notes the stretches that were held back, unless the caller `reports_unscored` itself.
+    """
+
+    def __init__(
+        self, progress: Progress, *, cache: bool = False, reports_unscored: bool = False
+    ) -> None:
+        self._reports_unscored = reports_unscored
+        self._progress = progress
+        self._cache: DescriptorCache | None = None
+        if cache:
+            try:
+                self._cache = DescriptorCache(cache_folder())
+            except (OSError, RuntimeError) as error:
+                progress.note(f"descriptors are not cached ({error}). Set VIEWFUSE_CACHE.")
+        self._scratch = tempfile.TemporaryDirectory(prefix="viewfuse-")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._scratch.cleanup()
+        if self._cache:
+            self._cache.prune()
+
+    def describe(
+        self, takes: Sequence[Take], recipes: Mapping[str, Recipe]
+    ) -> Generator[DescribedTake, None, None]:
+        """Each take as soon as it is ready, in order. A lone recipe serves any lone view."""
+        views = [view for take in takes for view in take.views.values()]
+        cores = min(_cores(), _MOST_THREADS)
+        # Each core has a view of its own, and OpenCV's own threads would only spin beside them.
+        threads_before = cv2.getNumThreads()
+        cv2.setNumThreads(1)
+        stop = threading.Event()
+        total_s = sum(view.duration_s for view in views)
+        title = (
+            f"Reading {counted(len(takes), 'take')}, {duration(sum(t.duration_s for t in takes))}"
+        )
+        # Three views on two cores end sooner side by side than two and then one.
+        threads = len(views) if len(views) <= 2 * cores else cores
+        with self._progress.stage(title, total_s) as advance, ThreadPoolExecutor(threads) as pool:
+            try:
+                jobs: list[dict[str, Future[DescribedView]]] = []
+                for take in takes:
+                    names = recipes if len(recipes) == 1 else take.views
+                    jobs.append(
+                        {
+                            name: pool.submit(
+                                self._spool, view, recipes[name], len(views) < cores, advance, stop
+                            )
+                            for name, view in zip(names, take.views.values(), strict=True)
+                        }
+                    )
+                for take, futures in zip(takes, jobs, strict=True):
+                    for done in wait(futures.values(), return_when=FIRST_EXCEPTION).done:
+                        done.result()
+                    yield self._described(take, {n: f.result() for n, f in futures.items()})
+            finally:
+                stop.set()
+                pool.shutdown(cancel_futures=True)
+                cv2.setNumThreads(threads_before)
+
+    def _described(self, take: Take, spooled: Mapping[str, DescribedView]) -> DescribedTake:
+        for note in take.notes:
+            self._progress.note(note)
+        if damaged := sum(view.damaged for view in spooled.values()):
+            self._progress.note(f'skipped {counted(damaged, "damaged frame")} in "{take.name}".')
+        named = zip(take.views, spooled.values(), strict=True)
+        unscored = {name: view.unscored for name, view in named if view.unscored}
+        files = {name: view.file for name, view in spooled.items()}
+        described = DescribedTake(take, files, damaged, unscored)
+        if not self._reports_unscored:
+            for line in described.unscored_lines("was left out"):
+                self._progress.note(line)
+        return described
+
+    def _spool(
+        self, view: View, recipe: Recipe, spare_core: bool, advance: Advance, stop: threading.Event
+    ) -> DescribedView:
+        path = Path(self._scratch.name) / f"{secrets.token_hex(8)}{PARTIAL_SUFFIX}"
+        entry = None
+        if self._cache and not isinstance(view, FrameArray):
+            entry = self._cache.path(view, recipe)
+            if found := self._cache.find(entry):
+                advance(view.duration_s)
+                return found
+            path = entry.with_name(path.name)
+        done_s, log = 0.0, UnscoredLog()
+        try:
+            with (
+                DescriptorWriter(path, recipe) as writer,
+                closing(_results(view, recipe, spare_core)) as results,
+            ):
+                for time_s, result in results:
+                    if stop.is_set():
+                        raise CancelledError
+                    log.add(time_s, result)
+                    if result.descriptor:
+                        writer.add(result.descriptor)
+                    if time_s > done_s + 1:
+                        advance(time_s - done_s)
+                        done_s = time_s
+        except BaseException:
+            path.unlink(missing_ok=True)
+            raise
+        advance(view.duration_s - done_s)
+        unscored = tuple(log.stretches)
+        if self._cache and entry:
+            self._cache.keep(path, entry, view.damaged, unscored)
+        return DescribedView(DescriptorFile(entry or path), view.damaged, unscored)
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _results(
+    view: View, recipe: Recipe, spare_core: bool
+) -> Generator[tuple[float, FrameResult], None, None]:
+    """Each frame's time, and what came of it."""
+    if isinstance(view, TrackFile):
+        for descriptor in view.descriptors(recipe):
+            yield descriptor.time_s, FrameResult(descriptor, "ok", is_usable=True)
+        return
+    pipeline = FramePipeline(recipe)
+    with ExitStack() as stack:
+        if spare_core and isinstance(view, VideoFile | JoinedRecording):
+            ahead = stack.enter_context(closing(_read_ahead(view.frames(width_px=recipe.width_px))))
+            frames = _wanted(ahead, pipeline)
+        else:
+            frames = view.frames(wants=pipeline.wants, width_px=recipe.width_px)
+        for frame in frames:
+            yield frame.time_s, pipeline.add(frame)
+
+
+def _wanted(frames: Iterable[Frame], pipeline: FramePipeline) -> Iterator[Frame]:
+    """What a recording would have yielded, had it been able to ask."""
+    after_cut = False
+    for frame in frames:
+        after_cut |= frame.after_cut
+        if pipeline.wants(frame.time_s):
+            yield replace(frame, after_cut=True) if after_cut else frame
+            after_cut = False
+        elif frame.key and not after_cut:
+            yield frame
+
+
+def _read_ahead(frames: Iterator[Frame]) -> Generator[Frame, None, None]:
+    """Decode on another thread, a few frames ahead of the flow."""
+    with ThreadPoolExecutor(1) as decoder:
+        ready = deque(decoder.submit(next, frames, None) for _ in range(_FRAMES_AHEAD))
+        while frame := ready.popleft().result():
+            ready.append(decoder.submit(next, frames, None))
+            yield frame

@@ -1,0 +1,185 @@
+"""Judging takes with a model, by the path that the live server takes."""
+
+import itertools
+import math
+from array import array
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from common.errors import InputError
+from common.text import listed
+from fusion_server.detectors.interfaces import Model
+from fusion_server.domain.events import Event
+from fusion_server.scoring.pipeline import ScoringPipeline
+from viewfuse.offline.describing import DescribedTake
+from viewfuse.offline.progress import Progress
+from viewfuse.offline.takes import Take
+from viewfuse.offline.unscored import UnscoredStretch
+
+_BATCH_FRAMES = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    frame: int
+    time_s: float
+    score: float
+    view_scores: Mapping[str, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """One take's scores and events. The arrays have one entry for each frame that was scored."""
+
+    take: str
+    frames: NDArray[np.int64]
+    """Positions in the first view by name, from 0."""
+    times_s: NDArray[np.float64]
+    scores: NDArray[np.float64]
+    """1.0 is the threshold."""
+    view_scores: Mapping[str, NDArray[np.float64]]
+    """NaN where the view was missing."""
+    events: tuple[Event, ...]
+    duration_s: float
+    damaged: int
+    """How many frames could not be decoded."""
+    start: datetime | None = None
+    """The scene's local time at the take's time 0, if it is known."""
+    clock_times: NDArray[np.datetime64] | None = None
+    """The same for each frame that was scored."""
+    unscored: Mapping[str, tuple[UnscoredStretch, ...]] = field(default_factory=dict)
+    """For each view that has any, the stretches in which it was dark, frozen or moved."""
+
+    def clock_at(self, time_s: float) -> datetime | None:
+        """The scene's local time at a time of the take, such as an event's `start_s`."""
+        if self.clock_times is None or not len(self.times_s):
+            return self.start and self.start + timedelta(seconds=time_s)
+        near = min(int(np.searchsorted(self.times_s, time_s)), len(self.times_s) - 1)
+        clock: datetime = self.clock_times[near].item()
+        return clock + timedelta(seconds=round(time_s - self.times_s[near], 3))
+
+
+def check_views(
+    takes: Sequence[Take], trained: Sequence[str], model_name: str, progress: Progress
+) -> None:
+    """Refuse takes of other views than the model's. A take may lack some, as a scene may."""
+    for take in takes:
+        if len(trained) == len(take.views) == 1:
+            continue
+        if len(trained) == 1:
+            raise InputError(
+                f'{model_name} was trained on one view, but take "{take.name}" has '
+                f"{listed(take.views)}.\nChoose one with --views, or train on this take's views. "
+                "If they are separate takes, give them one by one."
+            )
+        if not take.views.keys() <= set(trained):
+            remedy = (
+                f"Choose the model's with --views {','.join(trained)}"
+                if set(trained) <= take.views.keys()
+                else "Name each view's file after its camera"
+            )
+            raise InputError(
+                f'{model_name} was trained on views {listed(trained)}, but take "{take.name}" has '
+                f"{listed(take.views)}.\n{remedy}, or train on this take's views."
+            )
+        if absent := [view for view in trained if view not in take.views]:
+            progress.note(
+                f'take "{take.name}" lacks {listed(absent)}, so it is judged on '
+                f"{listed(take.views)} alone."
+            )
+
+
+def judge(model: Model, described: DescribedTake) -> Iterator[Scored | Event]:
+    """Each frame that was scored, and each event as it ends."""
+    take = described.take
+    own_name = _own_name(described)
+
+    def named(event: Event) -> Event:
+        causes = (replace(c, view=own_name.get(c.view, c.view)) for c in event.causes)
+        return replace(event, causes=tuple(causes))
+
+    lead = next(iter(own_name or take.views))
+    watch = ScoringPipeline([model])
+    frames = described.only(model.recipes).frames()
+    previous = -1
+    while batch := list(itertools.islice(frames, _BATCH_FRAMES)):
+        for step in watch.add(batch):
+            yield from (named(event) for event in step.events if event.closed)
+            if not step.judgements:
+                continue
+            (judgement,) = step.judgements
+            shown, time_s = step.frame.views.get(lead), step.frame.time_s
+            frame = shown.frame if shown and shown.time_s == time_s else take.frame_at(time_s)
+            # Faster views make several fused frames of one of the first view's.
+            if frame > previous:
+                yield Scored(frame, time_s, judgement.score, judgement.view_scores)
+                previous = frame
+    yield from map(named, watch.finish())
+
+
+def scan_take(model: Model, described: DescribedTake) -> Scan:
+    frames, times_s, scores = array("q"), array("d"), array("d")
+    by_view = {view: array("d") for view in model.recipes}
+    events = []
+    for found in judge(model, described):
+        if isinstance(found, Event):
+            events.append(found)
+            continue
+        frames.append(found.frame)
+        times_s.append(found.time_s)
+        scores.append(found.score)
+        for view, column in by_view.items():
+            column.append(found.view_scores.get(view, math.nan))
+    take = described.take
+    clocks = None if take.start_s is None else np.fromiter(map(take.clock_at, times_s), "M8[ms]")
+    return Scan(
+        take=described.take.name,
+        frames=np.array(frames, np.int64),
+        times_s=np.array(times_s, np.float64),
+        scores=np.array(scores, np.float64),
+        view_scores={_own_name(described).get(v, v): np.array(c) for v, c in by_view.items()},
+        events=tuple(events),
+        duration_s=described.take.duration_s,
+        damaged=described.damaged,
+        start=take.clock_at(0),
+        clock_times=clocks,
+        unscored=described.unscored,
+    )
+
+
+def _own_name(described: DescribedTake) -> dict[str, str]:
+    """In results, a lone view goes by the take's name for it, not by the model's."""
+    views = described.take.views
+    return dict(zip(described.files, views, strict=False)) if len(views) == 1 else {}
+
+
+def clock_text(clock: datetime) -> str:
+    return clock.isoformat(timespec="milliseconds")
+
+
+def event_fields(
+    take: str, event: Event, clock_at: Callable[[float], datetime | None] = lambda _: None
+) -> dict[str, Any]:
+    """An event as JSON values, with its clock times if they are known."""
+    times_s = {"start": event.start_s, "raised": event.raised_s, "end": event.end_s}
+    clocks = {f"{n}_time": clock_text(at) for n, s in times_s.items() if (at := clock_at(s))}
+    return {
+        "take": take,
+        "start_s": round(event.start_s, 6),
+        "raised_s": round(event.raised_s, 6),
+        "end_s": round(event.end_s, 6),
+        "peak": round(float(event.peak), 6),
+        "views": list(event.views),
+        "peak_s": round(event.peak_s, 6),
+        "detectors": list(event.detectors),
+        "causes": [
+            {"view": c.view, "reason": c.reason, "region": [round(float(x), 3) for x in c.region]}
+            for c in event.causes
+        ],
+        **clocks,
+    }

@@ -1,0 +1,1 @@
+"""Files of tracks as input to the behaviour detector."""

@@ -1,0 +1,143 @@
+"""A tracker's boxes to the tables that an edge would send."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from common.features import trajectories as layout
+from common.features.descriptor import Numbers, slot_of
+from common.features.trajectories import BehaviourRecipe
+from edge_node.extractors.trajectories import tables
+from edge_node.extractors.trajectories.causality import Floats
+from viewfuse.offline.tracks.stays import Stay
+
+_PIXELS = np.ones(2)
+_LONGEST_BRIDGE_S = 1.0
+"""A path is drawn straight across a gap of up to this long."""
+_FORGOTTEN_S = 5.0
+"""A stay outlasts a gap of up to this long."""
+# How far from its course a body can turn up: a box's inexactness in body lengths, and a sprinter's
+# acceleration in body lengths a second squared.
+_INEXACT, _SPRINT = 0.3, 4.0
+# A tracker errs now and then. This many jumps in this long, each within reach, are the body's own.
+_JOLTS, _JOLTS_S, _LONGEST_JOLT = 3, 1.0, 1.5
+
+_Sighting = tuple[float, float, float, float, float]
+"""Time, left, top, right and bottom."""
+
+
+@dataclass(slots=True)
+class _Track:
+    path: deque[_Sighting]
+    stay: Stay
+    stay_row: tuple[float, ...] = ()
+    """As last reported."""
+    flickers: bool = False
+    """The tracker has lost it and found it again."""
+    jumps_s: deque[float] = field(default_factory=lambda: deque(maxlen=_JOLTS))
+
+    def is_misled(self) -> bool:
+        """Whether the tracker has just corrected itself, or given the id to someone else."""
+        if len(self.path) < 3:
+            return False
+        earlier, before, now = self.path[-3], self.path[-2], self.path[-1]
+        excess = _off_course(earlier, before, now) - _SPRINT / 2 * (now[0] - before[0]) ** 2
+        if not _INEXACT < excess < _LONGEST_JOLT:
+            return excess > _INEXACT
+        self.jumps_s.append(now[0])
+        return len(self.jumps_s) < _JOLTS or now[0] - self.jumps_s[0] > _JOLTS_S
+
+
+class TrackFeatures:
+    def __init__(self, recipe: BehaviourRecipe, rate_hz: int) -> None:
+        self._recipe = recipe
+        self._length = tables.history_length(recipe.trajectory_frames, rate_hz)
+        self._times_s: deque[float] = deque(maxlen=self._length)
+        self._tracks: dict[int, _Track] = {}
+        self._reported = -1
+        self._nobody = np.empty((0, recipe.table_limits[layout.TRACKS][1]))
+
+    def add(
+        self, time_s: float, ids: NDArray[np.int64], boxes: Floats
+    ) -> dict[str, Numbers] | None:
+        """Take one frame's boxes, as left, top, right and bottom. Not every frame has a report."""
+        self._times_s.append(time_s)
+        present = [
+            self._follow(identity, time_s, box, boxes)
+            for identity, box in zip(ids.tolist(), boxes.tolist(), strict=True)
+        ]
+        if (slot := slot_of(time_s, layout.REPORTS_HZ)) == self._reported:
+            return None
+        self._reported = slot
+        self._tracks = {
+            identity: track
+            for identity, track in self._tracks.items()
+            if time_s - track.path[-1][0] <= _FORGOTTEN_S
+        }
+        found = self._describe(present) if present else {}
+        found[layout.STAYS] = self._stays(time_s)
+        return tables.as_numbers({layout.TRACKS: self._nobody} | found, layout.TRACKS)
+
+    def _follow(self, identity: int, time_s: float, box: list[float], boxes: Floats) -> _Track:
+        track = self._tracks.get(identity)
+        if track is None:
+            # Nobody has been seen to put down what is there from the start.
+            company = boxes if len(self._times_s) > 1 else boxes[:0]
+            stay = Stay(np.array(box), company, self._recipe.memory_s)
+            track = self._tracks[identity] = _Track(deque(maxlen=self._length), stay)
+        elif track.path[-1][0] < self._times_s[-2]:
+            track.flickers = True
+            if track.path[-1][0] < time_s - _LONGEST_BRIDGE_S:
+                track.path.clear()
+        left, top, right, bottom = box
+        track.path.append((time_s, left, top, right, bottom))
+        if track.is_misled():
+            track.path = deque([track.path[-1]], self._length)
+        return track
+
+    def _describe(self, present: list[_Track]) -> dict[str, Floats]:
+        times_s = np.array(self._times_s)
+        paths = np.empty((len(present), len(times_s), 2))
+        boxes, body_px = np.empty((len(present), 4)), np.empty(len(present))
+        for row, track in enumerate(present):
+            seen = np.array(track.path)
+            for axis in range(2):
+                centres = (seen[:, 1 + axis] + seen[:, 3 + axis]) / 2
+                paths[row, :, axis] = np.interp(times_s, seen[:, 0], centres, left=np.nan)
+            boxes[row] = seen[-1, 1:]
+            # The largest of late, as a box shrinks when its person is hidden or leaves the picture.
+            body_px[row] = (seen[:, 3:] - seen[:, 1:3]).max()
+            cues = track.stay.add(times_s[-1], boxes[row], body_px[row])
+            track.stay_row = (*boxes[row], *cues) if cues[0] >= layout.SHORTEST_STAY_S else ()
+
+        frames = self._recipe.trajectory_frames
+        found = tables.mover_tables(tables.Movers(times_s, paths, boxes, body_px), frames, _PIXELS)
+        if len(times_s) > frames:
+            paths, times_s = paths[:, -frames - 1 :], times_s[-frames - 1 :]
+            paths = paths[tables.is_trajectory(paths, times_s, body_px)]
+            paths = paths[tables.spread(len(paths), layout.MAX_INDIVIDUALS)]
+            found[layout.TRACKS] = tables.individual_rows(paths, times_s, _PIXELS)
+        return found
+
+    def _stays(self, time_s: float) -> Floats:
+        """The longest. A box that flickers is held, or its score would never last."""
+        stays = [
+            track.stay_row
+            for track in self._tracks.values()
+            if track.stay_row and time_s - track.path[-1][0] <= track.flickers * _LONGEST_BRIDGE_S
+        ]
+        stays.sort(key=lambda stay: -sum(stay[layout.AFTER_BOX]))
+        return np.array(stays[: layout.MAX_STAYS])
+
+
+def _off_course(earlier: _Sighting, before: _Sighting, now: _Sighting) -> float:
+    """How far a box is from where it was heading, in body lengths."""
+    ahead = (now[0] - before[0]) / (before[0] - earlier[0])
+    left, top, right, bottom = (
+        now[side] - before[side] - ahead * (before[side] - earlier[side]) for side in range(1, 5)
+    )
+    body_px = max(max(box[3] - box[1], box[4] - box[2]) for box in (before, now))
+    return math.hypot(left + right, top + bottom) / 2 / body_px

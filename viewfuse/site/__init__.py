@@ -1,0 +1,1 @@
+"""Creating, editing, backing up and running a site."""

@@ -1,0 +1,296 @@
+"""Making a site folder, and adding, changing and removing its cameras."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+from ruamel.yaml.comments import CommentedMap
+
+from common.config.file import camera_entry, editing, entry, validate, write_config
+from common.config.folder import CameraId, Site
+from common.config.site import DEFAULT_SERVER, ServerConfig, SiteConfig
+from common.config.sources import (
+    is_address,
+    is_local_camera,
+    is_own_token,
+    needs_password,
+    parse_cut,
+    split_password,
+    without_tokens,
+)
+from common.errors import InputError
+from common.link.keys import make_key, public_key_path
+from common.runtime.files import replace_text, typed_path
+
+_HEADING = """\
+A viewfuse site. Running servers and edges follow changes to this file, but for ports and binds.
+Passwords are not kept here: each camera's `secret` names a file under secrets/.
+"""
+
+AskPassword = Callable[[str], str]
+"""Gives the password of a login, which is named as USER@HOST."""
+
+
+@dataclass(frozen=True, slots=True)
+class NewCamera:
+    id: CameraId
+    source: str
+    password: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def parse(cls, text: str) -> "NewCamera":
+        """Read `SCENE/CAMERA=SOURCE`."""
+        name, _, source = text.partition("=")
+        camera = CameraId.parse(name)
+        if not source:
+            raise InputError(f"{camera} has no source. Write it as {camera}=SOURCE.")
+        if is_address(source):
+            try:
+                return cls(camera, *split_password(source))
+            except InputError as error:
+                raise InputError(f"{camera}: {error}") from None
+        return cls(camera, source if is_local_camera(source) else _recording(camera, source))
+
+    @property
+    def login(self) -> str | None:
+        """USER@HOST, if the source needs a password."""
+        if is_address(self.source) and (self.password or needs_password(self.source)):
+            return str(self.id) if is_own_token(self.source) else urlsplit(self.source).netloc
+        return None
+
+
+def create_site(site: Site, document: dict[str, Any]) -> None:
+    """Write a config, and make whichever of its keys do not exist yet."""
+    config = validate(document, site.config_path)
+    site.folder.mkdir(parents=True, exist_ok=True)
+    site.keep_out_of_git()
+    make_missing_keys(site, config)
+    # Last, so that a folder with a config is a whole site.
+    commented = CommentedMap(document)
+    commented.yaml_set_start_comment(_HEADING)
+    write_config(commented, site.config_path)
+
+
+def init_site(
+    site: Site, cameras: Sequence[NewCamera], ask: AskPassword, server: ServerConfig
+) -> None:
+    if site.config_path.exists():
+        raise InputError(
+            f"{site.folder} is a site already. Add to it with `viewfuse camera add`, or name "
+            "another folder."
+        )
+    document: dict[str, Any] = {
+        "version": 1,
+        "servers": {DEFAULT_SERVER: server.model_dump(exclude_none=True)},
+    }
+    _add(site, document, cameras, ask, replace=False, server=None)
+    create_site(site, document)
+
+
+def add_cameras(
+    site: Site,
+    cameras: Sequence[NewCamera],
+    ask: AskPassword,
+    *,
+    replace: bool = False,
+    server: str | None = None,
+) -> None:
+    with editing(site.config_path) as document:
+        before = validate(document, site.config_path)
+        make_missing_keys(site, _add(site, document, cameras, ask, replace=replace, server=server))
+    _delete_unused_secrets(site, before)
+
+
+def remove_camera(site: Site, camera: CameraId) -> None:
+    """Its key is revoked and its password deleted. A scene goes with its last camera."""
+    with editing(site.config_path) as document:
+        before = validate(document, site.config_path)
+        aim = before.camera(*camera).aim
+        site.state.mkdir(mode=0o700, exist_ok=True)
+        replace_text(site.last_aim_path(camera), str(aim))
+        scenes = entry(document, "scenes")
+        views = entry(scenes, camera.scene, "cameras")
+        _delete(views, camera.camera)
+        if not views:
+            _delete(scenes, camera.scene)
+    site.camera_key(camera).unlink(missing_ok=True)
+    public_key_path(site.camera_key(camera)).unlink(missing_ok=True)
+    _delete_unused_secrets(site, before)
+
+
+def rekey_camera(site: Site, camera: CameraId) -> None:
+    site.read_config().camera(*camera)
+    make_key(site.camera_key(camera))
+
+
+def reaim_camera(site: Site, camera: CameraId) -> None:
+    with editing(site.config_path) as document:
+        aim = validate(document, site.config_path).camera(*camera).aim
+        camera_entry(document, camera)["aim"] = aim + 1
+
+
+def try_password(site: Site, camera: CameraId, password: str) -> str | None:
+    """Log in with a new password. Returns why it could not be tried, and raises if it is refused.
+
+    If the camera's own channel is off, one that shares its secret is tried.
+    """
+    from edge_node.sources.connection import Access, receive
+    from edge_node.sources.faults import Fault, StreamError
+    from edge_node.sources.network import read_certificate
+
+    config = site.read_config()
+    secret = config.camera(*camera).secret
+    sharing = cameras_sharing(config, secret) if secret else []
+    silent_hosts, reasons = set(), []
+    for each in dict.fromkeys([camera, *sharing]):
+        settings = config.camera(*each)
+        if not is_address(settings.source[0]):
+            continue
+        address = split_password(settings.source[0])[0]
+        if not needs_password(address) or urlsplit(address).netloc in silent_hosts:
+            continue
+        pinned = settings.certificate and read_certificate(site.folder / settings.certificate)
+        access = Access(without_tokens(address), password, "tcp", pinned or None, address)
+        try:
+            with contextlib.closing(receive(access)) as parcels:
+                next(parcels)
+        except StreamError as error:
+            fault = error.fault
+        else:
+            return None
+        wrong_token = fault is Fault.WRONG_PATH and is_own_token(address)
+        if fault in (Fault.LOGIN, Fault.FORBIDDEN) or access.may_be_refusal(fault) or wrong_token:
+            raise InputError(
+                f"{each} did not accept this password, so it was not stored: {fault.value}.\n"
+                "To store it all the same, add --no-check."
+            )
+        reasons.append(f"{each}: {fault.value}.")
+        if fault in (Fault.UNREACHABLE, Fault.NO_ANSWER, Fault.NO_SUCH_HOST, Fault.REFUSED):
+            silent_hosts.add(urlsplit(address).netloc)
+    return reasons[0] if reasons else f"The source of {camera} has no login."
+
+
+def set_password(site: Site, camera: CameraId, password: str) -> list[CameraId]:
+    """Returns the cameras that share this password."""
+    with editing(site.config_path) as document:
+        settings = validate(document, site.config_path).camera(*camera)
+        secret = settings.secret
+        if is_address(settings.source[0]):
+            address, written_in = split_password(settings.source[0])
+            if written_in:
+                camera_entry(document, camera)["source"] = address
+        if secret is None:
+            secret = camera_entry(document, camera)["secret"] = _free_secret_name(site, camera)
+        site.write_secret(secret, password)
+    return cameras_sharing(site.read_config(), secret)
+
+
+def cameras_sharing(config: SiteConfig, secret: str) -> list[CameraId]:
+    return [camera for camera, settings in config.cameras().items() if settings.secret == secret]
+
+
+def make_missing_keys(site: Site, config: SiteConfig) -> None:
+    site.server_key.parent.mkdir(mode=0o700, exist_ok=True)
+    for path in (site.server_key, *map(site.camera_key, config.cameras())):
+        if not public_key_path(path).exists():
+            make_key(path)
+
+
+def _add(
+    site: Site,
+    document: dict[str, Any],
+    cameras: Sequence[NewCamera],
+    ask: AskPassword,
+    *,
+    replace: bool,
+    server: str | None,
+) -> SiteConfig:
+    before = validate(document, site.config_path)
+    existing = before.cameras()
+    # Cameras on one recorder share its secret, so that one command mends a changed password.
+    secrets = {
+        urlsplit(camera.source[0]).netloc: camera.secret
+        for camera in existing.values()
+        if camera.secret and is_address(camera.source[0])
+    }
+    passwords: dict[str, str] = {}
+    for number, camera in enumerate(cameras):
+        if camera.id in (earlier.id for earlier in cameras[:number]):
+            raise InputError(f"{camera.id} is named twice. Give each camera its own name.")
+        if camera.id in existing and not replace:
+            raise InputError(f"{camera.id} exists. Choose another name, or add --replace.")
+        scene = entry(document, "scenes", camera.id.scene)
+        if camera.id.scene not in before.scenes and before.server_name(server) != DEFAULT_SERVER:
+            scene["server"] = before.server_name(server)
+        settings = camera_entry(document, camera.id)
+        settings["source"] = camera.source
+        settings.pop("secret", None)
+        if camera.id in existing:
+            settings["aim"] = existing[camera.id].aim + 1
+        elif (last_aim := _last_aim(site, camera.id)) is not None:
+            settings["aim"] = last_aim + 1
+        if login := camera.login:
+            name = secrets.get(login)
+            if name is None or not _serves(site, name, passwords, camera.password):
+                name = secrets[login] = _free_secret_name(site, camera.id, passwords)
+                passwords[name] = camera.password or ask(login)
+            settings["secret"] = name
+    config = validate(document, site.config_path)
+    for name, password in passwords.items():
+        site.write_secret(name, password)
+    return config
+
+
+def _last_aim(site: Site, camera: CameraId) -> int | None:
+    """The models and the record outlive a camera, and must not take its namesake for it."""
+    try:
+        return int(site.last_aim_path(camera).read_text(encoding="utf-8"))
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def _delete_unused_secrets(site: Site, before: SiteConfig) -> None:
+    used = {camera.secret for camera in site.read_config().cameras().values()}
+    for camera in before.cameras().values():
+        if camera.secret and camera.secret not in used:
+            site.secret_path(camera.secret).unlink(missing_ok=True)
+
+
+def _serves(site: Site, secret: str, pending: Mapping[str, str], password: str | None) -> bool:
+    if secret not in pending and not site.secret_path(secret).exists():
+        return False
+    return password is None or password == (pending.get(secret) or site.read_secret(secret))
+
+
+def _free_secret_name(site: Site, camera: CameraId, pending: Collection[str] = ()) -> str:
+    stem = f"{camera.scene}-{camera.camera}"[:56]
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(n for n in names if n not in pending and not site.secret_path(n).exists())
+
+
+def _delete(mapping: dict[Any, Any], name: str) -> None:
+    del mapping[next(key for key in mapping if str(key) == name)]
+
+
+def _recording(camera: CameraId, source: str) -> str:
+    cut = parse_cut(source)
+    if not cut.path.exists():
+        # It may be an address that lacks its scheme, password and all.
+        shown = "its source" if re.search(r":.*@|=", source) else source
+        raise InputError(
+            f"{camera}: {shown} is no file or folder, and no address. Give a video, a frame "
+            "folder, /dev/videoN, or an address that starts with rtsp:// or http://."
+        )
+    from edge_node.sources.recordings import open_recording, view_entries
+
+    if cut.path.is_dir() and (entries := view_entries(cut.path)):
+        raise InputError(
+            f"{camera}: {cut.path} holds videos or folders, not frames.\n"
+            f"Give each view a camera of its own, as in {camera}={entries[0]}"
+        )
+    open_recording(cut.path, first=cut.first, last=cut.last)
+    return str(typed_path(source).absolute())

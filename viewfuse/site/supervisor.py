@@ -1,0 +1,197 @@
+"""Running a site's fusion servers and edges as processes on this host."""
+
+import contextlib
+import logging
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from common.config.folder import Site
+from common.config.last_good import load_config
+from common.config.site import SiteConfig
+from common.errors import ViewfuseError
+from common.runtime.backoff import Backoff
+from common.runtime.file_watcher import FileWatcher
+from common.runtime.stopping import LIFELINE_VARIABLE
+from common.runtime.watchdog import BUSY_S, HUNG_S, SystemdNotifier
+from viewfuse.site.status import fetch_status
+
+log = logging.getLogger(__name__)
+
+# -P keeps the working folder off the path, where a user's own common.py would shadow ours.
+COMMAND = (sys.executable, "-P", "-m", "viewfuse")
+_LONGEST_PAUSE_S = 8.0
+_LASTED_S = 15.0
+"""A process that ran this long is restarted after the shortest pause."""
+_STOP_S = 10.0
+_USUAL_SILENCE_S = 2.0
+_LONGEST_STEP_S = 6.0
+"""The most silence that one check counts, so that a pause of the whole machine is not a hang."""
+
+Role = tuple[str, ...]
+"""The command and the arguments that tell one of a site's processes from the others."""
+
+
+class StartFailedError(ViewfuseError):
+    """A process that could not start has said why itself."""
+
+    def __init__(self, name: str, status: int) -> None:
+        super().__init__(f"{name} could not start.")
+        self.exit_status = status
+
+
+class _Child:
+    """One running server or edge, and how long it has given no sign of life."""
+
+    def __init__(self, command: Sequence[str], output: IO[bytes] | None) -> None:
+        # The child watches its end, and so stops with this process even if that is killed.
+        self._lifeline, theirs = socket.socketpair()
+        with theirs:
+            self.process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=os.environ | {LIFELINE_VARIABLE: str(theirs.fileno())},
+                pass_fds=[theirs.fileno()],
+                # Ctrl-C reaches only this process, which then stops the others in order.
+                process_group=0,
+            )
+        self.started_s = self._checked_s = time.monotonic()
+        self.restart_s: float | None = None
+        self.killed = False
+        self._silent_s = 0.0
+
+    def has_hung(self) -> bool:
+        now_s = time.monotonic()
+        step_s, self._checked_s = min(now_s - self._checked_s, _LONGEST_STEP_S), now_s
+        with contextlib.suppress(OSError):
+            if self._lifeline.recv(65_536, socket.MSG_DONTWAIT):
+                self._silent_s = 0.0
+                return False
+        busy = self._silent_s > _USUAL_SILENCE_S and _is_busy(self.process.pid)
+        self._silent_s += step_s * (HUNG_S / BUSY_S if busy else 1.0)
+        return self._silent_s >= HUNG_S
+
+    def close(self) -> None:
+        self._lifeline.close()
+
+
+class Supervisor:
+    """Restarts what ends or hangs, and starts an edge for each camera that is added to the config.
+
+    Use it as a context manager, and call `tend` a few times a second.
+    """
+
+    def __init__(
+        self,
+        site: Site,
+        models: Sequence[tuple[str, Path]] = (),
+        output: IO[bytes] | None = None,
+    ) -> None:
+        self._site = site
+        self._models = models
+        self._output = output
+        self._systemd = SystemdNotifier()
+        self._children: dict[Role, _Child] = {}
+        self._backoffs: dict[Role, Backoff] = {}
+        self._config_file = FileWatcher([site.config_path])
+        # The server reports what is wrong with a config.
+        self._loaded = load_config(site)
+
+    def __enter__(self) -> "Supervisor":
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._stop(list(self._children))
+
+    def start(self, stop: threading.Event) -> None:
+        """Start the servers and, once they answer, the edges."""
+        supplied = [f"--model={scene}={path}" for scene, path in self._models]
+        for name, server in self._loaded.config.servers.items():
+            role = ("fusion", f"--server={name}")
+            # Only at first: after a restart the shelf knows which model is live.
+            child = self._spawn(role, supplied)
+            while not stop.wait(0.1):
+                self._systemd.alive()
+                if (status := child.process.poll()) is None:
+                    self._kill_if_hung(role)
+                elif child.killed:
+                    child = self._spawn(role, supplied)
+                else:
+                    raise StartFailedError("The fusion server", status if status > 0 else 1)
+                answer = fetch_status(server, local=True)
+                if answer and answer.process_id == child.process.pid:
+                    break
+        self.tend()
+
+    def tend(self) -> None:
+        self._systemd.alive()
+        if self._config_file.changed():
+            self._loaded = load_config(self._site, self._loaded)
+        wanted = _roles(self._loaded.config)
+        self._stop([role for role in self._children if role not in wanted])
+        for role in wanted:
+            child = self._children.get(role)
+            if child is None:
+                self._spawn(role)
+            elif (status := child.process.poll()) is None:
+                self._kill_if_hung(role)
+            elif child.restart_s is None:
+                backoff = self._backoffs.setdefault(role, Backoff(1.0, _LONGEST_PAUSE_S))
+                if time.monotonic() - child.started_s > _LASTED_S:
+                    backoff.reset()
+                pause_s = backoff.fail()
+                child.restart_s = time.monotonic() + pause_s
+                log.warning("%s ended (%d); restarting in %.0f s", " ".join(role), status, pause_s)
+            elif time.monotonic() >= child.restart_s:
+                self._spawn(role)
+
+    def _kill_if_hung(self, role: Role) -> None:
+        child = self._children[role]
+        if not child.killed and child.has_hung():
+            log.error("%s has hung, so it is killed and started again", " ".join(role))
+            child.killed = True
+            child.process.kill()
+
+    def _spawn(self, role: Role, options: Sequence[str] = ()) -> _Child:
+        self._systemd.alive()  # Starting hundreds of edges takes a while.
+        if earlier := self._children.pop(role, None):
+            earlier.close()
+        command = [*COMMAND, role[0], str(self._site.folder.absolute()), *role[1:], *options]
+        self._children[role] = _Child(command, self._output)
+        return self._children[role]
+
+    def _stop(self, roles: Sequence[Role]) -> None:
+        children = [self._children.pop(role) for role in roles]
+        for child in children:
+            child.process.terminate()
+        deadline_s = time.monotonic() + _STOP_S
+        for child in children:
+            try:
+                child.process.wait(max(deadline_s - time.monotonic(), 0))
+            except subprocess.TimeoutExpired:
+                child.process.kill()
+                child.process.wait()
+            child.close()
+
+
+def _is_busy(process_id: int) -> bool:
+    """Whether a thread of this process computes, or waits for a core or the disk."""
+    with contextlib.suppress(OSError):
+        return any(
+            stat.read_bytes().rpartition(b") ")[2][:1] in (b"R", b"D")
+            for stat in Path(f"/proc/{process_id}/task").glob("*/stat")
+        )
+    return False
+
+
+def _roles(config: SiteConfig) -> dict[Role, None]:
+    servers = [("fusion", f"--server={name}") for name in config.servers]
+    return dict.fromkeys([*servers, *(("edge", str(camera)) for camera in config.cameras())])
