@@ -202,7 +202,7 @@ def test_an_event_that_no_scrape_saw_is_flagged_after_a_restart_until_one_has(si
 def test_a_blind_spell_is_told_once_despite_a_snooze_and_stands_until_acknowledged(
     site, monkeypatch
 ):
-    for module in (gaps, lookout):
+    for module in (gaps, gap_monitor):
         monkeypatch.setattr(module, "STARTING_S", 0)
     monkeypatch.setattr(gap_monitor, "LASTING_S", 2)
     with Receiver() as receiver:

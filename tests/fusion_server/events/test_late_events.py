@@ -141,7 +141,7 @@ def test_notices_that_were_lost_with_the_database_are_made_up_for_by_a_gap(site,
 
 
 def test_mqtt_says_nothing_of_a_scene_until_it_has_started(site, tmp_path, monkeypatch):
-    for module in (gaps, lookout):
+    for module in (gaps, gap_monitor):
         monkeypatch.setattr(module, "STARTING_S", 600)
     broker = Mosquitto(tmp_path / "broker")
     add_broker(site, "home", broker.port)
@@ -184,7 +184,7 @@ def test_the_heartbeat_stops_with_scoring_shows_its_failure_and_stays_secret(
             assert calls[0] == "/push/T0KEN?status=up"
             service.call_soon(resume.wait)
             try:
-                eventually(lambda: not service.companions[0].lookout.is_turning(), "it is stuck")
+                eventually(lambda: not service.companions[0].gap_monitor.is_turning(), "it is stuck")
                 time.sleep(0.5)
                 count = len(calls)
                 time.sleep(3)

@@ -182,13 +182,13 @@ def test_long_footage_is_read_once_into_a_bounded_unbiased_sample(monkeypatch):
     monkeypatch.setattr(sampling, "MAX_DESCRIPTORS", 15_000)
     cells = bolt(np.vstack([walkers(2000, 0), walkers(4000, 0, people=0)]), 5000)
     once = iter(fused(a=cells))
-    sample, totals = sample_footage([TrainingTake("day", lambda: once)], ["a"])
+    kept, totals = sample_footage([TrainingTake("day", lambda: once)], ["a"])
     assert (totals.frames, len(sample)) == (60_000, 15_000)
     assert totals.moving_seconds == pytest.approx(2004, abs=1)
-    busy = sample.take_times_s < 2000
-    assert sample.steps_s[busy] @ sample.weights[busy] == pytest.approx(2000, rel=0.15)
-    assert sample.steps_s @ sample.weights == pytest.approx(6000, rel=0.35)
-    assert list(sample.weights[np.abs(sample.take_times_s - 5002) < 0.01]) == [1]
+    busy = kept.take_times_s < 2000
+    assert sample.steps_s[busy] @ kept.weights[busy] == pytest.approx(2000, rel=0.15)
+    assert sample.steps_s @ kept.weights == pytest.approx(6000, rel=0.35)
+    assert list(kept.weights[np.abs(kept.take_times_s - 5002) < 0.01]) == [1]
 
 
 def test_the_models_size_does_not_grow_with_the_footage():
