@@ -66,8 +66,8 @@ def test_a_seed_fixes_the_plan_which_has_every_kind_of_fault():
 def test_no_bolt_goes_untold_in_a_short_campaign(tmp_path):
     # The cut and the dead camera each last long enough to hide a whole bolt.
     faults = [
-        Fault("link-cut", "scene2/north", 0, 42, 1),
-        Fault("camera-killed", "scene3/north", 0, 42, 1),
+        Fault("link-cut", "scene2/north", 0, 46, 1),
+        Fault("camera-killed", "scene3/north", 0, 46, 1),
         Fault("edge-killed", "scene1/east", 2, 1, 1),
         Fault("stream-delayed", "scene1/north", 4, 12, 0.3),
         Fault("edge-overloaded", "scene1/east", 10, 12, 0.3),
