@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from benchmarks.report import print_table
 from common.features.descriptor import Descriptor
-from fusion_server.detectors.interfaces import FusedFrame, TrainingTake
+from fusion_server.detectors.interfaces import TrainingTake
+from fusion_server.domain.frames import FusedFrame
 from tests.support.grid_scene import fused, motion_of, trained, walkers
 
 VIEWS = "abc"

@@ -44,10 +44,10 @@ class Edge:
         self._site = site
         self._camera = camera
         self._clock = clock or ServerClock()
-        self._assignments = EdgeConfigReader(site, camera, server_address)
-        assignment = self._assignments.read()
-        self._feed = assignment.feed
-        self._uplink = Uplink(site, camera, assignment.server, self._clock)
+        self._config_reader = EdgeConfigReader(site, camera, server_address)
+        edge_config = self._config_reader.read()
+        self._feed = edge_config.feed
+        self._uplink = Uplink(site, camera, edge_config.server, self._clock)
         self._missed: dict[MissCause, int] = dict.fromkeys(get_args(MissCause), 0)
         self._pipeline = self._open(self._feed)
         self._earlier_damaged = self._earlier_skipped = 0
@@ -55,17 +55,21 @@ class Edge:
 
     def run(self, stop: threading.Event, alive_file: Path | None = None) -> None:
         """Until `stop` is set or the camera leaves the config."""
-        desk = EvidenceResponder(lambda: self._pipeline, self._uplink.send_piece, self._clock.now_s)
+        responder = EvidenceResponder(
+            lambda: self._pipeline, self._uplink.send_piece, self._clock.now_s
+        )
         lasting = [
-            self._start("the link", lambda: self._uplink.run(stop, self._status, desk.ask), stop),
-            self._start("pictures", desk.serve_pictures, stop),
-            self._start("clips", desk.serve_clips, stop),
+            self._start(
+                "the link", lambda: self._uplink.run(stop, self._status, responder.ask), stop
+            ),
+            self._start("pictures", responder.serve_pictures, stop),
+            self._start("clips", responder.serve_clips, stop),
         ]
         working = self._start_pipeline(stop)
         try:
             while not stop.is_set():
                 self._show_life(alive_file)
-                if self._assignments.changed() and (pipeline := self._reread(stop)):
+                if self._config_reader.changed() and (pipeline := self._reread(stop)):
                     self._replace_pipeline(pipeline, working[0])
                     working = self._start_pipeline(stop)
                 stop.wait(_TICK_S)
@@ -73,7 +77,7 @@ class Edge:
             stop.set()
             self._uplink.wake()
             self._pipeline.close()
-            desk.close()
+            responder.close()
             until_s = self._clock.monotonic() + _FAREWELL_S
             for thread in (*lasting, *working):
                 thread.join(max(0.0, until_s - self._clock.monotonic()))
@@ -115,11 +119,11 @@ class Edge:
     def _reread(self, stop: threading.Event) -> CaptureLoop | None:
         """Follow the config. If it names other pictures, their pipeline."""
         try:
-            assignment = self._assignments.read()
-            self._uplink.server = assignment.server
-            if assignment.feed == self._feed:
+            edge_config = self._config_reader.read()
+            self._uplink.server = edge_config.server
+            if edge_config.feed == self._feed:
                 return None
-            pipeline = self._open(assignment.feed)
+            pipeline = self._open(edge_config.feed)
         except NotConfiguredError:
             log.info("this camera is no longer in the config, so its edge stops")
             stop.set()
@@ -128,7 +132,7 @@ class Edge:
             log.error("going on with the earlier settings: %s", str(error).replace("\n", " "))
             return None
         log.info("the camera's settings changed")
-        self._feed = assignment.feed
+        self._feed = edge_config.feed
         return pipeline
 
     def _replace_pipeline(self, pipeline: CaptureLoop, thread: Worker) -> None:

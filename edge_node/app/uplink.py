@@ -254,11 +254,13 @@ class Uplink:
             for _ in range(_RECEIVED_AT_ONCE if link.socket in ready else 0):
                 if (data := link.receive()) is None:
                     break
-                if self._heed(link, data, answer):
+                if self._handle_message(link, data, answer):
                     answered = link
         return answered
 
-    def _heed(self, link: EdgeLink, data: bytes, answer: Callable[[EvidenceRequest], None]) -> bool:
+    def _handle_message(
+        self, link: EdgeLink, data: bytes, answer: Callable[[EvidenceRequest], None]
+    ) -> bool:
         """True if the message answers a ping."""
         received_s = self._clock.monotonic()
         try:

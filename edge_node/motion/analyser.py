@@ -31,13 +31,13 @@ _LARGE_SHAKE_PX = 4.0
 class MotionAnalyser:
     """Holds a reference picture, and measures the movement from it to the one shown last."""
 
-    def __init__(self, shrinker: Resizer, masks: Masks) -> None:
-        height, width = shape = shrinker.shape
-        self._stretch = shrinker.stretch
+    def __init__(self, resizer: Resizer, masks: Masks) -> None:
+        height, width = shape = resizer.shape
+        self._stretch = resizer.stretch
         self._before, self._after = Pyramid(height, width), Pyramid(height, width)
         self._solver = HornSchunck(height, width)
         self._shake = GlobalMotionEstimator(height // 2, width // 2)
-        self._movers = BlockVelocityFilter(height // 2, width // 2, shrinker.speed_stretch)
+        self._movers = BlockVelocityFilter(height // 2, width // 2, resizer.speed_stretch)
         self._masked = bool(masks)
         self._visible = visible_pixels(masks, shape)
         self._hidden = self._visible == 0

@@ -61,11 +61,11 @@ class Describer:
             return None
         unrelated = frame.after_cut or not 0 < frame.time_s - self._seen_s <= MAX_GAP_S
         if self._stages is None or self._stages[0].source_shape != frame.luma.shape:
-            shrinker = Resizer(frame.luma.shape, self.recipe.width_px, self.recipe.keeps_shape)
-            analyser = MotionAnalyser(shrinker, self.recipe.masks)
-            self._stages, unrelated = (shrinker, analyser), True
-        shrinker, analyser = self._stages
-        grey = self.picture = shrinker.shrink(frame.luma)
+            resizer = Resizer(frame.luma.shape, self.recipe.width_px, self.recipe.keeps_shape)
+            analyser = MotionAnalyser(resizer, self.recipe.masks)
+            self._stages, unrelated = (resizer, analyser), True
+        resizer, analyser = self._stages
+        grey = self.picture = resizer.shrink(frame.luma)
         change = analyser.show(grey)
         self._seen_s = frame.time_s
         step_s = frame.time_s - self._reference_s

@@ -133,10 +133,10 @@ class ReplayClipSource:
     """See `Footage`."""
 
     def __init__(
-        self, takes: Sequence[Recording], programme: ReplaySchedule, now_s: Callable[[], float]
+        self, takes: Sequence[Recording], schedule: ReplaySchedule, now_s: Callable[[], float]
     ) -> None:
         self._takes = takes
-        self._programme = programme
+        self._schedule = schedule
         self._now_s = now_s
         self._shots: Iterator[Shot] = iter(())
         self._shot: Shot | None = None
@@ -155,7 +155,7 @@ class ReplayClipSource:
 
     def _play(self, start_s: float, end_s: float) -> Iterator[Shot]:
         while start_s <= end_s:
-            take, first_s, next_s = self._programme.at(start_s)
+            take, first_s, next_s = self._schedule.at(start_s)
             if take < len(self._takes):
                 for time_s, picture in self._takes[take].colour_frames(start_s - first_s):
                     if first_s + time_s > end_s or first_s + time_s >= next_s:

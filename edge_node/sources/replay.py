@@ -43,9 +43,9 @@ class ReplaySource:
             )
         for note in dict.fromkeys(note for take in self.takes for note in take.notes):
             log.info("%s", note.replace("--fps", "replay.fps"))
-        self.programme = ReplaySchedule(seconds, config.origin_s)
+        self.schedule = ReplaySchedule(seconds, config.origin_s)
         self.footage = (
-            ReplayClipSource(self.takes, self.programme, clock.now_s) if feed.pictures else None
+            ReplayClipSource(self.takes, self.schedule, clock.now_s) if feed.pictures else None
         )
         self.playing = ""
         self.skipped = 0
@@ -73,7 +73,7 @@ class ReplaySource:
     def frames(self, wants: Callable[[float], bool], width_px: int) -> Iterator[Frame | None]:
         now_s = self._clock.now_s()
         while not self._closed.is_set():
-            take, start_s, end_s = self.programme.at(now_s)
+            take, start_s, end_s = self.schedule.at(now_s)
             in_step, self._lead_s = True, self._clock.lead_s
             if take < len(self.takes):
                 self._announce(self._names[take])

@@ -51,7 +51,7 @@ def serve(
 ) -> None:
     """Run one of a site's servers. `bind` overrides the interfaces in the config."""
     reader = ServerConfigReader(site, server)
-    config = reader.roster.config
+    config = reader.config_snapshot.config
     own = config.servers[reader.server]
     _allow_a_file_per_camera()
     with ExitStack() as stack:
@@ -66,7 +66,7 @@ def serve(
         unstored = _supply(site, config, reader.server, models)
 
         service = stack.enter_context(
-            closing(FusionService(site, reader.server, reader.roster, link))
+            closing(FusionService(site, reader.server, reader.config_snapshot, link))
         )
         for scene, live in unstored:
             warm_up(live.model)
@@ -74,7 +74,7 @@ def serve(
         service.registry.register(StatusCollector(service.status))
         ProcessCollector(registry=service.registry)
         if scores:
-            service.companions.append(score_log := ScoreLog(scores))
+            service.observers.append(score_log := ScoreLog(scores))
             service.faults["scores"] = lambda: score_log.fault
         store = attach_store(service)
         learning = attach_learning(service, store)
@@ -136,15 +136,15 @@ def _supply(
     ]
     unstored = []
     for scene, model in fitted:
-        shelf = ModelStore(site.scene_state(scene))
+        model_store = ModelStore(site.scene_state(scene))
         try:
-            shelf.supply(model)
+            model_store.supply(model)
         except OSError as error:
             log.error("%s: its model runs, but cannot be stored: %s", scene, error.strerror)
-            unstored.append((scene, LiveModel(shelf.next_version(), model)))
+            unstored.append((scene, LiveModel(model_store.next_version(), model)))
     return unstored
 
 
 def _follow(reader: ServerConfigReader, service: FusionService) -> None:
     if reader.refresh():
-        service.call_soon(partial(service.configure, reader.roster))
+        service.call_soon(partial(service.configure, reader.config_snapshot))

@@ -33,7 +33,7 @@ _DESCRIPTION = (
 
 def attach(service: FusionService, store: Store, learning: Learning, logins: Logins) -> ASGIApp:
     def url() -> str:
-        return service.roster.config.servers[service.name].console_link
+        return service.config_snapshot.config.servers[service.name].console_link
 
     if not logins.fault and not logins.users():
         log.info("the console has no users yet; `viewfuse login-link SITE` lets you in")
@@ -47,7 +47,7 @@ def attach(service: FusionService, store: Store, learning: Learning, logins: Log
         exporter=Exporter(store),
         logins=logins,
         cookies=cookies,
-        doorkeeper=LoginThrottle(logins, cookies),
+        throttle=LoginThrottle(logins, cookies),
         url=url,
     )
     return AuthMiddleware(app, logins, cookies, url)

@@ -60,7 +60,9 @@ def _section(
             "site's own copy of the file, and deploy that."
         ) from None
     wanted, deadline_s = after.scene(scene), time.monotonic() + _FOLLOW_S
-    while service.roster.config.scenes.get(scene) != wanted and time.monotonic() < deadline_s:
+    while (
+        service.config_snapshot.config.scenes.get(scene) != wanted and time.monotonic() < deadline_s
+    ):
         time.sleep(0.1)
     # The roster is swapped before the scenes are, on the scoring thread.
     service.call(lambda: None)

@@ -29,12 +29,12 @@ class Context:
     exporter: Exporter
     logins: Logins
     cookies: Cookies
-    doorkeeper: LoginThrottle
+    throttle: LoginThrottle
     url: Callable[[], str]
     """The console's address as people open it, which follows the config."""
 
     def scene_config(self, name: str) -> SceneConfig:
-        config = self.service.roster.config.scenes.get(name)
+        config = self.service.config_snapshot.config.scenes.get(name)
         if config is None or config.server != self.service.name:
             raise NotFoundError("This server has no such scene.")
         return config

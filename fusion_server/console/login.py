@@ -33,7 +33,7 @@ async def log_in(
         return render(request, "login.html", status, problem=problem, name=name, next=next)
 
     try:
-        admitted = await console.doorkeeper.admits(request, name, password)
+        admitted = await console.throttle.admits(request, name, password)
     except HTTPException as refusal:
         page = again(refusal.status_code, refusal.detail)
         page.headers.update(refusal.headers or {})
@@ -45,7 +45,7 @@ async def log_in(
         if admitted:
             return _enter(console, request, console.logins.start_session(name), "password", next)
         # A name that is nobody's is not recorded: it may be a password in the wrong field.
-        if (user := console.logins.user(name)) and console.doorkeeper.is_news(user.name):
+        if (user := console.logins.user(name)) and console.throttle.is_news(user.name):
             console.store.audit(user.name, "failed to log in", detail=_from(request))
         return again(401, "The name or the password is wrong.")
 

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict
 
 from common.config.site import SceneConfig
 from common.settings import DetectorName
-from fusion_server.detectors.interfaces import Cause
 from fusion_server.domain import explanations
+from fusion_server.domain.frames import Cause
 from fusion_server.domain.status import (
     CameraState,
     LearningStatus,

@@ -84,7 +84,7 @@ class StatusCache:
     def _make(self, root: str) -> CachedStatus:
         revision = self._store.revision
         server = self._service.status()
-        configs, quiet = self._service.roster.config.scenes, self._store.quiet_states()
+        configs, quiet = self._service.config_snapshot.config.scenes, self._store.quiet_states()
         scenes = {
             scene.name: (glance(scene, configs[scene.name], quiet[scene.name]), scene)
             for scene in server.scenes

@@ -7,48 +7,11 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from common.errors import InputError
-from common.features.descriptor import Descriptor
 from common.features.recipe import Recipe
 from common.settings import DetectorName
+from fusion_server.domain.frames import FrameScore, FusedFrame
 
 MIN_TRAINING_S = 10.0
-
-
-@dataclass(frozen=True, slots=True)
-class FusedFrame:
-    """One instant across a scene's views.
-
-    A missing camera has no key. A camera slower than the others gives the same descriptor to
-    several fused frames in a row; its `time_s` tells.
-    """
-
-    time_s: float
-    views: Mapping[str, Descriptor]
-
-
-@dataclass(frozen=True, slots=True)
-class Cause:
-    """Why one view looks abnormal."""
-
-    view: str
-    reason: str
-    """One word, such as `speed` or `direction`."""
-    region: tuple[float, float, float, float]
-    """Left, top, right and bottom, in fractions of the picture."""
-    paths: tuple[tuple[tuple[float, float], ...], ...] = ()
-    """The trajectories that fitted worst, as (x, y) in fractions of the picture."""
-
-
-@dataclass(frozen=True, slots=True)
-class FrameScore:
-    """One detector's opinion of one fused frame. Scores are finite; 1.0 is the threshold."""
-
-    time_s: float
-    detector: DetectorName
-    score: float
-    view_scores: Mapping[str, float]
-    causes: tuple[Cause, ...] = ()
-    """The views that drive the score, strongest first. Never empty from a score of 1.0."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from common.settings import DetectorName
-from fusion_server.detectors.interfaces import Cause, FrameScore, FusedFrame
+from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 
 THRESHOLD = 1.0
 HOLD_S = 0.2
@@ -57,9 +57,9 @@ class EventTracker:
     def active(self) -> Event | None:
         return self._event if self._raised else None
 
-    def add(self, frame: FusedFrame, judgements: Sequence[FrameScore]) -> list[Event]:
+    def add(self, frame: FusedFrame, frame_scores: Sequence[FrameScore]) -> list[Event]:
         """Take the detectors' judgements of one fused frame."""
-        top = max(judgements, key=lambda judgement: judgement.score)
+        top = max(frame_scores, key=lambda frame_score: frame_score.score)
         now_s = top.time_s
         changes = self.advance(now_s)
         if top.score < (RELEASE if self._raised else THRESHOLD):
@@ -68,7 +68,9 @@ class EventTracker:
             return changes
         held = self._raised or self._holds(frame, top)
         event = self._event or Event(now_s, now_s, now_s, 0.0, now_s, (), ())
-        above = (judgement.detector for judgement in judgements if judgement.score >= THRESHOLD)
+        above = (
+            frame_score.detector for frame_score in frame_scores if frame_score.score >= THRESHOLD
+        )
         detectors = tuple(dict.fromkeys((*event.detectors, *above)))
         event = replace(event, end_s=now_s, detectors=detectors)
         if top.score > event.peak:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fusion_server.detectors.interfaces import Cause
+from fusion_server.domain.frames import Cause
 
 # For each reason: a headline, and what the camera saw.
 _WORDS = {

@@ -9,11 +9,13 @@ from fusion_server.metrics.store import StoreCollector
 
 
 def attach(service: FusionService) -> Store:
-    works = EventHandler(service)
-    store = Store(works)
-    service.companions.append(works)
-    service.on_event = works.on_event
-    service.on_backlog = works.on_backlog
-    service.on_evidence = lambda camera, piece: works.transfers.take(camera, piece, time.time())
-    service.registry.register(StoreCollector(store, works))
+    event_handler = EventHandler(service)
+    store = Store(event_handler)
+    service.observers.append(event_handler)
+    service.on_event = event_handler.on_event
+    service.on_backlog = event_handler.on_backlog
+    service.on_evidence = lambda camera, piece: event_handler.transfers.take(
+        camera, piece, time.time()
+    )
+    service.registry.register(StoreCollector(store, event_handler))
     return store

@@ -209,7 +209,7 @@ class SceneGapMonitor:
 
     def add_late_scores(self, steps: Iterable[ScoredFrame]) -> None:
         for step in steps:
-            for view in {view for each in step.judgements for view in each.view_scores}:
+            for view in {view for each in step.frame_scores for view in each.view_scores}:
                 if view in self._views:
                     self._views[view].tracker.add_late_score(step.frame.time_s)
 

@@ -66,26 +66,26 @@ class EventHandler:
         self._latest_raised_s = 0.0
         self._closed = threading.Event()
         # Before any thread starts, because it refuses a database from a newer release.
-        leftovers = self._read_leftovers()
+        recovered = self._read_recovered()
 
         self.writer = DatabaseWriter(self.database)
         self.retention = Retention(self.database, self.files)
         self.transfers = Transfers(service.send)
         self.live = LivePictures(lambda *ask: service.call_soon(partial(self._ask_live, *ask)))
-        self._herald = PostCommitQueue(self.writer)
-        self._keeper = EvidenceWriter(
+        self._post_commit = PostCommitQueue(self.writer)
+        self._evidence_writer = EvidenceWriter(
             self.database,
             self.files,
             self.retention,
-            lambda: service.roster.config.storage,
+            lambda: service.config_snapshot.config.storage,
             self._soon,
         )
         self.recorder = EventRecorder(
-            self.writer, lambda e: EvidenceFetcher(e, self.transfers, self._keeper.save)
+            self.writer, lambda e: EvidenceFetcher(e, self.transfers, self._evidence_writer.save)
         )
         self._checkpoints = CheckpointFiles(folder / "checkpoints")
-        waiting = leftovers.notices.values() if leftovers and not self.database.fault else ()
-        self.lookout = GapMonitor(
+        waiting = recovered.notices.values() if recovered and not self.database.fault else ()
+        self.gap_monitor = GapMonitor(
             self.flags,
             self.writer,
             self._checkpoints,
@@ -95,26 +95,26 @@ class EventHandler:
         )
         self.heartbeat = HeartbeatSender(
             service.site,
-            lambda: service.roster.config.notifications.heartbeats.get(service.name),
-            self.lookout.is_turning,
+            lambda: service.config_snapshot.config.notifications.heartbeats.get(service.name),
+            self.gap_monitor.is_turning,
         )
         self.notifier = Notifier(service.site, service.name, self.writer, self._retained_payloads)
-        self.notifier.configure(service.roster.config)
-        if leftovers:
-            self._resume(leftovers)
+        self.notifier.configure(service.config_snapshot.config)
+        if recovered:
+            self._resume(recovered)
         else:
             Worker("recovering events", self._resume_when_readable).start()
 
     @property
     def fault(self) -> str:
-        return self._keeper.fault or self.writer.fault or self.database.fault
+        return self._evidence_writer.fault or self.writer.fault or self.database.fault
 
     def on_event(self, scene: Scene, event: Event) -> None:
         try:
             self._record(scene, event)
         except Exception as error:  # noqa: BLE001 - the event still reaches the metrics
-            self._herald.report(error)
-            self._announce([], None, partial(self._soon, partial(scene.tell, event)))
+            self._post_commit.report(error)
+            self._announce([], None, partial(self._soon, partial(scene.publish_event, event)))
 
     def _record(self, scene: Scene, event: Event) -> None:
         now_s = time.time()
@@ -124,39 +124,39 @@ class EventHandler:
             reason = quiet_state(self.flags, scene.name, scene.config, now_s).reason
             stored, change = self.recorder.open(scene, event, reason, now_s)
             self._latest_raised_s = max(self._latest_raised_s, stored.raised_s)
-        tell = partial(scene.tell, event, quiet=stored.quiet is not None)
+        tell = partial(scene.publish_event, event, quiet=stored.quiet is not None)
         self._announce([change], self._notice_of(stored), partial(self._soon, tell))
 
     def observe(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
         self.recorder.observe(scene, steps)
 
     def on_backlog(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
-        self.lookout.add_late_scores(scene.name, steps)
+        self.gap_monitor.add_late_scores(scene.name, steps)
         self._late.add(scene.name, tuple(scene.cameras), steps, time.time())
 
     def tick(self, now_s: float) -> None:
         steps: tuple[Callable[[], object], ...] = (
-            lambda: self.notifier.configure(self.service.roster.config),
+            lambda: self.notifier.configure(self.service.config_snapshot.config),
             lambda: self.transfers.expire(now_s),
             lambda: self.recorder.tick(self.service.scenes, now_s),
             lambda: self._tell_of_outlasting(now_s),
             lambda: self._record_late(now_s),
-            lambda: self.lookout.tick(self.service.scenes, now_s),
+            lambda: self.gap_monitor.tick(self.service.scenes, now_s),
             self.live.forget_unwatched,
         )
         for step in steps:
             try:
                 step()
             except Exception as error:  # noqa: BLE001 - one bad event or gap must not end scoring
-                self._herald.report(error)
+                self._post_commit.report(error)
 
     def close(self) -> None:
         self._closed.set()
         self.heartbeat.close()
         self._record_late(math.inf)
-        self._herald.close()
+        self._post_commit.close()
         self.notifier.close()
-        self._keeper.close()
+        self._evidence_writer.close()
         self.writer.close()
         self.database.close()
         self._checkpoints.close()
@@ -179,7 +179,7 @@ class EventHandler:
     ) -> None:
         """The changes and the notice's rows are written together, and then people are told."""
         rows, posts = self.notifier.address(notice) if notice else ([], [])
-        self._herald.store_then([*changes, *rows], [*also, *posts])
+        self._post_commit.store_then([*changes, *rows], [*also, *posts])
 
     def _notice_of(self, event: StoredEvent) -> Notice | None:
         return None if event.quiet else notices.of_event(self.notifier.sender, event)
@@ -226,7 +226,7 @@ class EventHandler:
         self._announce(changes, notices.of_gap(self.notifier.sender, type, status, gap))
 
     def _retained_payloads(self) -> dict[str, dict[str, str]]:
-        statuses, scoring = self.lookout.statuses, self.lookout.is_turning()
+        statuses, scoring = self.gap_monitor.statuses, self.gap_monitor.is_turning()
         return {name: retained_payloads(each, scoring=scoring) for name, each in statuses.items()}
 
     def _soon(self, work: Callable[[], object]) -> None:
@@ -243,8 +243,8 @@ class EventHandler:
         elif not self.transfers.ask(camera, "live", (now_s, now_s), now_s, done):
             done(Failed("The camera is busy.", answered=False))
 
-    def _read_leftovers(self) -> RecoveredState | None:
-        scenes = self.service.roster.config.scenes_on(self.service.name)
+    def _read_recovered(self) -> RecoveredState | None:
+        scenes = self.service.config_snapshot.config.scenes_on(self.service.name)
         read = partial(read_recovered_state, self.database, self.flags, scenes, self._started_s)
         try:
             with contextlib.suppress(DamagedDatabaseError):
@@ -257,18 +257,18 @@ class EventHandler:
 
     def _resume_when_readable(self) -> None:
         log.error("cannot read %s yet; the scenes are watched meanwhile", self.database.path)
-        scenes = self.service.roster.config.scenes_on(self.service.name)
+        scenes = self.service.config_snapshot.config.scenes_on(self.service.name)
         while not self._closed.wait(1.0):
             with contextlib.suppress(ViewfuseError):
-                leftovers = read_recovered_state(self.database, self.flags, scenes, self._started_s)
-                self.service.call_soon(partial(self._resume, leftovers))
+                recovered = read_recovered_state(self.database, self.flags, scenes, self._started_s)
+                self.service.call_soon(partial(self._resume, recovered))
                 return
 
-    def _resume(self, leftovers: RecoveredState) -> None:
+    def _resume(self, recovered: RecoveredState) -> None:
         now_s = time.time()
-        self.notifier.resume(leftovers.notices)
-        self.recorder.recall(leftovers.recent)
-        for event, points in leftovers.unsettled:
+        self.notifier.resume(recovered.notices)
+        self.recorder.recall(recovered.recent)
+        for event, points in recovered.unsettled:
             if self.recorder.follows(event):
                 continue
             try:
@@ -277,13 +277,13 @@ class EventHandler:
                     log.warning("%s: a stop cut event %s short", event.scene, event.id)
                     self._announce([change], self._notice_of(resumed))
             except Exception as error:  # noqa: BLE001 - it would otherwise end every start
-                self._herald.report(error)
-        for event in leftovers.latest:
+                self._post_commit.report(error)
+        for event in recovered.latest:
             scene = self.service.scenes.get(event.scene)
             if scene and not scene.status(now_s).recent_events:
                 scene.recall(_as_closed(event), quiet=event.quiet is not None)
                 self._latest_raised_s = max(self._latest_raised_s, event.raised_s)
-        self.unscraped |= dict.fromkeys(leftovers.unscraped & self.service.scenes.keys(), now_s)
+        self.unscraped |= dict.fromkeys(recovered.unscraped & self.service.scenes.keys(), now_s)
 
 
 def _as_closed(event: StoredEvent) -> Event:

@@ -49,12 +49,12 @@ class LateEventCollector:
         for step in steps:
             for event in step.events:
                 self._take(backlog, event, views)
-            if step.judgements:
+            if step.frame_scores:
                 time_s = step.frame.time_s
-                backlog.recent.append((time_s, step.judgements))
+                backlog.recent.append((time_s, step.frame_scores))
                 for late in backlog.events:
                     if not late.event.closed or time_s <= late.event.end_s + MARGIN_S:
-                        late.trace.add(time_s, step.judgements)
+                        late.trace.add(time_s, step.frame_scores)
 
     def complete(self, now_s: float) -> Iterator[tuple[str, LateEvent]]:
         """Hands over the events of which no more will be learned, each with its scene."""
@@ -75,7 +75,7 @@ class LateEventCollector:
                 late.event = event
                 return
         trace = GrowingTrace(views)
-        for time_s, judgements in backlog.recent:
+        for time_s, frame_scores in backlog.recent:
             if event.start_s - MARGIN_S <= time_s <= event.end_s:
-                trace.add(time_s, judgements)
+                trace.add(time_s, frame_scores)
         backlog.events.append(LateEvent(event, trace))

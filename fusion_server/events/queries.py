@@ -61,12 +61,12 @@ class Store:
     full disk too; the other actions raise StorageError there.
     """
 
-    def __init__(self, works: EventHandler) -> None:
+    def __init__(self, event_handler: EventHandler) -> None:
         self.on_mark: list[Callable[[StoredEvent], None]] = []
         """Each is called, in the thread that marked, after a mark is set or undone."""
-        self._works = works
-        self._database = works.database
-        self._writer = works.writer
+        self._event_handler = event_handler
+        self._database = event_handler.database
+        self._writer = event_handler.writer
 
     @property
     def revision(self) -> int:
@@ -140,7 +140,7 @@ class Store:
     def evidence_path(self, id: str, view: str, kind: EvidenceKind) -> Path:
         for evidence in self.event(id).evidence:
             if (evidence.view, evidence.kind) == (view, kind):
-                path = self._works.files.path(id, evidence)
+                path = self._event_handler.files.path(id, evidence)
                 if evidence.state == "ready" and path.is_file():
                     return path
                 raise NotFoundError(f"There is no {kind} from {view}. {evidence.note}".strip())
@@ -150,7 +150,7 @@ class Store:
         """A zip file, piece by piece."""
         event, trace = self.event(id), self.trace(id)
         self.audit(who, "downloaded", scene=event.scene, event=id)
-        return zipped(event, trace, self._works.files)
+        return zipped(event, trace, self._event_handler.files)
 
     def alarms(self, limit: int = 20) -> Alarms:
         unwritten, stamps = self._unwritten(), self._unwritten_stamps()
@@ -169,9 +169,11 @@ class Store:
         return Alarms(count + len(new), tuple(newest[:limit]))
 
     def storage(self) -> StorageState:
-        limit_bytes = self._works.service.roster.config.storage.max_bytes
-        used_bytes = self._works.retention.used_bytes
-        return StorageState(self._works.fault, self._writer.unwritten, used_bytes, limit_bytes)
+        limit_bytes = self._event_handler.service.config_snapshot.config.storage.max_bytes
+        used_bytes = self._event_handler.retention.used_bytes
+        return StorageState(
+            self._event_handler.fault, self._writer.unwritten, used_bytes, limit_bytes
+        )
 
     # What people do with events
 
@@ -242,12 +244,15 @@ class Store:
     # Scenes
 
     def quiet_state(self, scene: str) -> QuietState:
-        return quiet_state(self._works.flags, scene, self._scene(scene), time.time())
+        return quiet_state(self._event_handler.flags, scene, self._scene(scene), time.time())
 
     def quiet_states(self) -> dict[str, QuietState]:
-        now_s, service = time.time(), self._works.service
-        scenes = service.roster.config.scenes_on(service.name)
-        return {n: quiet_state(self._works.flags, n, config, now_s) for n, config in scenes.items()}
+        now_s, service = time.time(), self._event_handler.service
+        scenes = service.config_snapshot.config.scenes_on(service.name)
+        return {
+            n: quiet_state(self._event_handler.flags, n, config, now_s)
+            for n, config in scenes.items()
+        }
 
     def snooze(self, scene: str, seconds: float, who: str) -> QuietState:
         self._scene(scene)
@@ -270,7 +275,7 @@ class Store:
 
     def blind_alarms(self) -> list[Blindness]:
         """A spell stays here until it is acknowledged, also if the scene sees again."""
-        service, flags = self._works.service, self._works.flags
+        service, flags = self._event_handler.service, self._event_handler.flags
         return [
             Blindness(
                 scene,
@@ -279,7 +284,7 @@ class Store:
                 cast(LossCause, flag.who) or None,
                 earlier.time_s if (earlier := flags.get("blind_earlier", scene)) else None,
             )
-            for scene in service.roster.config.scenes_on(service.name)
+            for scene in service.config_snapshot.config.scenes_on(service.name)
             if (flag := flags.get("blind_alarm", scene))
         ]
 
@@ -287,13 +292,15 @@ class Store:
         """It holds until the scene sees again."""
         self._scene(scene)
         stamp = _stamp(who)
-        flag = self._works.flags.put("blind_acknowledged", scene, Flag(stamp.who, stamp.time_s))
-        alarm = self._works.flags.put("blind_alarm", scene, None)
-        earlier = self._works.flags.put("blind_earlier", scene, None)
+        flag = self._event_handler.flags.put(
+            "blind_acknowledged", scene, Flag(stamp.who, stamp.time_s)
+        )
+        alarm = self._event_handler.flags.put("blind_alarm", scene, None)
+        earlier = self._event_handler.flags.put("blind_earlier", scene, None)
         self._submit(flag, alarm, earlier, audit.entry(who, "acknowledged blind", scene=scene))
 
     def blind_acknowledged(self, scene: str) -> Stamp | None:
-        flag = self._works.flags.get("blind_acknowledged", scene)
+        flag = self._event_handler.flags.get("blind_acknowledged", scene)
         return Stamp(flag.who, flag.time_s) if flag else None
 
     def gaps(
@@ -311,11 +318,11 @@ class Store:
 
     def degraded_views(self) -> Mapping[str, Sequence[str]]:
         """For each scene that has any, the cameras of whose outage people have been told."""
-        return self._works.lookout.degraded_views
+        return self._event_handler.gap_monitor.degraded_views
 
     def score_history(self, scene: str, since_s: float = 0.0, max_points: int = 600) -> Trace:
         views = self._scene(scene).cameras
-        if history := self._works.recorder.histories.get(scene):
+        if history := self._event_handler.recorder.histories.get(scene):
             return history.points(since_s).thinned(max(max_points, 2)).trace()
         return Trace((), (), dict.fromkeys(views, ()))
 
@@ -325,19 +332,19 @@ class Store:
             raise NotFoundError("The scene has no such camera.")
         if not config.pictures:
             raise NoPictureError(PRIVATE)
-        return self._works.live.get(CameraId(scene, camera))
+        return self._event_handler.live.get(CameraId(scene, camera))
 
     # Notifications and the audit trail
 
     def targets(self) -> list[TargetState]:
-        return self._works.notifier.states()
+        return self._event_handler.notifier.states()
 
     def heartbeat_error(self) -> str:
-        return self._works.heartbeat.error or ""
+        return self._event_handler.heartbeat.error or ""
 
     def test_target(self, name: str, who: str) -> str:
         """Send a test notice now. Returns why it was not delivered, or nothing."""
-        failure = self._works.notifier.test(name)
+        failure = self._event_handler.notifier.test(name)
         self.audit(who, "tested notification", detail=f"{name}: {failure or 'delivered'}")
         return failure
 
@@ -359,15 +366,15 @@ class Store:
             return audit.trail(connection, scene, event, before, _page_size(limit))
 
     def _scene(self, name: str) -> SceneConfig:
-        service = self._works.service
-        config = service.roster.config.scenes.get(name)
+        service = self._event_handler.service
+        config = service.config_snapshot.config.scenes.get(name)
         if config is None or config.server != service.name:
             raise NotFoundError("This server has no such scene.")
         return config
 
     def _replace_snooze(self, scene: str, flag: Flag | None) -> list[PendingWrite]:
         """The one before is remembered, for events that are found late."""
-        flags, now_s = self._works.flags, time.time()
+        flags, now_s = self._event_handler.flags, time.time()
         before = flags.get("snooze", scene)
         changes = [flags.put("snooze", scene, flag)]
         if before:

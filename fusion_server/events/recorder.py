@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from fusion_server.detectors.interfaces import Cause
 from fusion_server.domain.events import QUIET_S, Event
+from fusion_server.domain.frames import Cause
 from fusion_server.events.evidence import MARGIN_S, PRIVATE, EvidenceFetcher
 from fusion_server.events.late import LateEvent
 from fusion_server.scoring.camera import MAX_LEAD_S
@@ -44,7 +44,7 @@ def event_change(event: StoredEvent, points: Points) -> PendingWrite:
 class _Incident:
     event: StoredEvent
     trace: GrowingTrace
-    gathering: EvidenceFetcher
+    fetcher: EvidenceFetcher
     saved_s: float = 0.0
     traced: bool = False
     """The trace has grown since it was saved."""
@@ -83,13 +83,13 @@ class EventRecorder:
         history = self.histories.get(scene.name) or self._new_history(scene)
         incidents = self._incidents.get(scene.name, ())
         for step in steps:
-            if step.judgements:
+            if step.frame_scores:
                 time_s = step.frame.time_s
-                history.add(time_s, step.judgements)
+                history.add(time_s, step.frame_scores)
                 self._lags_s[scene.name] = min(max(time.time() - time_s, 0.0), _MAX_LAG_S)
                 for incident in incidents:
                     if not incident.event.closed or time_s <= incident.event.end_s + MARGIN_S:
-                        incident.trace.add(time_s, step.judgements)
+                        incident.trace.add(time_s, step.frame_scores)
                         incident.traced = True
 
     def open(
@@ -98,11 +98,11 @@ class EventRecorder:
         stored = _stored(scene, event, quiet)
         trace = GrowingTrace(scene.cameras)
         history = self.histories.get(scene.name) or self._new_history(scene)
-        for time_s, judgements in history.recent:
+        for time_s, frame_scores in history.recent:
             if time_s >= event.start_s - MARGIN_S:
-                trace.add(time_s, judgements)
+                trace.add(time_s, frame_scores)
         incident = self._follow(stored, trace)
-        incident.gathering.advance(stored, scene, now_s)
+        incident.fetcher.advance(stored, scene, now_s)
         return stored, incident.change()
 
     def close(self, scene: Scene, event: Event, now_s: float) -> tuple[StoredEvent, PendingWrite]:
@@ -131,7 +131,7 @@ class EventRecorder:
                 return None
         incident = self._follow(_stored(scene, event, quiet), late.trace)
         incident.close(interrupted=not event.closed)
-        incident.gathering.advance(incident.event, scene, now_s)
+        incident.fetcher.advance(incident.event, scene, now_s)
         return incident.event, incident.change()
 
     def recall(self, events: Iterable[StoredEvent]) -> None:
@@ -203,16 +203,16 @@ class EventRecorder:
     def _advance(self, incident: _Incident, scene: Scene | None, now_s: float) -> bool:
         """True if it should be saved."""
         event = before = incident.event
-        if not event.closed and scene and (active := scene.watch.tracker.active):
+        if not event.closed and scene and (active := scene.pipeline.tracker.active):
             event = _progressed(event, active)
         lag_s = self._lags_s.get(event.scene, 0.0)
-        gathered = incident.gathering.advance(event, scene, now_s, lag_s)
+        gathered = incident.fetcher.advance(event, scene, now_s, lag_s)
         over = gathered and now_s - lag_s > event.end_s + MARGIN_S + _LAST_FRAMES_S
         if over or time.monotonic() > incident.settle_by_s:
-            incident.event = replace(event, evidence=incident.gathering.conclude(), settled=True)
+            incident.event = replace(event, evidence=incident.fetcher.conclude(), settled=True)
             self.missed_evidence += sum(e.state == "missing" for e in incident.event.evidence)
             return True
-        incident.event = replace(event, evidence=incident.gathering.evidence)
+        incident.event = replace(event, evidence=incident.fetcher.evidence)
         due = incident.traced and time.monotonic() - incident.saved_s >= _SAVE_S
         return due or incident.event.evidence != before.evidence
 

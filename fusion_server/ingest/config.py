@@ -33,7 +33,7 @@ class ServerConfigReader:
         self._config_file = FileWatcher([site.config_path])
         self._loaded = load_config(site, check=self._check_server)
         self.server = self._wanted = self._loaded.config.server_name(server)
-        self._read_roster()
+        self._read_config_snapshot()
 
     def refresh(self) -> bool:
         """Read again what has changed on the disk, and say whether anything has."""
@@ -41,7 +41,7 @@ class ServerConfigReader:
             self._loaded = load_config(self._site, self._loaded, check=self._check_server)
         elif not self._key_files.changed():
             return False
-        self._read_roster()
+        self._read_config_snapshot()
         return True
 
     def _check_server(self, config: SiteConfig) -> None:
@@ -51,7 +51,7 @@ class ServerConfigReader:
                 f"with --server: {', '.join(config.servers)}."
             )
 
-    def _read_roster(self) -> None:
+    def _read_config_snapshot(self) -> None:
         config = self._loaded.config
         keep_for_server(self._site, self.server, self._loaded)
         key_paths = {
@@ -61,9 +61,11 @@ class ServerConfigReader:
         }
         self._key_files = FileWatcher(key_paths.values())
         cameras, key_error = _read_keys(key_paths)
-        self.roster = ServerConfigSnapshot(config, cameras, self._loaded.fault or key_error)
-        if self.roster.error:
-            log.error("%s", self.roster.error)
+        self.config_snapshot = ServerConfigSnapshot(
+            config, cameras, self._loaded.fault or key_error
+        )
+        if self.config_snapshot.error:
+            log.error("%s", self.config_snapshot.error)
 
 
 def _read_keys(paths: Mapping[CameraId, Path]) -> tuple[dict[str, CameraId], str]:

@@ -13,7 +13,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import Protocol, TypeVar
 
-from prometheus_client import CollectorRegistry
+from prometheus_client import CollectorRegistry, Histogram
 
 from common.config.folder import CameraId, Site
 from common.config.site import SceneConfig
@@ -37,7 +37,6 @@ from fusion_server.domain.status import DropReason, ServerStatus
 from fusion_server.ingest.config import ServerConfigSnapshot
 from fusion_server.ingest.shedding import shed
 from fusion_server.ingest.status_log import StatusLogger
-from fusion_server.metrics.collectors import latency_histogram
 from fusion_server.models.store import ModelStore
 from fusion_server.scoring.pipeline import ScoredFrame, warm_up
 from fusion_server.scoring.scene import Scene
@@ -76,18 +75,18 @@ class FusionService:
     """Other threads reach the scenes only through `call_soon`, `call` and `status`."""
 
     def __init__(
-        self, site: Site, name: str, roster: ServerConfigSnapshot, link: ServerLink
+        self, site: Site, name: str, config_snapshot: ServerConfigSnapshot, link: ServerLink
     ) -> None:
         self.site = site
         self.name = name
-        self.roster = roster
+        self.config_snapshot = config_snapshot
         self.scenes: dict[str, Scene] = {}
-        self.companions: list[SceneObserver] = []
+        self.observers: list[SceneObserver] = []
         self.faults: dict[str, Callable[[], str]] = {"workers": worker_faults}
         """Gives each part's fault for the status. Called on the scoring thread, so no I/O."""
         self.registry = CollectorRegistry()
-        self.on_event: Callable[[Scene, Event], None] = Scene.tell
-        """Gets each event when it is raised and when it closes, and sees to `Scene.tell`."""
+        self.on_event: Callable[[Scene, Event], None] = Scene.publish_event
+        """Gets each event when it is raised and when it closes, and sees to `Scene.publish_event`."""
         self.on_backlog: Callable[[Scene, Sequence[ScoredFrame]], None] = lambda _scene, _steps: (
             None
         )
@@ -97,21 +96,26 @@ class FusionService:
         self._backlogs: deque[Scene] = deque()
         self._shed_s = -math.inf
         self._routes: dict[CameraId, bytes] = {}
-        self._latency = latency_histogram(self.registry)
-        self._narrator = StatusLogger()
+        self._latency = Histogram(
+            "viewfuse_latency_seconds",
+            "From a frame's capture to its score.",
+            buckets=(0.01, 0.025, 0.05, 0.1, 0.15, 0.25, 0.35, 0.5, 1, 2, 4),
+            registry=self.registry,
+        )
+        self._status_logger = StatusLogger()
         self._calls: queue.Queue[Callable[[], object]] = queue.Queue(maxsize=10_000)
         self._status: ServerStatus | None = None
         self._status_lock = threading.Lock()
         self._stopped = False
-        self.configure(roster)
+        self.configure(config_snapshot)
 
-    def configure(self, roster: ServerConfigSnapshot) -> None:
-        admitted = set(roster.cameras.items())
-        for _, camera in self.roster.cameras.items() - admitted:
+    def configure(self, config_snapshot: ServerConfigSnapshot) -> None:
+        admitted = set(config_snapshot.cameras.items())
+        for _, camera in self.config_snapshot.cameras.items() - admitted:
             self._routes.pop(camera, None)
-        self.roster = roster
-        self._link.admitted = roster.cameras
-        configs = roster.config.scenes_on(self.name)
+        self.config_snapshot = config_snapshot
+        self._link.admitted = config_snapshot.cameras
+        configs = config_snapshot.config.scenes_on(self.name)
         for name in self.scenes.keys() - configs.keys():
             self._finish(self.scenes.pop(name))
         for name, config in configs.items():
@@ -186,14 +190,14 @@ class FusionService:
     def close(self) -> None:
         for scene in self.scenes.values():
             self._finish(scene)
-        for companion in reversed(self.companions):
-            companion.close()
+        for observer in reversed(self.observers):
+            observer.close()
 
     def _open_scene(self, name: str, config: SceneConfig) -> Scene:
         try:
-            shelf = ModelStore(self.site.scene_state(name))
-            models = shelf.live()
-            lost = shelf.has_lost(config.detectors)
+            model_store = ModelStore(self.site.scene_state(name))
+            models = model_store.live()
+            lost = model_store.has_lost(config.detectors)
         except (InputError, OSError) as error:
             log.error("%s: %s Meanwhile the scene learns anew.", name, error)
             models, lost = [], True
@@ -205,17 +209,17 @@ class FusionService:
 
     def _finish(self, scene: Scene) -> None:
         self._report_backlog(scene, scene.stop_backlog())
-        self._report(scene, scene.watch.finish())
+        self._report(scene, scene.pipeline.finish())
 
     def _take(self, deliveries: Iterable[Delivery]) -> None:
         """Scene by scene, so that each is scored as soon as it is read, and in one batch."""
         kept, dropped = shed([delivery for delivery in deliveries if self._admit(delivery)])
         for delivery in dropped:
             self._shed_s = time.monotonic()
-            self._drop(self.roster.cameras[delivery.key], "stale")
+            self._drop(self.config_snapshot.cameras[delivery.key], "stale")
         by_scene: defaultdict[str, list[tuple[CameraId, Delivery]]] = defaultdict(list)
         for delivery in kept:
-            sender = self.roster.cameras[delivery.key]
+            sender = self.config_snapshot.cameras[delivery.key]
             by_scene[sender.scene].append((sender, delivery))
         for name, arrivals in by_scene.items():
             scene, now_s = self.scenes[name], time.time()
@@ -228,7 +232,7 @@ class FusionService:
 
     def _admit(self, delivery: Delivery) -> bool:
         # Looked up for each message, so that a revoked key ends a connection that is still open.
-        sender = self.roster.cameras.get(delivery.key)
+        sender = self.config_snapshot.cameras.get(delivery.key)
         if sender is None:
             return False
         if not self.scenes[sender.scene].cameras[sender.camera].allows(time.time()):
@@ -242,7 +246,7 @@ class FusionService:
     def _drop(self, sender: CameraId, reason: DropReason, detail: str = "") -> None:
         camera = self.scenes[sender.scene].cameras[sender.camera]
         camera.drop(reason, time.time())
-        self._narrator.dropped(sender, reason, camera.dropped[reason], detail)
+        self._status_logger.dropped(sender, reason, camera.dropped[reason], detail)
 
     def _dispatch(self, scene: Scene, sender: CameraId, delivery: Delivery, now_s: float) -> None:
         message = decode(delivery.data)
@@ -251,7 +255,7 @@ class FusionService:
                 self._drop(sender, reason)
         elif isinstance(message, Ping):
             self._routes[sender] = delivery.route
-            scene.hear(sender.camera, message, now_s)
+            scene.on_ping(sender.camera, message, now_s)
             camera = scene.cameras[sender.camera]
             pong = Pong(
                 ping_sent_s=message.sent_s,
@@ -274,10 +278,10 @@ class FusionService:
         if not steps:
             return
         scored_s = time.time()
-        for companion in self.companions:
-            companion.observe(scene, steps)
+        for observer in self.observers:
+            observer.observe(scene, steps)
         for step in steps:
-            if step.judgements:
+            if step.frame_scores:
                 self._latency.observe(max(scored_s - step.frame.time_s, 0.0))
             self._report(scene, step.events)
 
@@ -302,7 +306,7 @@ class FusionService:
             self.on_backlog(scene, steps)
         for step in steps:
             for event in step.events:
-                self._narrator.event(scene.name, event)
+                self._status_logger.event(scene.name, event)
 
     def _tick(self, now_s: float) -> None:
         for scene in self.scenes.values():
@@ -310,14 +314,14 @@ class FusionService:
             has_room = len(self._backlogs) < _BACKLOG_SCENES
             if has_room and scene not in self._backlogs and scene.start_backlog(now_s):
                 self._backlogs.append(scene)
-            self._narrator.cameras(scene, now_s)
-        for companion in self.companions:
-            companion.tick(now_s)
+            self._status_logger.cameras(scene, now_s)
+        for observer in self.observers:
+            observer.tick(now_s)
 
     def _report(self, scene: Scene, events: Sequence[Event]) -> None:
         for event in events:
             self.on_event(scene, event)
-            self._narrator.event(scene.name, event)
+            self._status_logger.event(scene.name, event)
 
     def _snapshot(self) -> ServerStatus:
         now_s = time.time()
@@ -325,9 +329,9 @@ class FusionService:
             name=self.name,
             time_s=now_s,
             process_id=os.getpid(),
-            console_url=self.roster.config.servers[self.name].console_link,
+            console_url=self.config_snapshot.config.servers[self.name].console_link,
             scenes=tuple(scene.status(now_s) for scene in self.scenes.values()),
             refused_edges=self._link.refused,
-            config_error=self.roster.error,
+            config_error=self.config_snapshot.error,
             faults={part: fault() for part, fault in self.faults.items()},
         )

@@ -26,14 +26,14 @@ class TrainingJob:
     recipes: dict[str, Recipe]
     """Of the views to learn."""
     settings: TrainingSettings
-    tape: SegmentReader
+    reader: SegmentReader
     episodes: tuple[EventSpan, ...]
     normal_after_s: float | None
     """None if no unmarked event may be learned."""
     only_for_events_after_s: float | None
     """If set, a model is wanted only if it learns an event that is later than this."""
     live_path: Path | None
-    live_tape: SegmentReader
+    live_reader: SegmentReader
     """The footage of the views that the live model can judge."""
     out_path: Path
     keeps_shape: bool = False
@@ -67,14 +67,14 @@ def run_job(job: TrainingJob) -> TrainingResult:
 def _train_and_check(job: TrainingJob) -> TrainingResult:
     if not job.recipes:
         raise TooLittleFootageError("no view has footage")
-    recorded = Spans((segment.start_s, segment.end_s) for segment in job.tape.segments)
+    recorded = Spans((segment.start_s, segment.end_s) for segment in job.reader.segments)
     episodes = [e for e in job.episodes if recorded.touches(*e.span(MARGIN_S))]
     spans = [s for e in episodes if not e.mark for s in spans_of(e)]
     spans = [s for s in spans if recorded.touches(s[0] - MARGIN_S, s[1] + MARGIN_S)]
     live = _load(job.live_path)
     # Asking the live model first spares most of these jobs their training.
     if job.only_for_events_after_s is not None and not _is_news(
-        job, _ordinary_spans(live, job.live_tape, spans, job.normal_after_s)
+        job, _ordinary_spans(live, job.live_reader, spans, job.normal_after_s)
     ):
         return TrainingResult()
 
@@ -83,15 +83,15 @@ def _train_and_check(job: TrainingJob) -> TrainingResult:
     except TooLittleFootageError:
         model = None
     # With nothing but events in the record, only the live model can say how alike they are.
-    judge, tape = (model, job.tape) if model else (live, job.live_tape)
-    learned = _ordinary_spans(judge, tape, spans, job.normal_after_s)
+    judge, reader = (model, job.reader) if model else (live, job.live_reader)
+    learned = _ordinary_spans(judge, reader, spans, job.normal_after_s)
     if not _is_news(job, learned):
         return TrainingResult()
     if learned or not model:
         model = _train(job, episodes, spans, learned)
 
     lost = sum(
-        _raises(live, job.live_tape, e.span()) and not _raises(model, job.tape, e.span())
+        _raises(live, job.live_reader, e.span()) and not _raises(model, job.reader, e.span())
         for e in episodes
         if e.mark == "real"
     )
@@ -115,12 +115,12 @@ def _train(
     false = Spans(e.span(MARGIN_S) for e in episodes if e.mark == "false")
     abnormal = Spans([*real, *_widened(isolated)])
     # Training would take a view with no footage for one that is always still.
-    if any(job.tape.seconds_outside(abnormal, view) < MIN_TRAINING_S / 2 for view in job.recipes):
+    if any(job.reader.seconds_outside(abnormal, view) < MIN_TRAINING_S / 2 for view in job.recipes):
         raise TooLittleFootageError("a view has no footage outside events")
     # As takes of their own, recurring events are not taken for outliers however rare they are.
-    takes = job.tape.takes(left_out=Spans([*abnormal, *false]), apart=Spans(_widened(learned)))
+    takes = job.reader.takes(left_out=Spans([*abnormal, *false]), apart=Spans(_widened(learned)))
     never = Spans([*real, *isolated])
-    takes += job.tape.confirmed_takes(part for span in false for part in never.gaps(*span))
+    takes += job.reader.confirmed_takes(part for span in false for part in never.gaps(*span))
     aim = {"false_events_per_day": BUDGET_SHARE * job.settings.false_events_per_day}
     shape = {"keeps_shape": job.keeps_shape}
     recipes = {view: recipe.model_copy(update=shape) for view, recipe in job.recipes.items()}
@@ -132,20 +132,20 @@ def _widened(spans: Iterable[Span]) -> list[Span]:
 
 
 def _ordinary_spans(
-    judge: Model | None, tape: SegmentReader, spans: Iterable[Span], normal_after_s: float | None
+    judge: Model | None, reader: SegmentReader, spans: Iterable[Span], normal_after_s: float | None
 ) -> set[Span]:
     if judge is None or normal_after_s is None:
         return set()
     spells = [
         EventChunk(span, replayed.verdict.peak, places_of(replayed.causes))
         for span in spans
-        if (replayed := replay(judge, tape, span))
+        if (replayed := replay(judge, reader, span))
     ]
     return {spell.span for spell in ordinary(spells, normal_after_s)}
 
 
-def _raises(model: Model | None, tape: SegmentReader, span: Span) -> bool:
-    found = verdict(model, tape, span)
+def _raises(model: Model | None, reader: SegmentReader, span: Span) -> bool:
+    found = verdict(model, reader, span)
     return bool(found and found.raises)
 
 

@@ -96,8 +96,8 @@ class SceneLearner:
         self.config = config
         self.recipes = recipes
         self.record = SegmentStore(folder / "record")
-        self.shelf = ModelStore(folder)
-        self.shelf.agree_with(live)
+        self.model_store = ModelStore(folder)
+        self.model_store.agree_with(live)
         self.requests: dict[DetectorName, TrainingRequest] = {}
         self.running: RunningTraining | None = None
         self.failures: dict[DetectorName, TrainingFailure] = {}
@@ -125,7 +125,7 @@ class SceneLearner:
         )
         self._derived = _Derived()
 
-    def hear_of(self, episodes: Iterable[EventSpan], now_s: float) -> None:
+    def on_ping_of(self, episodes: Iterable[EventSpan], now_s: float) -> None:
         """Take in events with their present marks."""
         before = self._guidance()
         self.record.note(episodes, with_marks=True)
@@ -169,8 +169,8 @@ class SceneLearner:
         standing = self.standing(detector, now_s)
         asked = order.origin == "retrained"
         views = standing.views_to_learn(asked=asked)
-        tape = self.record.tape(detector, self.recipes)
-        live = self.shelf.live_entry(detector)
+        reader = self.record.reader(detector, self.recipes)
+        live = self.model_store.live_entry(detector)
         # What a person's chosen model raises stays abnormal until a person says otherwise.
         may_learn_events = learning.learn_recurring_events and (asked or not standing.held)
         seen_until_s = standing.lesson.seen_until_s
@@ -178,19 +178,19 @@ class SceneLearner:
             detector=detector,
             recipes={view: self.recipes[view] for view in views},
             settings=self.config.training.for_views(views, of=self.config.cameras),
-            tape=tape.only(views),
+            reader=reader.only(views),
             episodes=tuple(self.record.episodes),
             normal_after_s=learning.normal_after_s if may_learn_events else None,
             only_for_events_after_s=seen_until_s if order.origin == "caught_up" else None,
-            live_path=self.shelf.path(live.version) if live else None,
-            live_tape=tape.only(standing.known_views),
-            out_path=self.shelf.folder / f".trained{PARTIAL_SUFFIX}",
+            live_path=self.model_store.path(live.version) if live else None,
+            live_reader=reader.only(standing.known_views),
+            out_path=self.model_store.folder / f".trained{PARTIAL_SUFFIX}",
             keeps_shape=any(recipe.keeps_shape for recipe in self.recipes.values()),
         )
         lesson = LastTraining(
             trained_at_s=self.record.recorded_s,
             checked_at_s=self.record.recorded_s,
-            seen_until_s=tape.segments[-1].end_s if tape.segments else 0.0,
+            seen_until_s=reader.segments[-1].end_s if reader.segments else 0.0,
             footage_s=self.record.since_change_s,
             guidance=self._guidance(),
         )
@@ -200,7 +200,7 @@ class SceneLearner:
             RunningTraining(replace(order, since_s=now_s), job, lesson),
             now_s,
         )
-        self.record.lend(tape.segments)
+        self.record.lend(reader.segments)
         return job
 
     def finish(self, outcome: TrainingResult, now_s: float) -> LiveModel | None:
@@ -221,7 +221,7 @@ class SceneLearner:
             outcome = TrainingResult(error=f"The model cannot be stored: {error.strerror}.")
         finally:
             self._derived = _Derived()
-            remove_partial_files(self.shelf.folder)
+            remove_partial_files(self.model_store.folder)
         earlier = self.failures.get(running.order.detector)
         count = earlier.count + 1 if earlier and earlier.too_little == outcome.too_little else 1
         failure = TrainingFailure(running.order, outcome.error, now_s, count, outcome.too_little)
@@ -237,9 +237,9 @@ class SceneLearner:
     def make_live(self, entry: ModelEntry, by: str, now_s: float) -> None:
         if obstacle := self.obstacle(entry):
             raise InputError(obstacle)
-        if entry is self.shelf.live_entry(entry.detector):
+        if entry is self.model_store.live_entry(entry.detector):
             return
-        self.shelf.make_live(entry.version, now_s, by)
+        self.model_store.make_live(entry.version, now_s, by)
         if lesson := self.record.lessons.get(entry.detector):
             self.record.lessons[entry.detector] = replace(lesson, withheld_at_s=None)
             self.record.save()
@@ -254,7 +254,7 @@ class SceneLearner:
         if entry.detector not in self.config.detectors:
             return f"The scene no longer runs the {entry.detector} detector."
         known = self.views_of(entry)
-        lacking = self.views_of(self.shelf.live_entry(entry.detector)) - known
+        lacking = self.views_of(self.model_store.live_entry(entry.detector)) - known
         if lacking or not known:
             views = ", ".join(sorted(lacking or self.recipes))
             return (
@@ -269,9 +269,9 @@ class SceneLearner:
             unchanged_views(entry.detector, entry.recipes, self.recipes) if entry else frozenset()
         )
 
-    def tape_for(self, entry: ModelEntry) -> SegmentReader:
+    def reader_for(self, entry: ModelEntry) -> SegmentReader:
         """The footage that a version can judge."""
-        return self.record.tape(entry.detector, entry.recipes)
+        return self.record.reader(entry.detector, entry.recipes)
 
     def standing(self, detector: DetectorName, now_s: float) -> ScheduleState:
         standing = self._derived.standings.get(detector)
@@ -294,12 +294,14 @@ class SceneLearner:
         return known[1]
 
     def _standing(self, detector: DetectorName) -> ScheduleState:
-        tape = self.record.tape(detector, self.recipes)
-        live, lesson = self.shelf.live_entry(detector), self._lesson(detector)
+        reader = self.record.reader(detector, self.recipes)
+        live, lesson = self.model_store.live_entry(detector), self._lesson(detector)
         return ScheduleState(
             config=self.config.learning,
             recorded_s=self.record.recorded_s,
-            tallies=tally(tape.segments, tape.views, dict.fromkeys(self.recipes, ViewFootage())),
+            tallies=tally(
+                reader.segments, reader.views, dict.fromkeys(self.recipes, ViewFootage())
+            ),
             has_model=live is not None,
             known_views=self.views_of(live),
             held=bool(live and live.held),
@@ -310,7 +312,7 @@ class SceneLearner:
 
     def _lesson(self, detector: DetectorName) -> LastTraining:
         """If the record was lost, it is first to hold as much as the live model learned from."""
-        live = self.shelf.live_entry(detector)
+        live = self.model_store.live_entry(detector)
         assumed = LastTraining(footage_s=live.summary.seconds if live else 0.0)
         return self.record.lessons.get(detector, assumed)
 
@@ -347,16 +349,16 @@ class SceneLearner:
             return None
         model = load_model(job.out_path)
         warm_up(model)
-        entry = entry_for(model, self.shelf.next_version(), order.origin, now_s)
-        live = self.shelf.live_entry(order.detector)
-        overtaken = (live and self.shelf.path(live.version)) != job.live_path or self.views_of(
-            entry
-        ) != entry.recipes.keys()
+        entry = entry_for(model, self.model_store.next_version(), order.origin, now_s)
+        live = self.model_store.live_entry(order.detector)
+        overtaken = (
+            live and self.model_store.path(live.version)
+        ) != job.live_path or self.views_of(entry) != entry.recipes.keys()
         if overtaken and order.origin != "retrained":
             # Meanwhile a person chose a model or changed a view. The schedule will decide anew.
             return None
         entry.created_by, entry.notes = order.by, outcome.notes
-        entry.footage_span_s = job.tape.segments[0].start_s, job.tape.segments[-1].end_s
+        entry.footage_span_s = job.reader.segments[0].start_s, job.reader.segments[-1].end_s
         withheld_at_s = before.withheld_at_s
         goes_live = order.origin != "retrained" and not outcome.lost
         if outcome.lost:
@@ -364,7 +366,7 @@ class SceneLearner:
             entry.notes += (f"It misses {events} marked real, which the live model found.",)
             if order.origin != "retrained" and withheld_at_s is None:
                 withheld_at_s = lesson.trained_at_s
-        self.shelf.add(entry, job.out_path, live=goes_live)
+        self.model_store.add(entry, job.out_path, live=goes_live)
         self.record.lessons[order.detector] = replace(
             lesson, withheld_at_s=None if goes_live else withheld_at_s
         )

@@ -32,7 +32,7 @@ def status(learner: SceneLearner, now_s: float) -> LearningStatus:
 
 
 def versions(learner: SceneLearner) -> list[ModelVersion]:
-    entries = sorted(learner.shelf.entries.values(), key=lambda entry: -entry.version)
+    entries = sorted(learner.model_store.entries.values(), key=lambda entry: -entry.version)
     return [_version(learner, entry) for entry in entries]
 
 
@@ -104,7 +104,7 @@ def _outlook(learner: SceneLearner, now_s: float) -> str:
 
 def _version(learner: SceneLearner, entry: ModelEntry) -> ModelVersion:
     state: VersionState = "damaged" if entry.damaged else "retired" if entry.turn else "candidate"
-    if entry is learner.shelf.live_entry(entry.detector):
+    if entry is learner.model_store.live_entry(entry.detector):
         state = "live"
     return ModelVersion(
         version=entry.version,

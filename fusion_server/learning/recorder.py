@@ -50,8 +50,8 @@ class _Draft:
         self.rows += packer.pack(pack_row(frame, self._previous))
         self._previous, self.end_s = frame.views, frame.time_s
         self._seconds += step_s
-        for judgement in step.judgements:
-            self._peak = max(self._peak, judgement.score)
+        for frame_score in step.frame_scores:
+            self._peak = max(self._peak, frame_score.score)
         if frame.time_s - self._glanced_s >= _GLANCE_S:
             share = max(sum(d.motion[SPEEDS].tolist()) for d in frame.views.values())
             self._glanced_s = frame.time_s

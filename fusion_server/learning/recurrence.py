@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from fusion_server.detectors.interfaces import Cause
+from fusion_server.domain.frames import Cause
 from fusion_server.learning.event_spans import DAY_S, EventSpan, Span
 
 OCCASIONS = 3

@@ -3,8 +3,9 @@
 import itertools
 from dataclasses import dataclass
 
-from fusion_server.detectors.interfaces import Cause, FrameScore, Model
+from fusion_server.detectors.interfaces import Model
 from fusion_server.domain.events import Event
+from fusion_server.domain.frames import Cause, FrameScore
 from fusion_server.learning.event_spans import CONTEXT_S, Span
 from fusion_server.learning.reports import Verdict
 from fusion_server.learning.segment_reader import SegmentReader
@@ -22,26 +23,26 @@ class RescoreResult:
     """What drove the score in the frames near its peak."""
 
 
-def replay(model: Model, tape: SegmentReader, span: Span) -> RescoreResult | None:
+def replay(model: Model, reader: SegmentReader, span: Span) -> RescoreResult | None:
     """Judge a span as the live server would. None if the tape has nothing of it for this model."""
     start_s, end_s = span[0] - _SLACK_S, span[1] + _SLACK_S
     watch = ScoringPipeline([model])
-    frames = tape.frames(span[0] - CONTEXT_S, end_s)
-    judgements: list[FrameScore] = []
+    frames = reader.frames(span[0] - CONTEXT_S, end_s)
+    frame_scores: list[FrameScore] = []
     events: list[Event] = []
     while batch := list(itertools.islice(frames, _BATCH)):
         for step in watch.add(batch):
             events += step.events
             if step.frame.time_s >= start_s:
-                judgements += step.judgements
-    if not judgements:
+                frame_scores += step.frame_scores
+    if not frame_scores:
         return None
     raises = any(event.end_s >= start_s for event in (*events, *watch.finish()))
-    peak = max(judgement.score for judgement in judgements)
-    causes = frozenset(j.causes[0] for j in judgements if j.causes and j.score >= 0.8 * peak)
+    peak = max(frame_score.score for frame_score in frame_scores)
+    causes = frozenset(j.causes[0] for j in frame_scores if j.causes and j.score >= 0.8 * peak)
     return RescoreResult(Verdict(raises, peak), causes)
 
 
-def verdict(model: Model | None, tape: SegmentReader, span: Span) -> Verdict | None:
-    replayed = replay(model, tape, span) if model else None
+def verdict(model: Model | None, reader: SegmentReader, span: Span) -> Verdict | None:
+    replayed = replay(model, reader, span) if model else None
     return replayed.verdict if replayed else None

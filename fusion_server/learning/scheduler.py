@@ -54,8 +54,8 @@ class TrainingScheduler:
 
     def tick(self, now_s: float) -> None:
         self.intake.follow(self._service.scenes, now_s)
-        for tap in self.intake.taps.values():
-            tap.scene.learning = tap.status
+        for handle in self.intake.handles.values():
+            handle.scene.learning = handle.status
 
     def close(self) -> None:
         self._stop.set()
@@ -69,54 +69,54 @@ class TrainingScheduler:
         self._newly_marked.add(scene)
         self._wake.set()
 
-    def learner(self, tap: SceneHandle) -> SceneLearner:
+    def learner(self, handle: SceneHandle) -> SceneLearner:
         """A scene's learner, up to date with its config. This and what follows need the lock."""
-        learner = self._learners.get(tap)
+        learner = self._learners.get(handle)
         if learner is None:
             self._retire_the_gone()
-            folder = self._service.site.scene_state(tap.name)
-            learner = self._learners[tap] = SceneLearner(
-                tap.name, folder, *tap.setup, tap.first_live
+            folder = self._service.site.scene_state(handle.name)
+            learner = self._learners[handle] = SceneLearner(
+                handle.name, folder, *handle.setup, handle.first_live
             )
-            self._newly_marked.add(tap.name)
+            self._newly_marked.add(handle.name)
             # A crash loses the events of the last segment, which count against the budget.
             with suppress(StorageError):
-                events = self._store.events_between(tap.name, time.time() - DAY_S, time.time())
+                events = self._store.events_between(handle.name, time.time() - DAY_S, time.time())
                 learner.record.note(replace(e, mark=None) for e in episodes_of(events))
-        learner.configure(*tap.setup, time.time())
+        learner.configure(*handle.setup, time.time())
         return learner
 
-    def catch_up(self, tap: SceneHandle, *, for_marks_only: bool = False) -> SceneLearner:
+    def catch_up(self, handle: SceneHandle, *, for_marks_only: bool = False) -> SceneLearner:
         """A scene's learner, with its latest marks, and its latest frames if they are needed."""
-        learner = self.learner(tap)
+        learner = self.learner(handle)
         self._read_marks(learner)
         marked = Spans(episode.span() for episode in learner.record.episodes if episode.mark)
-        pending = self.intake.pending(tap)
+        pending = self.intake.pending(handle)
         self._keep_footage()
         if not for_marks_only or any(marked.touches(s.start_s, s.end_s) for s in pending):
-            self.intake.flush(tap)
+            self.intake.flush(handle)
             self._keep_footage()
             learner.pending = ()
         return learner
 
-    def swap_in(self, tap: SceneHandle, live: LiveModel) -> None:
-        self._service.call_soon(partial(tap.scene.use, live))
+    def swap_in(self, handle: SceneHandle, live: LiveModel) -> None:
+        self._service.call_soon(partial(handle.scene.use, live))
 
     def _run(self) -> None:
         while not self._stop.is_set():
             self._wake.clear()
             with self._worker.task():
                 self._round()
-            self._wake.wait(max(_ROUND_S, _ROUND_S_A_SCENE * len(self.intake.taps)))
+            self._wake.wait(max(_ROUND_S, _ROUND_S_A_SCENE * len(self.intake.handles)))
         with self.lock:
             if self._training:
                 self._training[1].stop()
             self._keep_footage()
-            for tap in list(self._learners):
-                with self._guarding(tap):
-                    self.intake.flush(tap)
+            for handle in list(self._learners):
+                with self._guarding(handle):
+                    self.intake.flush(handle)
                     self._keep_footage()
-                    self._learners[tap].record.save()
+                    self._learners[handle].record.save()
 
     def _round(self) -> None:
         with self.lock:
@@ -124,23 +124,23 @@ class TrainingScheduler:
             self._retire_the_gone()
             self._collect_training()
         places: dict[SceneHandle, tuple[int, float]] = {}
-        for tap in self.intake.taps.values():
-            if self._is_active(tap) and not self._stop.is_set():
-                with self.lock, self._guarding(tap):
-                    learner = self._review(tap)
+        for handle in self.intake.handles.values():
+            if self._is_active(handle) and not self._stop.is_set():
+                with self.lock, self._guarding(handle):
+                    learner = self._review(handle)
                     if not self._training and (place := learner.place_in_queue(time.time())):
-                        places[tap] = place
+                        places[handle] = place
         if places:
-            tap = min(places, key=places.__getitem__)
-            with self.lock, self._guarding(tap):
-                self._start_training(tap)
+            handle = min(places, key=places.__getitem__)
+            with self.lock, self._guarding(handle):
+                self._start_training(handle)
 
-    def _review(self, tap: SceneHandle) -> SceneLearner:
-        learner = self.learner(tap)
-        if tap.name in self._newly_marked:
+    def _review(self, handle: SceneHandle) -> SceneLearner:
+        learner = self.learner(handle)
+        if handle.name in self._newly_marked:
             self._read_marks(learner)
-        learner.pending = self.intake.pending(tap) if tap.status.waiting_for else ()
-        tap.status = overview.status(learner, time.time())
+        learner.pending = self.intake.pending(handle) if handle.status.waiting_for else ()
+        handle.status = overview.status(learner, time.time())
         return learner
 
     def _read_marks(self, learner: SceneLearner) -> None:
@@ -148,56 +148,56 @@ class TrainingScheduler:
         # While the store cannot be read nobody can mark, so the record's own marks hold.
         with suppress(StorageError):
             news = news_of_marks(self._store, learner.name, learner.record.episodes)
-            learner.hear_of(news, time.time())
+            learner.on_ping_of(news, time.time())
 
     def _keep_footage(self) -> None:
-        for tap, footage in self.intake.drain():
-            if self._is_active(tap):
-                with self._guarding(tap):
-                    self.learner(tap).keep(footage)
+        for handle, footage in self.intake.drain():
+            if self._is_active(handle):
+                with self._guarding(handle):
+                    self.learner(handle).keep(footage)
 
-    def _start_training(self, tap: SceneHandle) -> None:
-        learner = self.catch_up(tap)
+    def _start_training(self, handle: SceneHandle) -> None:
+        learner = self.catch_up(handle)
         if order := learner.wanted(time.time()):
             job = learner.begin(order, time.time())
             try:
-                self._training = tap, TrainingProcess(job, self.wake)
+                self._training = handle, TrainingProcess(job, self.wake)
             except OSError as error:
                 outcome = TrainingResult(error=f"Training cannot start: {error.strerror}.")
                 learner.finish(outcome, time.time())
-            tap.status = overview.status(learner, time.time())
+            handle.status = overview.status(learner, time.time())
 
     def _collect_training(self) -> None:
         if self._training and (outcome := self._training[1].outcome):
-            tap, self._training = self._training[0], None
-            with self._guarding(tap):
-                learner = self.learner(tap)
+            handle, self._training = self._training[0], None
+            with self._guarding(handle):
+                learner = self.learner(handle)
                 if live := learner.finish(outcome, time.time()):
-                    self.swap_in(tap, live)
+                    self.swap_in(handle, live)
 
     def _retire_the_gone(self) -> None:
-        current = set(self.intake.taps.values())
+        current = set(self.intake.handles.values())
         if self._training and self._training[0] not in current:
             self._training[1].stop()
             self._training = None
-        for tap in self._learners.keys() - current:
-            self._learners.pop(tap).record.save()
-        for tap in self._paused_until_s.keys() - current:
-            del self._paused_until_s[tap]
+        for handle in self._learners.keys() - current:
+            self._learners.pop(handle).record.save()
+        for handle in self._paused_until_s.keys() - current:
+            del self._paused_until_s[handle]
 
-    def _is_active(self, tap: SceneHandle) -> bool:
-        paused = time.monotonic() < self._paused_until_s.get(tap, 0.0)
-        return self.intake.taps.get(tap.name) is tap and not paused
+    def _is_active(self, handle: SceneHandle) -> bool:
+        paused = time.monotonic() < self._paused_until_s.get(handle, 0.0)
+        return self.intake.handles.get(handle.name) is handle and not paused
 
     @contextmanager
-    def _guarding(self, tap: SceneHandle) -> Iterator[None]:
+    def _guarding(self, handle: SceneHandle) -> Iterator[None]:
         """One scene's fault pauses that scene's learning, raises its alert, and harms no other."""
         try:
             yield
         except Exception as error:
             known = isinstance(error, ViewfuseError | OSError)
             reason = f"Learning is paused. {error if known else 'The log tells why.'}"
-            if reason != tap.status.waiting_for:
-                log.error("%s: learning is paused: %s", tap.name, error, exc_info=not known)
-            tap.status = LearningStatus(waiting_for=reason, overdue=True)
-            self._paused_until_s[tap] = time.monotonic() + _TROUBLE_PAUSE_S
+            if reason != handle.status.waiting_for:
+                log.error("%s: learning is paused: %s", handle.name, error, exc_info=not known)
+            handle.status = LearningStatus(waiting_for=reason, overdue=True)
+            self._paused_until_s[handle] = time.monotonic() + _TROUBLE_PAUSE_S

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from common.features.descriptor import Descriptor
 from common.features.recipe import Recipe
 from common.runtime.files import replacing
-from fusion_server.detectors.interfaces import FusedFrame
+from fusion_server.domain.frames import FusedFrame
 from fusion_server.learning.event_spans import EventSpan
 
 MAGIC = b"viewfuse segment\n"

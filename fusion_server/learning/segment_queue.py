@@ -35,7 +35,7 @@ class SceneHandle:
 
 class SegmentQueue:
     def __init__(self) -> None:
-        self.taps: Mapping[str, SceneHandle] = {}
+        self.handles: Mapping[str, SceneHandle] = {}
         self._queue: queue.Queue[tuple[SceneHandle, PendingSegment]] = queue.Queue(_QUEUE_SEGMENTS)
         self._dropped = 0
         # Held for microseconds, by whoever touches a recorder.
@@ -43,45 +43,47 @@ class SegmentQueue:
 
     def follow(self, scenes: Mapping[str, Scene], now_s: float) -> None:
         """On the scoring thread: take note of scenes that came, went or changed."""
-        taps = {}
+        handles = {}
         for name, scene in scenes.items():
-            tap = self.taps.get(name)
-            if tap is None or tap.scene is not scene:
+            handle = self.handles.get(name)
+            if handle is None or handle.scene is not scene:
                 live = {detector: model.version for detector, model in scene.models.items()}
-                tap = SceneHandle(
+                handle = SceneHandle(
                     name, scene, SegmentRecorder(name), live, _setup(scene), LearningStatus()
                 )
-            tap.setup = _setup(scene)
-            taps[name] = tap
+            handle.setup = _setup(scene)
+            handles[name] = handle
             with self._recording:
-                self._hand_over(tap, tap.recorder.advance(now_s))
-        self.taps = taps
+                self._hand_over(handle, handle.recorder.advance(now_s))
+        self.handles = handles
 
     def record(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
         """On the scoring thread."""
-        tap = self.taps.get(scene.name)
-        if tap and tap.scene is scene:
+        handle = self.handles.get(scene.name)
+        if handle and handle.scene is scene:
             recipes = _setup(scene)[1]
             with self._recording:
-                self._hand_over(tap, tap.recorder.add(steps, recipes, scene.watch.tracker.active))
+                self._hand_over(
+                    handle, handle.recorder.add(steps, recipes, scene.pipeline.tracker.active)
+                )
 
-    def pending(self, tap: SceneHandle) -> list[Segment]:
+    def pending(self, handle: SceneHandle) -> list[Segment]:
         with self._recording:
-            return tap.recorder.pending()
+            return handle.recorder.pending()
 
-    def flush(self, tap: SceneHandle) -> None:
+    def flush(self, handle: SceneHandle) -> None:
         with self._recording:
-            self._hand_over(tap, tap.recorder.flush())
+            self._hand_over(handle, handle.recorder.flush())
 
     def drain(self) -> Iterator[tuple[SceneHandle, PendingSegment]]:
         """For one reader at a time."""
         for _ in range(self._queue.qsize()):
             yield self._queue.get_nowait()
 
-    def _hand_over(self, tap: SceneHandle, finished: Iterable[PendingSegment]) -> None:
+    def _hand_over(self, handle: SceneHandle, finished: Iterable[PendingSegment]) -> None:
         for footage in finished:
             try:
-                self._queue.put_nowait((tap, footage))
+                self._queue.put_nowait((handle, footage))
             except queue.Full:
                 self._dropped += 1
                 if self._dropped.bit_count() == 1:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from fusion_server.detectors.interfaces import FusedFrame, TrainingTake
+from fusion_server.detectors.interfaces import TrainingTake
+from fusion_server.domain.frames import FusedFrame
 from fusion_server.learning.event_spans import Span, Spans
 from fusion_server.learning.segment import (
     Segment,

@@ -132,7 +132,7 @@ class SegmentStore:
             end_s = max(episode.end_s, known.end_s)
             self._episodes[episode.key] = replace(episode if with_marks else known, end_s=end_s)
 
-    def tape(self, detector: DetectorName, recipes: Mapping[str, Recipe]) -> SegmentReader:
+    def reader(self, detector: DetectorName, recipes: Mapping[str, Recipe]) -> SegmentReader:
         """All the footage that is still good for a detector under these recipes."""
         views = {
             setup: unchanged_views(detector, recorded, recipes)

@@ -28,45 +28,47 @@ _REMEMBERED_VERDICTS = 20_000
 
 
 def attach(service: FusionService, store: Store) -> "Learning":
-    tutor = TrainingScheduler(service, store)
-    service.companions.append(tutor)
-    store.on_mark.append(lambda event: tutor.marks_changed(event.scene))
-    return Learning(service, tutor)
+    scheduler = TrainingScheduler(service, store)
+    service.observers.append(scheduler)
+    store.on_mark.append(lambda event: scheduler.marks_changed(event.scene))
+    return Learning(service, scheduler)
 
 
 class Learning:
     """For any thread but the scoring thread. Errors carry a text for people."""
 
-    def __init__(self, service: FusionService, tutor: TrainingScheduler) -> None:
+    def __init__(self, service: FusionService, scheduler: TrainingScheduler) -> None:
         self._service = service
-        self._tutor = tutor
+        self._scheduler = scheduler
         self._previewing = threading.Lock()
         self._verdicts: dict[object, Verdict | None] = {}
 
     def versions(self, scene: str) -> list[ModelVersion]:
         """The newest first."""
-        with self._tutor.lock:
-            return overview.versions(self._tutor.learner(self._tap(scene)))
+        with self._scheduler.lock:
+            return overview.versions(self._scheduler.learner(self._handle(scene)))
 
     def training(self, scene: str) -> TrainingState:
-        with self._tutor.lock:
-            return overview.training_state(self._tutor.learner(self._tap(scene)), time.time())
+        with self._scheduler.lock:
+            return overview.training_state(
+                self._scheduler.learner(self._handle(scene)), time.time()
+            )
 
     def retrain(self, scene: str, by: str) -> None:
         """Have a candidate trained for each detector. It does not go live by itself."""
-        with self._tutor.lock:
-            self._tutor.catch_up(self._tap(scene)).request(by, time.time())
-        self._tutor.wake()
+        with self._scheduler.lock:
+            self._scheduler.catch_up(self._handle(scene)).request(by, time.time())
+        self._scheduler.wake()
 
     def preview(self, scene: str, version: int) -> Preview:
         """Replay the marked events to a version, and to the live model of its detector."""
-        with self._tutor.lock:
-            learner = self._tutor.catch_up(self._tap(scene), for_marks_only=True)
+        with self._scheduler.lock:
+            learner = self._scheduler.catch_up(self._handle(scene), for_marks_only=True)
             entry = _entry(learner, version)
-            live = learner.shelf.live_entry(entry.detector)
+            live = learner.model_store.live_entry(entry.detector)
             marked = [episode for episode in learner.record.episodes if episode.mark]
             sources = [
-                (learner.shelf.path(each.version), learner.tape_for(each)) if each else None
+                (learner.model_store.path(each.version), learner.reader_for(each)) if each else None
                 for each in (live, entry)
             ]
         marked.sort(key=lambda episode: -episode.start_s)
@@ -84,13 +86,13 @@ class Learning:
 
     def make_live(self, scene: str, version: int, by: str) -> None:
         """Put a candidate into service, or roll back. It is scoring when this returns."""
-        tap = self._tap(scene)
-        with self._tutor.lock:
-            learner = self._tutor.learner(tap)
+        handle = self._handle(scene)
+        with self._scheduler.lock:
+            learner = self._scheduler.learner(handle)
             entry = _entry(learner, version)
             if obstacle := learner.obstacle(entry):
                 raise InputError(obstacle)
-            live = LiveModel(version, load_model(learner.shelf.path(version)))
+            live = LiveModel(version, load_model(learner.model_store.path(version)))
             warm_up(live.model)
             try:
                 learner.make_live(entry, by, time.time())
@@ -98,23 +100,23 @@ class Learning:
                 raise ViewfuseError(
                     f"The choice cannot be stored: {error.strerror}. The live model stays."
                 ) from None
-            self._tutor.swap_in(tap, live)
+            self._scheduler.swap_in(handle, live)
         self._service.call(lambda: None)
 
-    def _tap(self, scene: str) -> SceneHandle:
-        if tap := self._tutor.intake.taps.get(scene):
-            return tap
+    def _handle(self, scene: str) -> SceneHandle:
+        if handle := self._scheduler.intake.handles.get(scene):
+            return handle
         raise NotFoundError(f'This server has no scene "{scene}".')
 
     def _replay(
-        self, path: Path, tape: SegmentReader, episodes: list[EventSpan]
+        self, path: Path, reader: SegmentReader, episodes: list[EventSpan]
     ) -> list[Verdict | None]:
         model = cache(partial(load_model, path))
         if len(self._verdicts) > _REMEMBERED_VERDICTS:
             self._verdicts.clear()
         verdicts = []
         for episode in episodes:
-            footage = tape.between(*episode.span(CONTEXT_S))
+            footage = reader.between(*episode.span(CONTEXT_S))
             key = path, episode.span(), tuple(segment.number for segment in footage.segments)
             if key not in self._verdicts:
                 with contextlib.suppress(InputError):
@@ -124,6 +126,6 @@ class Learning:
 
 
 def _entry(learner: SceneLearner, version: int) -> ModelEntry:
-    if version not in learner.shelf.entries:
+    if version not in learner.model_store.entries:
         raise NotFoundError(f'Scene "{learner.name}" has no model version {version}.')
-    return learner.shelf.entries[version]
+    return learner.model_store.entries[version]

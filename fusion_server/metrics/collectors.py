@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, get_args
 from urllib.parse import quote
 
-from prometheus_client import CollectorRegistry, Histogram, Metric
+from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.registry import Collector
@@ -84,15 +84,6 @@ _OF_CAMERAS: list[tuple[Kind, str, str, Callable[[CameraStatus], float | None]]]
     ),
     (Counter, "edge_unsent", "Descriptors for which the link had no room.", lambda c: c.unsent),
 ]
-
-
-def latency_histogram(registry: CollectorRegistry) -> Histogram:
-    return Histogram(
-        "viewfuse_latency_seconds",
-        "From a frame's capture to its score.",
-        buckets=(0.01, 0.025, 0.05, 0.1, 0.15, 0.25, 0.35, 0.5, 1, 2, 4),
-        registry=registry,
-    )
 
 
 class StatusCollector(Collector):

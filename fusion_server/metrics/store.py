@@ -15,13 +15,13 @@ from fusion_server.store.records import TargetState
 
 
 class StoreCollector(Collector):
-    def __init__(self, store: Store, works: EventHandler) -> None:
+    def __init__(self, store: Store, event_handler: EventHandler) -> None:
         self._store = store
-        self._works = works
+        self._event_handler = event_handler
 
     def collect(self) -> Iterator[Metric]:
-        works, storage = self._works, self._store.storage()
-        works.note_scrape()
+        event_handler, storage = self._event_handler, self._store.storage()
+        event_handler.note_scrape()
         plain: list[tuple[type[Counter] | type[Gauge], str, str, float]] = [
             (
                 Gauge,
@@ -30,14 +30,14 @@ class StoreCollector(Collector):
                 bool(storage.fault),
             ),
             (Gauge, "store_unwritten", "Changes that wait for the disk.", storage.unwritten),
-            (Counter, "store_lost", "Changes that could not wait.", works.writer.lost),
+            (Counter, "store_lost", "Changes that could not wait.", event_handler.writer.lost),
             (Gauge, "store_bytes", "What events, pictures and clips take.", storage.used_bytes),
             (Gauge, "store_limit_bytes", "The most that they may take.", storage.limit_bytes),
             (
                 Counter,
                 "evidence_missed",
                 "Pictures and clips that could not be fetched.",
-                works.recorder.missed_evidence,
+                event_handler.recorder.missed_evidence,
             ),
         ]
         for kind, name, text, value in plain:
@@ -54,16 +54,16 @@ class StoreCollector(Collector):
             "recovered_event_timestamp_seconds",
             "When a restart found an event unscraped, or one outlasted a snooze. Absent otherwise.",
             "scene",
-            list(works.unscraped.items()),
+            list(event_handler.unscraped.items()),
         )
         yield family(
             Gauge,
             "late_event_timestamp_seconds",
             "When an event happened that was just found late. Absent after a minute.",
             "scene",
-            works.late_alerts(),
+            event_handler.late_alerts(),
         )
-        if (error := works.heartbeat.error) is not None:
+        if (error := event_handler.heartbeat.error) is not None:
             text = "0 while the latest call to the heartbeat address has failed."
             yield family(Gauge, "heartbeat_up", text, "", [(not error,)])
         yield from _target_metrics(self._store.targets())

@@ -40,18 +40,18 @@ class Notifier:
         earlier = dict(self._targets)
         targets = {}
         for name, target in config.notifications.targets.items():
-            before, courier = earlier.pop(name, (None, None))
-            if courier is None or before != target:
-                if courier:
-                    courier.stop(at_once=True)
-                outbox = courier.outbox if courier else Outbox(name, self._writer)
+            before, delivery_worker = earlier.pop(name, (None, None))
+            if delivery_worker is None or before != target:
+                if delivery_worker:
+                    delivery_worker.stop(at_once=True)
+                outbox = delivery_worker.outbox if delivery_worker else Outbox(name, self._writer)
                 transport = transport_for(self._site, name, target, server, self._states)
-                courier = DeliveryWorker(name, outbox, transport, after=courier)
-            targets[name] = target, courier
+                delivery_worker = DeliveryWorker(name, outbox, transport, after=delivery_worker)
+            targets[name] = target, delivery_worker
         self._targets = targets
-        for _, courier in earlier.values():
-            courier.stop(at_once=True)
-            courier.outbox.clear()
+        for _, delivery_worker in earlier.values():
+            delivery_worker.stop(at_once=True)
+            delivery_worker.outbox.clear()
 
     def resume(self, stored: Mapping[str, Sequence[Notice]]) -> None:
         for name, notices in stored.items():
@@ -64,17 +64,21 @@ class Notifier:
 
     def address(self, notice: Notice) -> tuple[list[PendingWrite], list[Callable[[], None]]]:
         """The notice's rows in the outboxes, and the calls that then send it on its way."""
-        couriers = [
-            courier
-            for target, courier in self._targets.values()
+        deliveries = [
+            delivery_worker
+            for target, delivery_worker in self._targets.values()
             if target.follows(notice.scene) and notice.type in target.notices
         ]
         # The value lets others see which scenes have notices that are not yet on the disk.
-        rows = [replace(each.outbox.storing(notice), value=notice.scene) for each in couriers]
-        return rows, [partial(courier.post, [notice]) for courier in couriers]
+        rows = [replace(each.outbox.storing(notice), value=notice.scene) for each in deliveries]
+        return rows, [partial(delivery_worker.post, [notice]) for delivery_worker in deliveries]
 
     def undelivered_scenes(self) -> set[str]:
-        return {scene for _, courier in self._targets.values() for scene in courier.outbox.scenes()}
+        return {
+            scene
+            for _, delivery_worker in self._targets.values()
+            for scene in delivery_worker.outbox.scenes()
+        }
 
     def states(self) -> list[TargetState]:
         return [_state(name, *pair) for name, pair in self._targets.items()]
@@ -82,23 +86,23 @@ class Notifier:
     def test(self, name: str) -> str:
         if (found := self._targets.get(name)) is None:
             raise NotFoundError("There is no such webhook or broker.")
-        target, courier = found
+        target, delivery_worker = found
         failure = send_test(self._site, name, target, self.sender)
         if not failure:
-            courier.post()
+            delivery_worker.post()
         return failure
 
     def close(self) -> None:
         """What is not delivered in a moment is delivered after the next start."""
         deadline_s = time.monotonic() + _CLOSING_S
-        for _, courier in self._targets.values():
-            courier.stop(at_once=False)
-        for _, courier in self._targets.values():
-            courier.join(max(deadline_s - time.monotonic(), 0.0))
+        for _, delivery_worker in self._targets.values():
+            delivery_worker.stop(at_once=False)
+        for _, delivery_worker in self._targets.values():
+            delivery_worker.join(max(deadline_s - time.monotonic(), 0.0))
 
 
-def _state(name: str, target: Target, courier: DeliveryWorker) -> TargetState:
-    outbox, oldest = courier.outbox, courier.outbox.oldest()
+def _state(name: str, target: Target, delivery_worker: DeliveryWorker) -> TargetState:
+    outbox, oldest = delivery_worker.outbox, delivery_worker.outbox.oldest()
     return TargetState(
         name=name,
         kind="webhook" if isinstance(target, WebhookConfig) else "mqtt",
@@ -106,8 +110,8 @@ def _state(name: str, target: Target, courier: DeliveryWorker) -> TargetState:
         scenes=target.scenes,
         waiting=len(outbox),
         oldest_waiting_s=oldest.made_s if oldest else None,
-        last_delivery_s=courier.last_delivery_s,
-        error=courier.error,
+        last_delivery_s=delivery_worker.last_delivery_s,
+        error=delivery_worker.error,
         delivered=outbox.delivered,
         dropped=outbox.dropped,
     )

@@ -8,10 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from common.features.descriptor import Descriptor, slot_of
-from fusion_server.detectors.interfaces import FusedFrame
+from fusion_server.domain.frames import SILENCE_S, FusedFrame
 
-SILENCE_S = 3.0
-"""A view that has been silent for this long is missing: nothing waits for it."""
 _SHORTEST_HOLD_S = 0.6
 _LONGEST_HOLD_S = 2.0
 _LAG_MEMORY_S = 10.0

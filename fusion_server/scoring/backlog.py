@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from common.features.descriptor import Descriptor, slot_of
 from common.link.messages import BACKLOG_LEAD_IN_S, BacklogRequest
-from fusion_server.detectors.interfaces import FusedFrame
+from fusion_server.domain.frames import FusedFrame
 from fusion_server.scoring.align import Aligner
 from fusion_server.scoring.coverage import BREAK_S
 from fusion_server.scoring.pipeline import ScoredFrame, ScoringPipeline
@@ -105,9 +105,9 @@ class BacklogScorer:
     """
 
     def __init__(
-        self, views: Mapping[str, UnscoredSpans], watch: ScoringPipeline, rate_hz: int
+        self, views: Mapping[str, UnscoredSpans], pipeline: ScoringPipeline, rate_hz: int
     ) -> None:
-        self._watch = watch
+        self._pipeline = watch
         self._aligner = Aligner(rate_hz)
         self._fetches: dict[str, _Fetch] = {}
         self._frames: deque[FusedFrame] = deque()
@@ -139,8 +139,8 @@ class BacklogScorer:
         if not self._frames:
             self._fetch(now_s, ask)
         frames = [self._frames.popleft() for _ in range(min(len(self._frames), _FRAMES_AT_ONCE))]
-        self._watch.warm([frame for frame in frames if frame.time_s <= self._start_s])
-        steps = self._watch.add([frame for frame in frames if frame.time_s > self._start_s])
+        self._pipeline.warm([frame for frame in frames if frame.time_s <= self._start_s])
+        steps = self._pipeline.add([frame for frame in frames if frame.time_s > self._start_s])
         if steps:
             self._latest = steps[-1].frame
             for fetch in self._fetches.values():
@@ -149,7 +149,7 @@ class BacklogScorer:
 
     def finish(self) -> list[ScoredFrame]:
         """Close the event that is open, if one is."""
-        events = tuple(self._watch.finish())
+        events = tuple(self._pipeline.finish())
         return (
             _found_late([ScoredFrame(self._latest, (), events)]) if events and self._latest else []
         )

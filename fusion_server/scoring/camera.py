@@ -6,6 +6,7 @@ from typing import get_args
 
 from common.features.recipe import Recipe
 from common.link.messages import DescriptorMessage, MissCause, Ping
+from fusion_server.domain.frames import SILENCE_S
 from fusion_server.domain.status import (
     FULL_COVERAGE,
     CameraState,
@@ -13,7 +14,6 @@ from fusion_server.domain.status import (
     DropReason,
     LossCause,
 )
-from fusion_server.scoring.align import SILENCE_S
 from fusion_server.scoring.backlog import UnscoredSpans
 from fusion_server.scoring.coverage import CoverageMeter
 
@@ -62,7 +62,7 @@ class CameraMonitor:
         self._allowance -= 1
         return True
 
-    def hear(self, ping: Ping, now_s: float) -> None:
+    def on_ping(self, ping: Ping, now_s: float) -> None:
         # What an edge missed while it was out of reach counts as time, with its true cause.
         if self.has_edge(now_s):
             before = _missed(self._ping)
@@ -95,7 +95,7 @@ class CameraMonitor:
     def has_edge(self, now_s: float) -> bool:
         return now_s - self._heard_s <= SILENCE_S
 
-    def objection(self, message: DescriptorMessage, now_s: float) -> DropReason | None:
+    def drop_reason(self, message: DescriptorMessage, now_s: float) -> DropReason | None:
         """Why a descriptor cannot be used, if it cannot."""
         if message.recipe != self.fingerprint:
             return "recipe"

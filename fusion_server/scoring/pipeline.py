@@ -9,8 +9,9 @@ import numpy as np
 
 from common.features.descriptor import Descriptor
 from common.settings import DetectorName
-from fusion_server.detectors.interfaces import FrameScore, FusedFrame, Model, Scorer
+from fusion_server.detectors.interfaces import Model, Scorer
 from fusion_server.domain.events import Event, EventTracker
+from fusion_server.domain.frames import FrameScore, FusedFrame
 
 _WARM_UP_FRAMES = 45
 
@@ -18,14 +19,14 @@ _WARM_UP_FRAMES = 45
 @dataclass(frozen=True, slots=True)
 class ScoredFrame:
     frame: FusedFrame
-    judgements: tuple[FrameScore, ...]
+    frame_scores: tuple[FrameScore, ...]
     """One for each detector that could judge the frame."""
     events: tuple[Event, ...]
     """The events that this frame raised or closed."""
 
     @property
     def score(self) -> float | None:
-        return max((judgement.score for judgement in self.judgements), default=None)
+        return max((frame_score.score for frame_score in self.frame_scores), default=None)
 
 
 class ScoringPipeline:
@@ -65,12 +66,12 @@ class ScoringPipeline:
 
     def add(self, frames: Sequence[FusedFrame]) -> list[ScoredFrame]:
         steps = []
-        for frame, judgements in zip(frames, self._judge(frames), strict=True):
-            if judgements:
-                events = self.tracker.add(frame, judgements)
+        for frame, frame_scores in zip(frames, self._judge(frames), strict=True):
+            if frame_scores:
+                events = self.tracker.add(frame, frame_scores)
             else:
                 events = self.tracker.advance(frame.time_s)
-            steps.append(ScoredFrame(frame, judgements, tuple(events)))
+            steps.append(ScoredFrame(frame, frame_scores, tuple(events)))
         self._recent.extend(frames)
         return steps
 
@@ -89,8 +90,10 @@ class ScoringPipeline:
     def _score(self, model: Model, frames: Sequence[FusedFrame]) -> Sequence[FrameScore | None]:
         try:
             scorer = self._scorers.pop(model.detector, None) or model.scorer()
-            judgements = scorer.score(frames)
-            if not all(math.isfinite(judgement.score) for judgement in judgements if judgement):
+            frame_scores = scorer.score(frames)
+            if not all(
+                math.isfinite(frame_score.score) for frame_score in frame_scores if frame_score
+            ):
                 raise ArithmeticError("a score is not finite")
         except Exception as error:
             if self._on_failure is None:
@@ -98,7 +101,7 @@ class ScoringPipeline:
             self._on_failure(model.detector, error)
             return [None] * len(frames)
         self._scorers[model.detector] = scorer
-        return judgements
+        return frame_scores
 
 
 def warm_up(model: Model) -> None:

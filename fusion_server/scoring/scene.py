@@ -17,8 +17,9 @@ from common.link.messages import (
     decode,
 )
 from common.settings import DetectorName
-from fusion_server.detectors.interfaces import FrameScore, Model
+from fusion_server.detectors.interfaces import Model
 from fusion_server.domain.events import Event
+from fusion_server.domain.frames import SILENCE_S, FrameScore
 from fusion_server.domain.status import (
     ADVICE,
     FULL_COVERAGE,
@@ -31,7 +32,7 @@ from fusion_server.domain.status import (
 )
 from fusion_server.models.recipes import known_views, recipes_for
 from fusion_server.models.store import LiveModel
-from fusion_server.scoring.align import SILENCE_S, Aligner
+from fusion_server.scoring.align import Aligner
 from fusion_server.scoring.backlog import BacklogScorer
 from fusion_server.scoring.camera import CameraMonitor
 from fusion_server.scoring.pipeline import ScoredFrame, ScoringPipeline
@@ -67,7 +68,7 @@ class Scene:
         self.known_views: dict[DetectorName, frozenset[str]] = {}
         """For each detector that runs, the views that its live model can judge."""
         self.learning = LearningStatus()
-        self.watch = ScoringPipeline(on_failure=self._note_failure)
+        self.pipeline = ScoringPipeline(on_failure=self._note_failure)
         self._lost_model = lost_model
         self._failing: set[DetectorName] = set()
         """The detectors that have given no score since they last failed."""
@@ -75,7 +76,7 @@ class Scene:
         self._now_s = self._failed_s = self._logged_s = -math.inf
         self._backlog: BacklogScorer | None = None
         self._aligner = Aligner(config.recipe.max_rate_hz)
-        self._judgements: dict[DetectorName, tuple[float, FrameScore]] = {}
+        self._frame_scores: dict[DetectorName, tuple[float, FrameScore]] = {}
         self._fused_frames = self._events = 0
         self._recent_events: deque[EventStatus] = deque(maxlen=_RECENT_EVENTS)
         self._arrange()
@@ -90,15 +91,15 @@ class Scene:
         self.models[live.model.detector] = live
         self._arrange()
 
-    def hear(self, camera: str, ping: Ping, now_s: float) -> None:
-        self.cameras[camera].hear(ping, now_s)
+    def on_ping(self, camera: str, ping: Ping, now_s: float) -> None:
+        self.cameras[camera].on_ping(ping, now_s)
         if ping.condition not in ("ok", "starting"):
             self._aligner.forget(camera)
 
     def receive(self, camera: str, message: DescriptorMessage, now_s: float) -> DropReason | None:
         """Take a descriptor, or say why it has no fused frame of its own."""
-        if objection := self.cameras[camera].objection(message, now_s):
-            return objection
+        if drop_reason := self.cameras[camera].drop_reason(message, now_s):
+            return drop_reason
         descriptor = checked(message.descriptor, self.cameras[camera].recipe)
         self.cameras[camera].count(now_s)
         return None if self._aligner.add(camera, descriptor, now_s) else "late"
@@ -108,17 +109,17 @@ class Scene:
         if not frames:
             return []
         self._now_s = now_s
-        steps = self.watch.add(frames)
+        steps = self.pipeline.add(frames)
         self._fused_frames += len(frames)
         for view, descriptor in frames[-1].views.items():
             self.cameras[view].skew_s = frames[-1].time_s - descriptor.time_s
         for step in steps:
-            for judgement in step.judgements:
-                self._judgements[judgement.detector] = now_s, judgement
-                for view in judgement.view_scores:
+            for frame_score in step.frame_scores:
+                self._frame_scores[frame_score.detector] = now_s, frame_score
+                for view in frame_score.view_scores:
                     self.cameras[view].add_scored(step.frame.views[view].time_s, now_s)
-                if judgement.detector in self._failing:
-                    self._failing.remove(judgement.detector)
+                if frame_score.detector in self._failing:
+                    self._failing.remove(frame_score.detector)
                     self._find_obstacles()
         return steps
 
@@ -126,7 +127,7 @@ class Scene:
         """Note each view's state. End an event whose scene went blind, which no frame would end."""
         for camera in self.cameras.values():
             camera.note_state(now_s)
-        return self.watch.tracker.advance(now_s - _IN_FLIGHT_S - max(self._aligner.lag_s, 0.0))
+        return self.pipeline.tracker.advance(now_s - _IN_FLIGHT_S - max(self._aligner.lag_s, 0.0))
 
     def start_backlog(self, now_s: float) -> bool:
         """Whether there are kept descriptors to score. If so, call `score_backlog` until done."""
@@ -138,9 +139,9 @@ class Scene:
         if not self._backlog and any(
             now_s - unscored.spans[0].found_s >= _RECONNECT_S for unscored in views.values()
         ):
-            watch = ScoringPipeline(on_failure=self._note_failure)
-            watch.use(self._running_models(), self.known_views)
-            self._backlog = BacklogScorer(views, watch, self._aligner.rate_hz)
+            pipeline = ScoringPipeline(on_failure=self._note_failure)
+            pipeline.use(self._running_models(), self.known_views)
+            self._backlog = BacklogScorer(views, pipeline, self._aligner.rate_hz)
         return self.scoring_backlog
 
     @property
@@ -184,13 +185,13 @@ class Scene:
         """The clock was set back: what was timed before cannot be compared with what comes."""
         for camera in self.cameras.values():
             camera.forget_times()
-        self._judgements.clear()
+        self._frame_scores.clear()
         self._aligner = Aligner(self._aligner.rate_hz)
-        self.watch.forget_frames()
+        self.pipeline.forget_frames()
         self._arrange()
-        return self.watch.finish()
+        return self.pipeline.finish()
 
-    def tell(self, event: Event, *, quiet: bool = False) -> None:
+    def publish_event(self, event: Event, *, quiet: bool = False) -> None:
         """Show a raised or closed event in the status, and so in the metrics."""
         if event.closed and self._recent_events:
             quiet = self._recent_events.popleft().quiet
@@ -208,14 +209,14 @@ class Scene:
         self._recent_events.appendleft(_event_status(event, quiet=quiet))
 
     def status(self, now_s: float) -> SceneStatus:
-        fresh = [j for at_s, j in self._judgements.values() if now_s - at_s <= SILENCE_S]
+        fresh = [j for at_s, j in self._frame_scores.values() if now_s - at_s <= SILENCE_S]
         cameras = tuple(
             camera.status(now_s, _view_score(fresh, name)) for name, camera in self.cameras.items()
         )
         fault = self._fault(now_s)
         state = _state(cameras, whole=not self._failing and not self._lost_model)
         events = list(self._recent_events)
-        active = self.watch.tracker.active
+        active = self.pipeline.tracker.active
         if active and events and events[0].raised_s == active.raised_s:
             events[0] = _event_status(active, quiet=events[0].quiet)
         return SceneStatus(
@@ -263,7 +264,7 @@ class Scene:
         for name, camera in list(self.cameras.items()):
             if name not in recipes or recipes[name].fingerprint != camera.fingerprint:
                 self._aligner.forget(name)
-                self.watch.forget_frames()
+                self.pipeline.forget_frames()
         self.cameras = {
             name: self.cameras.get(name) or CameraMonitor(name, recipe)
             for name, recipe in recipes.items()
@@ -279,7 +280,7 @@ class Scene:
         self._lost_model &= len(models) < len(self.config.detectors)
         self._failing.clear()
         self._find_obstacles()
-        self.watch.use(models, self.known_views)
+        self.pipeline.use(models, self.known_views)
 
 
 def _state(cameras: tuple[CameraStatus, ...], *, whole: bool) -> SceneState:
@@ -292,8 +293,8 @@ def _state(cameras: tuple[CameraStatus, ...], *, whole: bool) -> SceneState:
     return "watching" if covered and whole else "degraded"
 
 
-def _view_score(judgements: list[FrameScore], view: str) -> float | None:
-    return max((j.view_scores[view] for j in judgements if view in j.view_scores), default=None)
+def _view_score(frame_scores: list[FrameScore], view: str) -> float | None:
+    return max((j.view_scores[view] for j in frame_scores if view in j.view_scores), default=None)
 
 
 def _event_status(event: Event, *, quiet: bool) -> EventStatus:

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from common.errors import DamagedDatabaseError, InputError
-from fusion_server.detectors.interfaces import Cause
+from fusion_server.domain.frames import Cause
 from fusion_server.store.records import (
     EventFilter,
     EventPage,

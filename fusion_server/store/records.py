@@ -6,7 +6,7 @@ from typing import Literal
 
 from common.errors import InputError, ViewfuseError
 from common.settings import DetectorName
-from fusion_server.detectors.interfaces import Cause
+from fusion_server.domain.frames import Cause
 from fusion_server.domain.status import LossCause
 
 Verdict = Literal["real", "false"]

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from common.errors import DamagedDatabaseError
-from fusion_server.detectors.interfaces import FrameScore
-from fusion_server.scoring.align import SILENCE_S
+from fusion_server.domain.frames import SILENCE_S, FrameScore
 from fusion_server.store.records import Trace
 
 HISTORY_S = 30 * 60
@@ -86,13 +85,13 @@ class GrowingTrace:
         self._rows = list(rows)
         self._latest_s = self._rows[-1][0] if self._rows else -math.inf
 
-    def add(self, time_s: float, judgements: Sequence[FrameScore]) -> None:
+    def add(self, time_s: float, frame_scores: Sequence[FrameScore]) -> None:
         if time_s <= self._latest_s:
             return
         if self._rows and time_s - self._latest_s > SILENCE_S:
             self._rows.append(_gap(self._latest_s, self._views))
         self._latest_s = time_s
-        self._rows.append(_row(time_s, judgements, self._views))
+        self._rows.append(_row(time_s, frame_scores, self._views))
         if len(self._rows) >= MAX_TRACE_POINTS:
             self._rows = self.points().thinned(MAX_TRACE_POINTS // 2).rows.tolist()
 
@@ -117,15 +116,15 @@ class History:
         self._peak_score = 0.0
         self._lock = threading.Lock()
 
-    def add(self, time_s: float, judgements: tuple[FrameScore, ...]) -> None:
+    def add(self, time_s: float, frame_scores: tuple[FrameScore, ...]) -> None:
         step = time_s // _HISTORY_STEP_S
         if step != self._step:
             self._begin(step, time_s)
-        sample = time_s, judgements
+        sample = time_s, frame_scores
         self.recent.append(sample)
-        for judgement in judgements:
-            if self._peak is None or judgement.score > self._peak_score:
-                self._peak, self._peak_score = sample, judgement.score
+        for frame_score in frame_scores:
+            if self._peak is None or frame_score.score > self._peak_score:
+                self._peak, self._peak_score = sample, frame_score.score
 
     def points(self, since_s: float) -> Points:
         with self._lock:
@@ -154,12 +153,12 @@ class History:
         self._written += 1
 
 
-def _row(time_s: float, judgements: Sequence[FrameScore], views: Sequence[str]) -> list[float]:
+def _row(time_s: float, frame_scores: Sequence[FrameScore], views: Sequence[str]) -> list[float]:
     highest: dict[str, float] = {}
-    for judgement in judgements:
-        for view, score in judgement.view_scores.items():
+    for frame_score in frame_scores:
+        for view, score in frame_score.view_scores.items():
             highest[view] = max(score, highest.get(view, score))
-    score = max(judgement.score for judgement in judgements)
+    score = max(frame_score.score for frame_score in frame_scores)
     return [time_s, score, *(highest.get(view, math.nan) for view in views)]
 
 

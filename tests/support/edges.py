@@ -126,12 +126,12 @@ class Listener:
             for delivery in self._link.receive(0.05):
                 if camera := self._link.admitted.get(delivery.key):
                     self._routes[camera] = delivery.route
-                    self._heed(camera, decode(delivery.data))
+                    self._handle_message(camera, decode(delivery.data))
             while not self._requests.empty():
                 camera, request = self._requests.get()
                 self._link.send(self._routes[camera], request)
 
-    def _heed(self, camera, message):
+    def _handle_message(self, camera, message):
         self.heard[camera].append(message)
         if isinstance(message, Ping) and self.answers:
             recipe = None if message.recipe == self.recipe.fingerprint else self.recipe

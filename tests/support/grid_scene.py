@@ -7,7 +7,8 @@ from common.features.descriptor import Descriptor
 from common.features.motion import CELLS, GRID_COLUMNS, HOFO, MOTION_SIZE, PEAKS
 from common.features.recipe import Recipe
 from fusion_server.detectors.crowd.training import train
-from fusion_server.detectors.interfaces import FusedFrame, TrainingTake
+from fusion_server.detectors.interfaces import TrainingTake
+from fusion_server.domain.frames import FusedFrame
 from fusion_server.scoring.pipeline import ScoringPipeline
 
 FPS = 10
@@ -87,4 +88,4 @@ def events(model, frames):
 
 
 def scores(model, frames):
-    return np.array([judgement.score for judgement in model.scorer().score(frames)])
+    return np.array([frame_score.score for frame_score in model.scorer().score(frames)])

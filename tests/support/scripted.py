@@ -159,10 +159,10 @@ class ScriptedEdge:
                 )
             sent = tick
             if data := self._link.receive(max((tick + 1) / FPS - time.time(), 0) + 0.001):
-                self._heed(decode(data))
+                self._handle_message(decode(data))
         self._link.close()
 
-    def _heed(self, message):
+    def _handle_message(self, message):
         if isinstance(message, Pong):
             self.recipe = message.recipe or self.recipe
         else:

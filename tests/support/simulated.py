@@ -59,11 +59,13 @@ class SimulatedScene:
         """Returns the events that these frames closed."""
         frames, before = iter(frames), len(self.events)
         while some := list(itertools.islice(frames, batch)):
-            steps = self.scene.watch.add(some)
+            steps = self.scene.pipeline.add(some)
             self.now_s = some[-1].time_s
             self.events += [event for step in steps for event in step.events if event.closed]
-            self.judged_views = {v for j in steps[-1].judgements for v in j.view_scores}
-            for footage in self.recorder.add(steps, self.recipes, self.scene.watch.tracker.active):
+            self.judged_views = {v for j in steps[-1].frame_scores for v in j.view_scores}
+            for footage in self.recorder.add(
+                steps, self.recipes, self.scene.pipeline.tracker.active
+            ):
                 self.learner.keep(footage)
             if self.status.waiting_for:
                 self.learner.pending = self.recorder.pending()
@@ -89,7 +91,7 @@ class SimulatedScene:
             self.scene.use(live)
 
     def mark(self, event, mark):
-        self.learner.hear_of([EventSpan(event.start_s, event.end_s, mark, "id")], self.now_s)
+        self.learner.on_ping_of([EventSpan(event.start_s, event.end_s, mark, "id")], self.now_s)
 
     def retrain(self):
         """Returns the candidate's entry on the shelf."""
@@ -97,9 +99,9 @@ class SimulatedScene:
         self.learner.request("ada", self.now_s)
         self.train()
         assert not self.learner.failures, self.learner.failures
-        return self.learner.shelf.entries[max(self.learner.shelf.entries)]
+        return self.learner.model_store.entries[max(self.learner.model_store.entries)]
 
     def make_live(self, version):
-        self.learner.make_live(self.learner.shelf.entries[version], "ada", self.now_s)
+        self.learner.make_live(self.learner.model_store.entries[version], "ada", self.now_s)
         for live in ModelStore(self.folder).live():
             self.scene.use(live)

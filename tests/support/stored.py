@@ -11,8 +11,8 @@ import numpy as np
 from common.link.keys import read_key
 from common.link.messages import EVIDENCE_PIECE_BYTES, EvidencePiece
 from common.link.sockets import ServerLink
-from fusion_server.detectors.interfaces import Cause
 from fusion_server.domain.events import Event
+from fusion_server.domain.frames import Cause
 from fusion_server.events.attach import attach
 from fusion_server.ingest.config import ServerConfigReader
 from fusion_server.ingest.service import FusionService
@@ -75,10 +75,10 @@ def store_events(server_state, events):
 def running_store(site):
     """A fusion service on a thread, with a store and nothing else. Gives both."""
     reader = ServerConfigReader(site, None)
-    port = reader.roster.config.servers[reader.server].link_port
+    port = reader.config_snapshot.config.servers[reader.server].link_port
     with (
         closing(ServerLink("127.0.0.1", port, read_key(site.server_key))) as link,
-        closing(FusionService(site, reader.server, reader.roster, link)) as service,
+        closing(FusionService(site, reader.server, reader.config_snapshot, link)) as service,
     ):
         store, stop = attach(service), threading.Event()
         thread = threading.Thread(target=service.run, args=(stop,), daemon=True)

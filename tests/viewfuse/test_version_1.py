@@ -67,7 +67,7 @@ def test_a_model_gives_the_scores_that_it_gave(stored, name):
 def test_a_record_is_read_whole_and_scores_as_it_did(stored, scene, detector):
     state = Site(stored / "site").scene_state(scene)
     [live] = ModelStore(state).live()
-    frames = list(SegmentStore(state / "record").tape(detector, live.model.recipes).frames())
+    frames = list(SegmentStore(state / "record").reader(detector, live.model.recipes).frames())
     peak = max(scored.score for scored in live.model.scorer().score(frames) if scored)
     assert {"frames": len(frames), "peak": peak} == pytest.approx(EXPECTED["records"][scene], 0.005)
 
@@ -75,7 +75,7 @@ def test_a_record_is_read_whole_and_scores_as_it_did(stored, scene, detector):
 def test_a_record_trains_a_model(stored):
     state = Site(stored / "site").scene_state("plaza")
     recipes = ModelStore(state).live()[0].model.recipes
-    takes = SegmentStore(state / "record").tape("crowd", recipes).takes(Spans([]), Spans([]))
+    takes = SegmentStore(state / "record").reader("crowd", recipes).takes(Spans([]), Spans([]))
     model = train_model("crowd", takes, recipes, TrainingSettings(preset="paper"))
     assert model.summary.frames > 0.8 * EXPECTED["records"]["plaza"]["frames"]
 

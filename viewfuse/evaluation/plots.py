@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fusion_server.scoring.align import SILENCE_S
+from fusion_server.domain.frames import SILENCE_S
 from viewfuse.evaluation.measures import Roc
 
 ROC_SIZE = 300

@@ -26,7 +26,7 @@ from common.text import counted, duration
 from edge_node.images.frames import Frame
 from edge_node.pipeline.frame_pipeline import FramePipeline, FrameResult
 from edge_node.sources.video import VideoFile
-from fusion_server.detectors.interfaces import FusedFrame
+from fusion_server.domain.frames import FusedFrame
 from fusion_server.scoring.align import fuse
 from viewfuse.offline.arrays import FrameArray
 from viewfuse.offline.cache import DescribedView, DescriptorCache, cache_folder

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import TextIO
 
 from common.text import clock, counted, duration, listed
-from fusion_server.detectors.interfaces import Cause, Model
+from fusion_server.detectors.interfaces import Model
 from fusion_server.domain.events import Event
-from fusion_server.scoring.align import SILENCE_S
+from fusion_server.domain.frames import SILENCE_S, Cause
 from viewfuse.offline.describing import DescribedTake
 from viewfuse.offline.outputs import spreadsheet_text
 from viewfuse.offline.scanning import clock_text, event_fields, judge

@@ -110,14 +110,14 @@ def judge(model: Model, described: DescribedTake) -> Iterator[Scored | Event]:
     while batch := list(itertools.islice(frames, _BATCH_FRAMES)):
         for step in watch.add(batch):
             yield from (named(event) for event in step.events if event.closed)
-            if not step.judgements:
+            if not step.frame_scores:
                 continue
-            (judgement,) = step.judgements
+            (frame_score,) = step.frame_scores
             shown, time_s = step.frame.views.get(lead), step.frame.time_s
             frame = shown.frame if shown and shown.time_s == time_s else take.frame_at(time_s)
             # Faster views make several fused frames of one of the first view's.
             if frame > previous:
-                yield Scored(frame, time_s, judgement.score, judgement.view_scores)
+                yield Scored(frame, time_s, frame_score.score, frame_score.view_scores)
                 previous = frame
     yield from map(named, watch.finish())
 

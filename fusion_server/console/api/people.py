@@ -70,7 +70,7 @@ async def change_own_password(
     _must_be_a_user(caller)
     user = console.logins.user(caller.name)
     must_know = user is None or user.has_password
-    if must_know and not await console.doorkeeper.admits(request, caller.name, new.current):
+    if must_know and not await console.throttle.admits(request, caller.name, new.current):
         raise InputError("The current password is wrong.")
 
     def change() -> None:

@@ -8,7 +8,7 @@ from fusion_server.detectors.behaviour.codebooks import WORDS, table_of
 from fusion_server.detectors.behaviour.features import FeatureBatch
 from fusion_server.detectors.behaviour.sparse import Floats
 from fusion_server.detectors.behaviour.vocabulary import BLOCKS, Vocabulary
-from fusion_server.detectors.interfaces import Cause
+from fusion_server.domain.frames import Cause
 
 _REASONS = {"individual": "trajectory", "pair": "interaction", "group": "interaction"}
 _MOST_PATHS = 8

@@ -17,8 +17,8 @@ from fusion_server.detectors.behaviour.features import (
 )
 from fusion_server.detectors.behaviour.sparse import Floats, reconstruct
 from fusion_server.detectors.behaviour.vocabulary import Vocabulary
-from fusion_server.detectors.interfaces import Cause, FrameScore, FusedFrame
 from fusion_server.domain.events import RELEASE
+from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 
 _BATCH_FRAMES = 2048
 _STALE_S = 2.0
@@ -48,7 +48,7 @@ class BehaviourScorer:
         self._views = {view: _ViewScorer(view, model) for view, model in views.items()}
 
     def score(self, frames: Sequence[FusedFrame]) -> list[FrameScore | None]:
-        judgements: list[FrameScore | None] = []
+        frame_scores: list[FrameScore | None] = []
         for start in range(0, len(frames), _BATCH_FRAMES):
             batch = frames[start : start + _BATCH_FRAMES]
             columns = {
@@ -57,8 +57,8 @@ class BehaviourScorer:
             }
             for position, frame in enumerate(batch):
                 opinions = {view: found for view in columns if (found := columns[view][position])}
-                judgements.append(_judge(frame.time_s, opinions) if opinions else None)
-        return judgements
+                frame_scores.append(_judge(frame.time_s, opinions) if opinions else None)
+        return frame_scores
 
 
 def _judge(time_s: float, opinions: Mapping[str, _ViewScore]) -> FrameScore:

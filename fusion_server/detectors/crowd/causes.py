@@ -10,7 +10,7 @@ from common.features.motion import CELLS, GRID_COLUMNS, GRID_ROWS, HOFO_BINS, PE
 from common.runtime.compiled import Plane
 from fusion_server.detectors.crowd.envelope import DIRECTIONS
 from fusion_server.detectors.crowd.excess import DIRECTION, SPEED
-from fusion_server.detectors.interfaces import Cause
+from fusion_server.domain.frames import Cause
 
 _CLEARLY_FAST = 0.35  # about 1.4 times the envelope
 

@@ -22,7 +22,8 @@ from fusion_server.detectors.crowd.levels import (
 )
 from fusion_server.detectors.crowd.marked import Marked, MarkedExcess
 from fusion_server.detectors.crowd.one_class import OneClassModel
-from fusion_server.detectors.interfaces import Cause, FrameScore, FusedFrame, TrainingSummary
+from fusion_server.detectors.interfaces import TrainingSummary
+from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 
 _EXPLAINED_FROM = 0.5
 """Lower scores name no causes, which saves most of the work on a calm frame."""
@@ -82,20 +83,20 @@ class DefaultScorer:
         features = self._excess.of(batch)
         squares = distances(self._model.machine, self._at_rest, features, batch.present)
         levels = self._levels.of(batch, squares)
-        judgements: list[FrameScore | None] = []
+        frame_scores: list[FrameScore | None] = []
         for n, (*by_view, score) in enumerate(self._evidence.of(batch, levels).tolist()):
             frame = frames[n]
             view_scores = {
                 v: s for v, s in zip(self._views, by_view, strict=True) if v in frame.views
             }
             if not view_scores:
-                judgements.append(None)
+                frame_scores.append(None)
                 continue
             causes: tuple[Cause, ...] = ()
             if score >= _EXPLAINED_FROM:
                 causes = self._causes(frame, levels[n], features[n], batch.motion[n])
-            judgements.append(FrameScore(frame.time_s, "crowd", score, view_scores, causes))
-        return judgements
+            frame_scores.append(FrameScore(frame.time_s, "crowd", score, view_scores, causes))
+        return frame_scores
 
     def _causes(
         self, frame: FusedFrame, levels: Values, features: Plane, motion: Numbers

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from common.features.descriptor import Numbers
 from common.features.motion import MOTION_SIZE
 from fusion_server.detectors.calibration import Values
-from fusion_server.detectors.interfaces import FusedFrame
+from fusion_server.domain.frames import FusedFrame
 
 GAP_S = 1.5
 """Frames further apart than this do not continue each other."""

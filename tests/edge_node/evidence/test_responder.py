@@ -40,11 +40,11 @@ def ring_of(parcels, ring=None):
 
 def ask(footage, kind, start_s=0.0, end_s=0.0, velocity=None):
     camera = SimpleNamespace(footage=footage, is_behind=False, velocity=lambda: velocity)
-    desk = EvidenceResponder(lambda: camera, None, lambda: START_S)
+    responder = EvidenceResponder(lambda: camera, None, lambda: START_S)
     request = EvidenceRequest(
         request=7, kind=kind, start_s=START_S + start_s, end_s=START_S + end_s
     )
-    pieces = list(desk.answer(request))
+    pieces = list(responder.answer(request))
     assert [(p.request, p.index, p.last) for p in pieces] == [
         (7, index, index == len(pieces) - 1) for index in range(len(pieces))
     ]

@@ -283,7 +283,7 @@ def test_no_frame_of_the_real_footage_is_held_back(footage, name):
     recordings = sorted([*(footage / name).rglob("*.mp4"), *(footage / name).rglob("View_001")])
     assert recordings
     for path in recordings:
-        sight, slots, shrinker = ImageHealth(), set(), None
+        sight, slots, resizer = ImageHealth(), set(), None
 
         def wants(time_s, slots=slots):
             return slot_of(time_s, 15) not in slots
@@ -292,6 +292,6 @@ def test_no_frame_of_the_real_footage_is_held_back(footage, name):
         most = 100 if "up-fall" in path.parts else None
         for frame in itertools.islice(open_recording(path).frames(wants=wants), most):
             slots.add(slot_of(frame.time_s, 15))
-            shrinker = shrinker or Resizer(frame.luma.shape, 320)
-            sight.add(frame, shrinker.shrink(frame.luma))
+            resizer = resizer or Resizer(frame.luma.shape, 320)
+            sight.add(frame, resizer.shrink(frame.luma))
             assert sight.is_usable, (path, frame.index, sight.condition)

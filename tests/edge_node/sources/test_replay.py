@@ -45,10 +45,10 @@ def folder(tmp_path_factory):
 
 
 def test_the_programme_repeats_before_and_after_its_origin():
-    programme = ReplaySchedule([3, 5], origin_s=100)
-    assert programme.at(100.0) == (0, 100, 103)
-    assert programme.at(111.5) == (1, 111, 116)
-    assert programme.at(99.99) == (1, 95, 100)
+    schedule = ReplaySchedule([3, 5], origin_s=100)
+    assert schedule.at(100.0) == (0, 100, 103)
+    assert schedule.at(111.5) == (1, 111, 116)
+    assert schedule.at(99.99) == (1, 95, 100)
 
 
 def test_takes_are_paced_start_on_whole_seconds_and_meet_in_cuts(folder):

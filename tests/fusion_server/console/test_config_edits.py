@@ -32,7 +32,7 @@ class Follower:
         self.site = site
 
     @property
-    def roster(self):
+    def config_snapshot(self):
         return SimpleNamespace(config=self.site.read_config())
 
     def call(self, work):

@@ -1,7 +1,7 @@
 import pytest
 
-from fusion_server.detectors.interfaces import Cause, FrameScore, FusedFrame
 from fusion_server.domain.events import EventTracker
+from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 
 
 def judged(time_s, score, detector="crowd"):
@@ -9,8 +9,8 @@ def judged(time_s, score, detector="crowd"):
     return FrameScore(time_s, detector, score, {}, (cause,))
 
 
-def add(tracker, *judgements):
-    return tracker.add(FusedFrame(judgements[0].time_s, {}), judgements)
+def add(tracker, *frame_scores):
+    return tracker.add(FusedFrame(frame_scores[0].time_s, {}), frame_scores)
 
 
 def changes(scores):

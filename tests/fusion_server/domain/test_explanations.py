@@ -1,8 +1,8 @@
 import pytest
 
 from common.features.trajectories import MOVER_CUES, STAY_CUES
-from fusion_server.detectors.interfaces import Cause
 from fusion_server.domain.explanations import explanation, headline, headline_of
+from fusion_server.domain.frames import Cause
 
 
 def test_the_sentence_says_what_was_seen_where_and_by_whom():

@@ -93,15 +93,15 @@ def gather(site, kind, end_s, *, from_s=100.5, away_until_s=0, answer=made_up_ev
     scene, asked, waiting = Scene("yard", site.read_config().scene("yard")), [], []
     event = made_up_event("yard", 100.5, start_s=100, evidence=(Evidence("north", kind),))
     link = Transfers(lambda camera, request: waiting.append((camera, request)))
-    gathering = EvidenceFetcher(event, link, lambda _id, _file, received, done: done(received))
+    fetcher = EvidenceFetcher(event, link, lambda _id, _file, received, done: done(received))
     for half in range(round(from_s * 2), 1000):
         now_s = half / 2
         if now_s >= away_until_s:
-            scene.hear("north", Ping(sent_s=0), now_s)
+            scene.on_ping("north", Ping(sent_s=0), now_s)
         progress = {"end_s": min(now_s, end_s), "peak_s": 100.5 if now_s < 101 else 101.0}
         link.expire(now_s)
-        if gathering.advance(replace(event, closed=now_s > end_s + 2, **progress), scene, now_s):
-            return asked, gathering.conclude()[0]
+        if fetcher.advance(replace(event, closed=now_s > end_s + 2, **progress), scene, now_s):
+            return asked, fetcher.conclude()[0]
         while waiting:
             camera, request = waiting.pop()
             asked.append((now_s, request.start_s, request.end_s))

@@ -37,9 +37,9 @@ class Simulation:
     def _tell(self, type, status, gap, changes):
         self.notices.append((type.removeprefix("scene."), gap))
 
-    def kill(self, down_s, *, disk_works=True):
-        earlier = self.monitor.checkpoint_s(flags_stored=disk_works), self.now_s
-        self.flags = self.flags if disk_works else Flags()
+    def kill(self, down_s, *, disk_event_handler=True):
+        earlier = self.monitor.checkpoint_s(flags_stored=disk_event_handler), self.now_s
+        self.flags = self.flags if disk_event_handler else Flags()
         self.now_s += down_s
         self._start(*earlier)
         return self.play(2, **dict.fromkeys(self.cameras, "no_edge"))
@@ -194,7 +194,7 @@ def test_whatever_goes_unscored_for_twelve_seconds_is_inside_a_gap_that_was_told
         start_s, seconds = run.now_s, chance.choice([1, 4, 7, 9, 13, 40, 80])
         fault = chance.choice(["a", "b", "ab", "kill", "stop", "none", "none"])
         if fault == "kill":
-            run.kill(seconds, disk_works=chance.random() < 0.5)
+            run.kill(seconds, disk_event_handler=chance.random() < 0.5)
         elif fault == "stop":
             run.stop(seconds)
         else:

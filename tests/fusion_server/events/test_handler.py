@@ -181,7 +181,7 @@ def test_an_event_that_was_over_when_its_snooze_ended_stays_quiet(site):
         store.snooze("plaza", 3600, "ann")
         raise_event(service, "plaza", ago_s=1.5, closed=False)
         store.end_snooze("plaza", "ann")
-        service.call(lambda: [companion.tick(time.time()) for companion in service.companions])
+        service.call(lambda: [observer.tick(time.time()) for observer in service.observers])
         [event] = store.events_between("plaza", 0, time.time())
         assert store.event(event.id).quiet == "snoozed"
 

@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from fusion_server.detectors.interfaces import Cause, FrameScore, FusedFrame
 from fusion_server.domain.events import EventTracker
+from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 from fusion_server.events import gap_monitor
 from fusion_server.scoring.pipeline import ScoredFrame
 from fusion_server.store import gaps
@@ -34,15 +34,17 @@ def send_backlog(service, scene, start_s, seconds=4):
     for tenth in range(-100, 10 * seconds + 100):
         time_s, score = start_s + tenth / 10, 2.0 if 0 <= tenth <= 10 * seconds else 0.3
         frame = FusedFrame(time_s, {})
-        judgement = FrameScore(
+        frame_score = FrameScore(
             detector="crowd",
             time_s=time_s,
             score=score,
             view_scores={"north": score},
             causes=causes,
         )
-        events = tuple(replace(event, found_late=True) for event in tracker.add(frame, [judgement]))
-        steps.append(ScoredFrame(frame, (judgement,), events))
+        events = tuple(
+            replace(event, found_late=True) for event in tracker.add(frame, [frame_score])
+        )
+        steps.append(ScoredFrame(frame, (frame_score,), events))
     for batch in (steps[:120], steps[120:]):
         service.call(lambda batch=batch: service.on_backlog(service.scenes[scene], batch))
 
@@ -88,7 +90,7 @@ def test_an_incident_that_is_stored_already_is_lengthened_and_not_told_again(sit
 def test_a_late_event_is_quiet_if_its_scene_was_snoozed_at_that_time(site):
     now_s = time.time()
     with running_store(site) as (service, store):
-        service.companions[0].flags.put("snooze", "plaza", Flag("ann", now_s - 150, now_s + 999))
+        service.observers[0].flags.put("snooze", "plaza", Flag("ann", now_s - 150, now_s + 999))
         store.end_snooze("plaza", "ann")
         store.snooze("plaza", 3600, "bo")
         for ago_s in (200, 100):
@@ -184,7 +186,7 @@ def test_the_heartbeat_stops_with_scoring_shows_its_failure_and_stays_secret(
             assert calls[0] == "/push/T0KEN?status=up"
             service.call_soon(resume.wait)
             try:
-                eventually(lambda: not service.companions[0].gap_monitor.is_turning(), "it is stuck")
+                eventually(lambda: not service.observers[0].gap_monitor.is_turning(), "it is stuck")
                 time.sleep(0.5)
                 count = len(calls)
                 time.sleep(3)

@@ -11,7 +11,7 @@ import pytest
 
 from common.config.file import editing
 from common.errors import InputError
-from fusion_server.detectors.interfaces import Cause
+from fusion_server.domain.frames import Cause
 from fusion_server.store import audit, event_table
 from fusion_server.store.database import Database
 from fusion_server.store.records import EventFilter, Evidence, Mark, NotFoundError, Stamp

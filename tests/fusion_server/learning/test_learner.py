@@ -91,7 +91,7 @@ def test_an_isolated_event_is_not_learned(tmp_path):
     scene, square = watching(tmp_path, retrain_every_s=100)
     assert raised(scene, square, square.bolt, calm_s=140)
     assert scene.version == 2
-    assert "Left out as unmarked: 1 event." in scene.learner.shelf.entries[2].notes
+    assert "Left out as unmarked: 1 event." in scene.learner.model_store.entries[2].notes
     assert raised(scene, square, square.bolt)
 
 
@@ -110,7 +110,7 @@ def test_a_model_of_the_night_recovers_in_the_morning(tmp_path):
     storm = scene.play(square.footage(360, rush=1))
     assert sum(event.end_s - event.start_s for event in storm) > 30
     assert len(scene.play(square.footage(150, rush=1))) <= 1
-    assert not scene.scene.watch.tracker.active
+    assert not scene.scene.pipeline.tracker.active
     assert raised(scene, square, square.bolt)
 
 
@@ -215,7 +215,7 @@ def test_a_masked_view_relearns_while_the_other_keeps_watching(tmp_path):
     assert "Camera east is recording" in scene.status.waiting_for
     scene.play(square.footage(35, day=1))
     assert (origins(scene), scene.judged_views) == (["relearned"], {"north", "east"})
-    assert scene.learner.shelf.entries[2].summary.seconds > 140
+    assert scene.learner.model_store.entries[2].summary.seconds > 140
     with pytest.raises(InputError, match="does not know east"):
         scene.make_live(1)
 
@@ -324,7 +324,7 @@ def test_a_full_disk_loses_no_model(tmp_path, full_in_training):
     with full_disk():
         assert not scene.learner.finish(outcome or run_job(job), scene.now_s)
     assert "cannot be stored" in overview.training_state(scene.learner, scene.now_s).message
-    assert sorted(path.name for path in scene.learner.shelf.folder.iterdir()) == [
+    assert sorted(path.name for path in scene.learner.model_store.folder.iterdir()) == [
         "000001.model",
         "index.json",
     ]
@@ -344,13 +344,13 @@ def test_a_crash_at_any_step_leaves_a_live_model_and_a_record_to_learn_from(tmp_
         remove_partial_files(copy)
         again = SimulatedScene(copy, scene.scene.config)
         versions.append(again.version)
-        for entry in again.learner.shelf.entries:
-            load_model(again.learner.shelf.path(entry))
-        tape = again.learner.record.tape("crowd", again.recipes)
-        assert len([*tape.frames()]) / 5 == pytest.approx(
-            sum(s.seconds for s in tape.segments), abs=1
+        for entry in again.learner.model_store.entries:
+            load_model(again.learner.model_store.path(entry))
+        reader = again.learner.record.reader("crowd", again.recipes)
+        assert len([*reader.frames()]) / 5 == pytest.approx(
+            sum(s.seconds for s in reader.segments), abs=1
         )
-        assert sum(segment.seconds for segment in tape.segments) > 300
+        assert sum(segment.seconds for segment in reader.segments) > 300
     assert len(copies) > 6
     assert {1, 2} <= set(versions) <= {1, 2, 3}
 
@@ -369,7 +369,7 @@ def test_a_detector_that_is_added_learns_while_the_first_keeps_its_model_and_rec
     assert scene.scene.known_views == {"crowd": {"north"}, "behaviour": {"north"}}
     assert scene.version == 1
     scene.retrain()
-    seconds = {e.detector: e.summary.seconds for e in scene.learner.shelf.entries.values()}
+    seconds = {e.detector: e.summary.seconds for e in scene.learner.model_store.entries.values()}
     assert seconds["behaviour"] < 26 < 60 < seconds["crowd"]
 
 

@@ -110,9 +110,9 @@ def test_a_person_marks_retrains_previews_goes_live_and_rolls_back_with_no_gap(t
 
         unscored = []
         watcher = mock.Mock(
-            observe=lambda _, steps: unscored.extend(not s.judgements for s in steps)
+            observe=lambda _, steps: unscored.extend(not s.frame_scores for s in steps)
         )
-        service.call(lambda: service.companions.append(watcher))
+        service.call(lambda: service.observers.append(watcher))
         for version in (2, 1):
             learning.make_live("plaza", version, "ada")
             assert service.call(lambda: service.scenes["plaza"].models["crowd"].version) == version

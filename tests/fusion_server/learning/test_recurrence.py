@@ -1,6 +1,6 @@
 import pytest
 
-from fusion_server.detectors.interfaces import Cause
+from fusion_server.domain.frames import Cause
 from fusion_server.learning.event_spans import DAY_S, EventSpan, Spans, allowance, spent
 from fusion_server.learning.recurrence import EventChunk, ordinary, places_of, spans_of
 

@@ -8,8 +8,8 @@ from common.errors import InputError
 from common.features.descriptor import Descriptor
 from common.features.motion import MOTION_SIZE
 from common.features.recipe import Recipe
-from fusion_server.detectors.interfaces import FusedFrame
 from fusion_server.domain.events import Event
+from fusion_server.domain.frames import FusedFrame
 from fusion_server.learning.event_spans import Spans
 from fusion_server.learning.recorder import SegmentRecorder
 from fusion_server.learning.segment_store import SegmentStore
@@ -57,13 +57,13 @@ def plain(frame):
 
 
 def times_s(record):
-    return [frame.time_s for frame in record.tape("crowd", RECIPES).frames()]
+    return [frame.time_s for frame in record.reader("crowd", RECIPES).frames()]
 
 
 def test_a_reopened_record_gives_back_the_very_frames(tmp_path):
     record_into(SegmentStore(tmp_path), frames(1000, 400))
     again = SegmentStore(tmp_path)
-    assert list(map(plain, again.tape("crowd", RECIPES).frames())) == list(
+    assert list(map(plain, again.reader("crowd", RECIPES).frames())) == list(
         map(plain, frames(1000, 400))
     )
     assert again.recorded_s == 399.5
@@ -78,7 +78,7 @@ def test_the_folder_stays_within_its_room(tmp_path):
 
 
 def takes_of(record, left_out=()):
-    return record.tape("crowd", RECIPES).takes(Spans(left_out), Spans())
+    return record.reader("crowd", RECIPES).takes(Spans(left_out), Spans())
 
 
 def test_takes_hold_all_but_what_is_left_out(tmp_path):
@@ -91,7 +91,7 @@ def test_a_new_mask_outdates_its_view_alone(tmp_path):
     masked = RECIPES | {"b": Recipe(masks=(((0, 0), (0, 1), (1, 1)),))}
     record = record_into(SegmentStore(tmp_path), frames(1000, 40))
     record_into(record, frames(1040, 20), masked)
-    views = [set(frame.views) for frame in record.tape("crowd", masked).frames()]
+    views = [set(frame.views) for frame in record.reader("crowd", masked).frames()]
     assert views == [{"a"}] * 80 + [{"a", "b"}] * 40
 
 
@@ -167,9 +167,9 @@ def test_on_a_nearly_full_disk_the_record_neither_grows_nor_dwindles(tmp_path, m
 
 def test_files_that_a_training_reads_outlast_thinning(tmp_path):
     record = record_into(SegmentStore(tmp_path), frames(1000, 120))
-    tape = record.tape("crowd", RECIPES)
-    record.lend(tape.segments)
+    reader = record.reader("crowd", RECIPES)
+    record.lend(reader.segments)
     record_into(record, frames(1120, 120), room=Quota(1e9, 60))
-    assert len([*tape.frames()]) == 240
+    assert len([*reader.frames()]) == 240
     record.lend(())
-    assert not [*tape.frames()]
+    assert not [*reader.frames()]

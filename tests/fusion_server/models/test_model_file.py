@@ -18,7 +18,7 @@ from tests.support.scripted import bolting, calm, model_of
 
 def scores(model):
     frames = list(fuse(dict.fromkeys(model.recipes, calm()[:5] + bolting()[:5]), 15))
-    return [judgement.score for judgement in model.scorer().score(frames) if judgement]
+    return [frame_score.score for frame_score in model.scorer().score(frames) if frame_score]
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,10 @@ from tests.support.faults import full_disk
 from tests.support.scripted import model_of
 
 
-def add(shelf, now_s=0.0, live=True):
-    entry = entry_for(model_of("a"), shelf.next_version(), "scheduled", now_s)
-    save_model(model_of("a"), shelf.folder / "new")
-    shelf.add(entry, shelf.folder / "new", live=live)
+def add(model_store, now_s=0.0, live=True):
+    entry = entry_for(model_of("a"), model_store.next_version(), "scheduled", now_s)
+    save_model(model_of("a"), model_store.folder / "new")
+    model_store.add(entry, model_store.folder / "new", live=live)
 
 
 def live_versions(folder):
@@ -18,32 +18,32 @@ def live_versions(folder):
 
 
 def test_a_damaged_live_model_falls_back_to_the_one_that_was_live_before(tmp_path):
-    shelf = ModelStore(tmp_path)
+    model_store = ModelStore(tmp_path)
     for live in (True, True, False, True):
-        add(shelf, live=live)
-    shelf.path(4).write_bytes(shelf.path(4).read_bytes()[:-40])
+        add(model_store, live=live)
+    model_store.path(4).write_bytes(model_store.path(4).read_bytes()[:-40])
     assert live_versions(tmp_path) == [2]
-    shelf.path(2).unlink()
+    model_store.path(2).unlink()
     assert live_versions(tmp_path) == [1]
-    shelf.path(1).write_bytes(b"")
+    model_store.path(1).write_bytes(b"")
     assert live_versions(tmp_path) == []
 
 
 def test_a_model_that_could_not_be_read_for_a_while_is_not_lost(tmp_path):
     add(ModelStore(tmp_path))
-    shelf = ModelStore(tmp_path)
-    shelf.path(1).rename(tmp_path / "away")
-    assert not shelf.live()
-    add(shelf, live=False)
-    (tmp_path / "away").rename(shelf.path(1))
+    model_store = ModelStore(tmp_path)
+    model_store.path(1).rename(tmp_path / "away")
+    assert not model_store.live()
+    add(model_store, live=False)
+    (tmp_path / "away").rename(model_store.path(1))
     assert live_versions(tmp_path) == [1]
 
 
 def test_a_damaged_index_loses_no_model(tmp_path):
-    shelf = ModelStore(tmp_path)
-    add(shelf)
-    add(shelf)
-    (shelf.folder / "index.json").write_text("{")
+    model_store = ModelStore(tmp_path)
+    add(model_store)
+    add(model_store)
+    (model_store.folder / "index.json").write_text("{")
     assert live_versions(tmp_path) == [2]
     add(ModelStore(tmp_path))
     assert list(ModelStore(tmp_path).entries) == [1, 2, 3]
@@ -67,28 +67,30 @@ def test_the_same_supplied_model_is_stored_once_and_needs_no_room_again(tmp_path
 
 
 def test_a_roll_back_that_cannot_be_stored_changes_nothing(tmp_path):
-    shelf = ModelStore(tmp_path)
-    add(shelf)
-    add(shelf)
+    model_store = ModelStore(tmp_path)
+    add(model_store)
+    add(model_store)
     with full_disk(), pytest.raises(OSError, match="too large"):
-        shelf.make_live(1, 0.0, "ada")
-    assert [shelf.live_entry("crowd").version] == live_versions(tmp_path) == [2]
+        model_store.make_live(1, 0.0, "ada")
+    assert [model_store.live_entry("crowd").version] == live_versions(tmp_path) == [2]
 
 
 def test_pruning_keeps_the_newest_a_week_of_days_and_the_supplied_one(tmp_path):
-    shelf = ModelStore(tmp_path)
-    shelf.supply(model_of("a"))
-    today_s = shelf.entries[1].created_s // 86_400 * 86_400
+    model_store = ModelStore(tmp_path)
+    model_store.supply(model_of("a"))
+    today_s = model_store.entries[1].created_s // 86_400 * 86_400
     for day in range(1, 11):
         for hour in range(4):
-            add(shelf, today_s + day * 86_400 + hour * 3600)
-    assert list(shelf.entries) == [1, 17, 21, 25, 29, 33, *range(34, 42)]
-    assert sorted(shelf.folder.glob("*.model")) == [shelf.path(v) for v in shelf.entries]
+            add(model_store, today_s + day * 86_400 + hour * 3600)
+    assert list(model_store.entries) == [1, 17, 21, 25, 29, 33, *range(34, 42)]
+    assert sorted(model_store.folder.glob("*.model")) == [
+        model_store.path(v) for v in model_store.entries
+    ]
 
 
 def test_candidates_never_push_out_the_live_model(tmp_path):
-    shelf = ModelStore(tmp_path)
+    model_store = ModelStore(tmp_path)
     for number in range(15):
-        add(shelf, live=number < 2)
+        add(model_store, live=number < 2)
     assert live_versions(tmp_path) == [2]
-    assert 1 in shelf.entries
+    assert 1 in model_store.entries

@@ -97,9 +97,9 @@ def test_a_notice_that_breaks_its_transport_stops_no_later_one(tmp_path):
             pass
 
     with closing(Database(tmp_path)) as database, closing(DatabaseWriter(database)) as writer:
-        courier = DeliveryWorker("pager", Outbox("pager", writer), Fragile())
-        courier.post([bad, good])
+        delivery_worker = DeliveryWorker("pager", Outbox("pager", writer), Fragile())
+        delivery_worker.post([bad, good])
         eventually(lambda: sent == [good], "the later notice")
         assert "notifying pager hit an unexpected KeyError" in worker_faults()
-        courier.stop(at_once=True)
-        courier.join()
+        delivery_worker.stop(at_once=True)
+        delivery_worker.join()

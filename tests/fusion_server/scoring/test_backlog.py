@@ -55,7 +55,7 @@ class Site:
                 if view in linked:
                     scene.receive(view, message, self.now_s)
                 if view in linked and self.ticks % 5 == 0:
-                    scene.hear(
+                    scene.on_ping(
                         view, Ping(sent_s=0, condition="ok", kept_s=buffer.span_s), self.now_s
                     )
                     buffer.settle(scene.cameras[view].unscored.settled_s)
@@ -64,7 +64,7 @@ class Site:
             if scene.start_backlog(self.now_s):
                 steps = scene.score_backlog(self.now_s, ask)
                 self.late += [event for step in steps for event in step.events]
-                self.late_frames += [step.frame for step in steps if step.judgements]
+                self.late_frames += [step.frame for step in steps if step.frame_scores]
 
 
 @pytest.mark.parametrize("server_restarts", [False, True])
@@ -150,7 +150,7 @@ def test_one_failure_of_the_live_scorer_does_not_discard_the_backlog():
     site.play(20, linked="")
     site.play(0.8)
     # It fails on the last frame before a ping.
-    site.scene.watch._scorers["crowd"].score = lambda frames: 1 / 0
+    site.scene.pipeline._scorers["crowd"].score = lambda frames: 1 / 0
     site.play(0.1)
     assert site.scene.status(site.now_s).cameras[0].cause == "scorer_failed"
     site.play(15)

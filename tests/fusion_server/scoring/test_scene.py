@@ -34,7 +34,7 @@ class Stage:
             self.steps += steps
             events = [event for step in steps for event in step.events]
             for event in events + self.scene.tick(self.now_s):
-                self.scene.tell(event)
+                self.scene.publish_event(event)
         return self.scene.status(self.now_s)
 
 
@@ -61,7 +61,7 @@ def test_scoring_goes_on_without_a_view_and_raises_nothing():
 def test_a_camera_is_down_as_soon_as_its_edge_names_a_fault():
     stage = Stage()
     stage.play(2)
-    stage.scene.hear("b", Ping(sent_s=0, condition="dark"), stage.now_s)
+    stage.scene.on_ping("b", Ping(sent_s=0, condition="dark"), stage.now_s)
     status = stage.play(0.1, views="a")
     assert (status.state, status.cameras[1].state) == ("degraded", "dark")
     assert list(stage.steps[-1].frame.views) == ["a"]
@@ -92,7 +92,7 @@ def test_after_a_new_mask_that_view_relearns_and_the_other_watches_on():
     assert stage.scene.receive("b", DescriptorMessage(old, calm()[0]), stage.now_s) == "recipe"
     status = stage.play(2)
     assert (status.state, [c.learning for c in status.cameras]) == ("degraded", [False, True])
-    assert list(stage.steps[-1].judgements[0].view_scores) == ["a"]
+    assert list(stage.steps[-1].frame_scores[0].view_scores) == ["a"]
     assert stage.play(4, views="b").state == "blind"
 
 
@@ -132,7 +132,7 @@ def test_no_finite_descriptor_breaks_scoring(values):
     motions = random.choice(values, (30, len(calm()[0].motion))).astype(np.float16)
     stage.play(3, script=(replace(calm()[0], motion=motion) for motion in motions))
     assert stage.play(15).score < 1
-    assert np.isfinite([step.score for step in stage.steps if step.judgements]).all()
+    assert np.isfinite([step.score for step in stage.steps if step.frame_scores]).all()
 
 
 def coverage(status):
@@ -158,7 +158,7 @@ def test_an_edge_that_skips_most_pictures_is_not_watching(names_causes):
         skipped = 15 * second
         missed = {"overloaded": skipped} if names_causes else None
         ping = Ping(sent_s=0, condition="ok", skipped_frames=skipped, missed=missed)
-        stage.scene.hear("b", ping, stage.now_s)
+        stage.scene.on_ping("b", ping, stage.now_s)
         status = stage.play(1)
     assert status.state == "degraded"
     assert coverage(status) == {"a": (1, None), "b": (0.4, "overloaded")}

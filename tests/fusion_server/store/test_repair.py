@@ -144,10 +144,10 @@ def test_a_failing_announcement_or_change_stops_no_other(tmp_path):
     with (
         closing(Database(tmp_path)) as database,
         closing(DatabaseWriter(database)) as writer,
-        closing(PostCommitQueue(writer)) as herald,
+        closing(PostCommitQueue(writer)) as post_commit,
     ):
-        herald.store_then(changes, [lambda: 1 / 0, lambda: told.append("first")])
-        herald.store_then([], [lambda: told.append("second")])
+        post_commit.store_then(changes, [lambda: 1 / 0, lambda: told.append("first")])
+        post_commit.store_then([], [lambda: told.append("second")])
         eventually(lambda: len(told) == 2 and not writer.unwritten, "the others")
         assert (told, writer.lost) == (["first", "second"], 2)
         assert "announcing events" in worker_faults()

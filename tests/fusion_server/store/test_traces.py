@@ -1,6 +1,6 @@
 import pytest
 
-from fusion_server.detectors.interfaces import FrameScore
+from fusion_server.domain.frames import FrameScore
 from fusion_server.store.traces import HISTORY_S, MAX_TRACE_POINTS, GrowingTrace, History
 
 START_S = 1_800_000_000.0

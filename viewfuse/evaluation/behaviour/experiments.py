@@ -19,12 +19,8 @@ from fusion_server.detectors.behaviour.scorer import BehaviourScorer
 from fusion_server.detectors.behaviour.sparse import Floats
 from fusion_server.detectors.behaviour.training import MIN_MOVING_S, train
 from fusion_server.detectors.behaviour.view_trainer import PRESETS, ViewTrainer
-from fusion_server.detectors.interfaces import (
-    FusedFrame,
-    Scorer,
-    TooLittleFootageError,
-    TrainingTake,
-)
+from fusion_server.detectors.interfaces import Scorer, TooLittleFootageError, TrainingTake
+from fusion_server.domain.frames import FusedFrame
 from fusion_server.scoring.align import fuse
 from viewfuse.evaluation.behaviour.protocol import FPS, WINDOW_FRAMES, Labelled, Window
 from viewfuse.offline.tracks.take import describe_boxes

@@ -10,7 +10,8 @@ from common.features import trajectories as layout
 from fusion_server.detectors.behaviour import sample
 from fusion_server.detectors.behaviour.model import restore
 from fusion_server.detectors.behaviour.training import train
-from fusion_server.detectors.interfaces import FusedFrame, TooLittleFootageError, TrainingTake
+from fusion_server.detectors.interfaces import TooLittleFootageError, TrainingTake
+from fusion_server.domain.frames import FusedFrame
 from fusion_server.models.model_file import load_model, save_model, with_recipes
 from fusion_server.scoring.align import fuse
 from fusion_server.scoring.pipeline import ScoringPipeline
@@ -48,7 +49,7 @@ def events(model, fused):
 
 
 def scores(model, fused):
-    return [judgement and judgement.score for judgement in model.scorer().score(fused)]
+    return [frame_score and frame_score.score for frame_score in model.scorer().score(fused)]
 
 
 def test_other_walkers_raise_nothing():

@@ -8,7 +8,7 @@ from common.features.recipe import Recipe
 from fusion_server.detectors.crowd.default import DefaultModel
 from fusion_server.detectors.crowd.model import restore
 from fusion_server.detectors.crowd.one_class import OneClassModel
-from fusion_server.detectors.interfaces import FusedFrame
+from fusion_server.domain.frames import FusedFrame
 from tests.support.grid_scene import WALK, events, fused, scores, trained, walkers, with_block
 
 SUBSETS = ["".join(views) for n in (1, 2, 3) for views in itertools.combinations("abc", n)]

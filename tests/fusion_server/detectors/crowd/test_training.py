@@ -183,11 +183,11 @@ def test_long_footage_is_read_once_into_a_bounded_unbiased_sample(monkeypatch):
     cells = bolt(np.vstack([walkers(2000, 0), walkers(4000, 0, people=0)]), 5000)
     once = iter(fused(a=cells))
     kept, totals = sample_footage([TrainingTake("day", lambda: once)], ["a"])
-    assert (totals.frames, len(sample)) == (60_000, 15_000)
+    assert (totals.frames, len(kept)) == (60_000, 15_000)
     assert totals.moving_seconds == pytest.approx(2004, abs=1)
     busy = kept.take_times_s < 2000
-    assert sample.steps_s[busy] @ kept.weights[busy] == pytest.approx(2000, rel=0.15)
-    assert sample.steps_s @ kept.weights == pytest.approx(6000, rel=0.35)
+    assert kept.steps_s[busy] @ kept.weights[busy] == pytest.approx(2000, rel=0.15)
+    assert kept.steps_s @ kept.weights == pytest.approx(6000, rel=0.35)
     assert list(kept.weights[np.abs(kept.take_times_s - 5002) < 0.01]) == [1]
 
 

@@ -1,0 +1,47 @@
+"""Fused frames, and the scores that detectors give them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from common.features.descriptor import Descriptor
+from common.settings import DetectorName
+
+SILENCE_S = 3.0
+"""A view that has been silent for this long is missing: nothing waits for it."""
+
+
+@dataclass(frozen=True, slots=True)
+class FusedFrame:
+    """One instant across a scene's views.
+
+    A missing camera has no key. A camera slower than the others gives the same descriptor to
+    several fused frames in a row; its `time_s` tells.
+    """
+
+    time_s: float
+    views: Mapping[str, Descriptor]
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """Why one view looks abnormal."""
+
+    view: str
+    reason: str
+    """One word, such as `speed` or `direction`."""
+    region: tuple[float, float, float, float]
+    """Left, top, right and bottom, in fractions of the picture."""
+    paths: tuple[tuple[tuple[float, float], ...], ...] = ()
+    """The trajectories that fitted worst, as (x, y) in fractions of the picture."""
+
+
+@dataclass(frozen=True, slots=True)
+class FrameScore:
+    """One detector's score for one fused frame. Scores are finite; 1.0 is the threshold."""
+
+    time_s: float
+    detector: DetectorName
+    score: float
+    view_scores: Mapping[str, float]
+    causes: tuple[Cause, ...] = ()
+    """The views that drive the score, strongest first. Never empty from a score of 1.0."""
