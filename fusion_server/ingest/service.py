@@ -86,7 +86,7 @@ class FusionService:
         """Gives each part's fault for the status. Called on the scoring thread, so no I/O."""
         self.registry = CollectorRegistry()
         self.on_event: Callable[[Scene, Event], None] = Scene.publish_event
-        """Gets each event when it is raised and when it closes, and sees to `Scene.publish_event`."""
+        """Gets each event when it is raised and when it closes, and publishes it."""
         self.on_backlog: Callable[[Scene, Sequence[ScoredFrame]], None] = lambda _scene, _steps: (
             None
         )

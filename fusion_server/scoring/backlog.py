@@ -107,7 +107,7 @@ class BacklogScorer:
     def __init__(
         self, views: Mapping[str, UnscoredSpans], pipeline: ScoringPipeline, rate_hz: int
     ) -> None:
-        self._pipeline = watch
+        self._pipeline = pipeline
         self._aligner = Aligner(rate_hz)
         self._fetches: dict[str, _Fetch] = {}
         self._frames: deque[FusedFrame] = deque()
