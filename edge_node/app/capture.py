@@ -18,9 +18,8 @@ from edge_node.app.uplink import Uplink
 from edge_node.pipeline.describer import Describer
 from edge_node.pipeline.frame_pipeline import FramePipeline
 from edge_node.pipeline.warm_up import warm_up
-from edge_node.sources.clip_source import ClipSource
 from edge_node.sources.clock import ServerClock
-from edge_node.sources.live import LiveSource
+from edge_node.sources.live import ClipSource, LiveSource
 
 log = logging.getLogger(__name__)
 

@@ -5,15 +5,16 @@ import logging
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from common.config.camera import CameraConfig, ReplayConfig
+from common.config.camera import CameraConfig
 from common.config.folder import CameraId, Site
 from common.config.last_good import LoadedConfig, keep_for_edge, load_config
 from common.config.site import SiteConfig
 from common.config.sources import is_address, needs_password, split_password, without_tokens
 from common.errors import InputError
 from common.runtime.file_watcher import FileWatcher
-from edge_node.sources.connection import Access
+from edge_node.sources.connection import CameraAccess
 from edge_node.sources.network import read_certificate
+from edge_node.sources.replay import ReplayFeed
 
 log = logging.getLogger(__name__)
 
@@ -24,21 +25,11 @@ class NotConfiguredError(InputError):
 
 @dataclass(frozen=True, slots=True)
 class StreamFeed:
-    access: Access
+    access: CameraAccess
     secret: str
     secret_version: str
     """Differs each time the secret is saved."""
     delay_s: float
-    pictures: bool
-
-
-@dataclass(frozen=True, slots=True)
-class ReplayFeed:
-    source: tuple[str, ...]
-    replay: ReplayConfig
-    other_views: tuple[tuple[str, ...], ...]
-    """What the scene's other cameras replay, which sets the period that all share."""
-    wait_s: float
     pictures: bool
 
 
@@ -107,7 +98,7 @@ class EdgeConfigReader:
             certificate = read_certificate(
                 self._files.watch(self._site.folder / camera.certificate)
             )
-        access = Access(shown, password, camera.transport, certificate, address)
+        access = CameraAccess(shown, password, camera.transport, certificate, address)
         return StreamFeed(access, camera.secret or "", version, camera.delay_s, camera.pictures)
 
     def _replayed(self, camera: CameraConfig, config: SiteConfig) -> ReplayFeed:

@@ -15,13 +15,13 @@ from common.link.messages import MissCause, Ping
 from common.runtime.watchdog import beat
 from common.runtime.worker import Worker
 from edge_node.app.capture import CaptureLoop
-from edge_node.app.config import EdgeConfigReader, Feed, NotConfiguredError, ReplayFeed
+from edge_node.app.config import EdgeConfigReader, Feed, NotConfiguredError
 from edge_node.app.uplink import Uplink
 from edge_node.evidence.responder import EvidenceResponder
-from edge_node.sources.clip_source import PacketRingBuffer
 from edge_node.sources.clock import ServerClock
 from edge_node.sources.logins import LoginGuard
-from edge_node.sources.replay import ReplaySource
+from edge_node.sources.packets import PacketRingBuffer
+from edge_node.sources.replay import ReplayFeed, ReplaySource
 from edge_node.sources.stream import StreamSource
 
 log = logging.getLogger(__name__)

@@ -13,13 +13,13 @@ from av.video.reformatter import VideoReformatter
 from common.config.sources import Cut
 from common.errors import InputError
 from common.features.recipe import Recipe
-from edge_node.evidence.pictures import fitted_size, upright
+from edge_node.evidence.media import fitted_size, upright
 from edge_node.health.image_health import ImageHealth
 from edge_node.images.frames import Frame
 from edge_node.pipeline.describer import Describer
 from edge_node.pipeline.warm_up import warm_up
-from edge_node.sources.connection import Access, receive
-from edge_node.sources.faults import Fault, StreamError
+from edge_node.sources.connection import CameraAccess, receive
+from edge_node.sources.faults import StreamError, StreamFault
 from edge_node.sources.libav import open_input
 from edge_node.sources.packets import LONGEST_KEYFRAME_S, Decoder, Packet
 from edge_node.sources.recordings import open_recording
@@ -30,7 +30,7 @@ _GRID_WIDTH_PX = 1280
 
 
 @dataclass(frozen=True, slots=True)
-class Findings:
+class ProbeResult:
     codec: str
     picture: VideoFrame
     fps: float
@@ -44,7 +44,7 @@ class Findings:
     damaged: int = 0
 
 
-def probe_stream(access: Access, seconds: float) -> Findings:
+def probe_stream(access: CameraAccess, seconds: float) -> ProbeResult:
     started_s = time.process_time()
     parcels = _collect(access, seconds)
     receiving_s = time.process_time() - started_s
@@ -59,13 +59,13 @@ def probe_stream(access: Access, seconds: float) -> Findings:
                 decoded.append(place)
                 keys += [place] if origin.key else []
     if picture is None:
-        raise StreamError(Fault.UNDECODABLE)
+        raise StreamError(StreamFault.UNDECODABLE)
     fps, span_s = packet_rate, len(parcels) / packet_rate
     if picture.interlaced_frame and not parcels[0].coding.independent and len(decoded) > 1:
         # Each field of a frame may come in a packet of its own.
         fps /= round((decoded[-1] - decoded[0]) / (len(decoded) - 1)) or 1
     keyframe_s = (keys[-1] - keys[0]) / (len(keys) - 1) / packet_rate if len(keys) > 1 else math.inf
-    return Findings(
+    return ProbeResult(
         parcels[0].coding.codec,
         picture,
         fps,
@@ -78,7 +78,7 @@ def probe_stream(access: Access, seconds: float) -> Findings:
     )
 
 
-def probe_recording(cut: Cut, seconds: float, fps: float | None) -> Findings:
+def probe_recording(cut: Cut, seconds: float, fps: float | None) -> ProbeResult:
     recording = open_recording(cut.path, fps, cut.first, cut.last)
     trial = _Trial()
     started_s = time.process_time()
@@ -94,7 +94,7 @@ def probe_recording(cut: Cut, seconds: float, fps: float | None) -> Findings:
     else:
         with open_input(f"file:{cut.path.absolute()}") as container:
             codec, picture = container.streams.video[0].codec_context.name, shot[1]
-    return Findings(
+    return ProbeResult(
         codec,
         picture,
         recording.fps,
@@ -156,7 +156,7 @@ def _real_rate(parcels: list[Packet]) -> float:
     return fps
 
 
-def _collect(access: Access, seconds: float) -> list[Packet]:
+def _collect(access: CameraAccess, seconds: float) -> list[Packet]:
     """From the first keyframe on."""
     parcels: list[Packet] = []
     size, started_s = 0, math.inf
@@ -170,5 +170,5 @@ def _collect(access: Access, seconds: float) -> list[Packet]:
                 if enough and len(parcels) > 2:
                     break
             elif parcel.received_s - started_s > LONGEST_KEYFRAME_S:
-                raise StreamError(Fault.NO_FIRST_FRAME)
+                raise StreamError(StreamFault.NO_FIRST_FRAME)
     return parcels

@@ -16,9 +16,8 @@ from common.errors import InputError
 from common.link.messages import EvidencePiece, EvidenceRequest
 from common.runtime.memory import release_freed_memory
 from common.runtime.worker import timed
-from edge_node.evidence.clips import LONGEST_S, Clip
-from edge_node.evidence.pictures import jpeg
-from edge_node.sources.clip_source import ClipSource
+from edge_node.evidence.media import LONGEST_S, ClipEncoder, jpeg
+from edge_node.sources.live import ClipSource
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +136,7 @@ class EvidenceResponder:
         shots = footage.between(start_s, min(end_s, start_s + LONGEST_S))
         if (first := next(shots, None)) is None:
             raise _RefusalError(_GONE)
-        clip, heard_s = Clip(*first), time.monotonic()
+        clip, heard_s = ClipEncoder(*first), time.monotonic()
         for shot in shots:
             if self._closed:
                 return

@@ -16,8 +16,7 @@ import cv2
 import numpy as np
 
 from edge_node.health.detail import TEXTURE, THUMBNAIL, Cells, Detail, Plane, share
-from edge_node.images.frames import Frame
-from edge_node.pipeline.describer import MAX_GAP_S
+from edge_node.images.frames import MAX_GAP_S, Frame
 
 FROZEN_S = 5.0
 # A stream of whole pictures may have been made from one whose keyframes are this far apart.

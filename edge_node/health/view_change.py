@@ -33,17 +33,17 @@ _KNOCK_PX = 0.04 * SMALL[0]
 _LOOKS = 8
 _NEW_LOOK_S = 120.0
 
-Verdict = Literal["same", "other", "unsure"]
+_Match = Literal["same", "other", "unsure"]
 
 
 @dataclass(frozen=True, slots=True)
-class _Look:
+class _Reference:
     """The view in one light."""
 
     detail: Detail
     landmarks: Cells
 
-    def agreement(self, other: "_Look") -> float | None:
+    def agreement(self, other: "_Reference") -> float | None:
         """The share of the landmarks of both that are the same. None if there are too few."""
         both = self.landmarks & other.landmarks
         if np.count_nonzero(both) < _LEAST_LANDMARKS:
@@ -51,11 +51,11 @@ class _Look:
         # In infrared, what was darker than its surroundings may be lighter.
         return share(np.abs(self.detail.likeness(other.detail)) > _SAME, both)
 
-    def shifted(self, x_px: float, y_px: float) -> "_Look":
+    def shifted(self, x_px: float, y_px: float) -> "_Reference":
         cell_px = SMALL[0] / GRID[0]
         landmarks = np.roll(self.landmarks, (round(y_px / cell_px), round(x_px / cell_px)), (0, 1))
         detail = self.detail.shifted(x_px, y_px)
-        return _Look(detail, landmarks & (detail.strength > TEXTURE / 2))
+        return _Reference(detail, landmarks & (detail.strength > TEXTURE / 2))
 
 
 class ViewChangeDetector:
@@ -68,7 +68,7 @@ class ViewChangeDetector:
         self._visible = visible
         self._aim = aim
         self._path = path
-        self._looks: list[_Look] = []
+        self._looks: list[_Reference] = []
         self._recent: deque[tuple[float, Detail]] = deque(maxlen=4)
         self._other_since_s = math.inf
         self._learned_s = -math.inf
@@ -83,7 +83,7 @@ class ViewChangeDetector:
         self._recent.append((time_s, detail))
         if not earlier:
             return
-        verdict = self._judge(time_s, _Look(detail, self._landmarks(earlier[-1], detail)))
+        verdict = self._judge(time_s, _Reference(detail, self._landmarks(earlier[-1], detail)))
         self.doubtful = verdict == "other"
         self._other_since_s = min(self._other_since_s, time_s) if self.doubtful else math.inf
         turned = time_s - self._other_since_s >= _TURNED_S or (self.turned and verdict != "same")
@@ -97,13 +97,13 @@ class ViewChangeDetector:
             landmarks &= now.likeness(Detail(np.roll(now.plane, 3, axis), now.strength)) < 0.6
         return landmarks
 
-    def _judge(self, time_s: float, now: _Look) -> Verdict:
+    def _judge(self, time_s: float, now: _Reference) -> _Match:
         if np.count_nonzero(now.landmarks) < _LEAST_LANDMARKS:
             return "unsure"
         if not self._looks:
             self._learn(time_s, now)
             return "same"
-        best: tuple[float, int, _Look] | None = None
+        best: tuple[float, int, _Reference] | None = None
         elsewhere = 0.0
         for place, look in enumerate(self._looks):
             candidates = [(look.agreement(now), now)]
@@ -132,7 +132,7 @@ class ViewChangeDetector:
             self._learn(time_s, aligned)
         return "same"
 
-    def _learn(self, time_s: float, look: _Look) -> None:
+    def _learn(self, time_s: float, look: _Reference) -> None:
         if len(self._looks) == _LOOKS:
             # The most alike makes room, so that the night's look outlasts a day of moving shadows.
             alike = [float(look.detail.likeness(each.detail).mean()) for each in self._looks]
@@ -151,7 +151,7 @@ class ViewChangeDetector:
                 planes = stored["details"].reshape(-1, *SMALL[::-1]).astype(np.float32)
                 landmarks = stored["landmarks"].reshape(-1, *GRID[::-1]).astype(bool)
                 self._looks = [
-                    _Look(Detail.around(plane), cells)
+                    _Reference(Detail.around(plane), cells)
                     for plane, cells in zip(planes, landmarks, strict=True)
                 ][:_LOOKS]
                 self.turned = bool(stored["turned"])

@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 Picture = NDArray[np.uint8]
 
+MAX_GAP_S = 1.1
+"""Pictures further apart than this have no flow between them. It admits one frame a second."""
+
 
 @dataclass(frozen=True, slots=True)
 class Frame:

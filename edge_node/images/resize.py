@@ -6,8 +6,9 @@ from numpy.typing import NDArray
 
 from common.settings import Masks
 from edge_node.images.frames import Picture
-from edge_node.motion.flow import SIZE_STEP_PX
 
+SIZE_STEP_PX = 16
+"""The flow halves a picture four times, so its width and height are multiples of this."""
 # The shapes, short of 9:16, of a camera that stands on its side.
 _TURNED_ASPECTS = (11 / 9, 5 / 4, 4 / 3, 16 / 10)
 

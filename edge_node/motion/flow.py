@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from common.runtime.compiled import Plane, kernel
+from edge_node.images.resize import SIZE_STEP_PX
 
 LEVELS = 4
-SIZE_STEP_PX = 2**LEVELS
-"""A picture's width and height are multiples of this."""
 SMOOTHNESS = 80.0
 """Horn and Schunck's α², for grey levels from 0 to 255."""
 WARPS = (1, 1, 1, 2)

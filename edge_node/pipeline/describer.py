@@ -8,15 +8,13 @@ import numpy as np
 from common.features.descriptor import Descriptor, slot_of
 from common.features.recipe import Recipe
 from common.runtime.compiled import Plane
-from edge_node.images.frames import Frame, Picture
+from edge_node.images.frames import MAX_GAP_S, Frame, Picture
 from edge_node.images.resize import Resizer
 from edge_node.motion.analyser import MotionAnalyser
 
 if TYPE_CHECKING:
     from edge_node.extractors.trajectories.extractor import TrajectoryExtractor
 
-MAX_GAP_S = 1.1
-"""Pictures further apart than this have no flow between them. It admits one frame a second."""
 MAX_SKIP_S = 0.25
 """Repeats of a picture are skipped for this long. After that they are stillness."""
 

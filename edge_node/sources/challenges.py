@@ -6,7 +6,7 @@ import re
 import secrets
 from collections.abc import Iterable
 
-from edge_node.sources.faults import Fault, StreamError
+from edge_node.sources.faults import StreamError, StreamFault
 
 # In order of preference. MD5 is first because cameras that offer both have been reported to refuse
 # a right SHA-256 answer.
@@ -17,7 +17,7 @@ _ITEM = re.compile(r'([\w-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^,\s]*)))?')
 class Authenticator:
     """The login of one connection attempt. It gives a wrong password to a camera only once."""
 
-    def __init__(self, user: str | None, password: str, without_user: Fault) -> None:
+    def __init__(self, user: str | None, password: str, without_user: StreamFault) -> None:
         self._user, self._password, self._without_user = user, password, without_user
         self._challenge: dict[str, str] | None = None
         self._count = self._renewals = 0
@@ -44,10 +44,10 @@ class Authenticator:
         if self.is_asked:
             stale = any(each.get("stale", "").lower() == "true" for each in digests)
             if self._renewals or not (digests and (stale or self._accepted)):
-                raise StreamError(Fault.LOGIN)
+                raise StreamError(StreamFault.LOGIN)
             self._renewals += 1
         if not usable:
-            raise StreamError(Fault.LOGIN_METHOD if offered else Fault.FORBIDDEN)
+            raise StreamError(StreamFault.LOGIN_METHOD if offered else StreamFault.FORBIDDEN)
         self._challenge, self._count = usable[0], 0
 
     def header(self, method: str, uri: str) -> str:

@@ -14,14 +14,14 @@ from av.container import InputContainer
 from av.video import VideoStream
 
 from common.config.sources import PASSWORD_MARK, is_local_camera, is_own_token, with_password
-from edge_node.sources.faults import Fault, StreamError
+from edge_node.sources.faults import StreamError, StreamFault
 from edge_node.sources.http_stream import HttpBody, jpeg_pictures
 from edge_node.sources.libav import open_input, packets_and_losses
-from edge_node.sources.network import Redirection, Target, without_login
+from edge_node.sources.network import Redirection, RequestTarget, without_login
 from edge_node.sources.packets import CodecParameters, Packet
 from edge_node.sources.rtsp import RtspRelay
 
-PATIENCE_S = 40.0
+HANDSHAKE_TIMEOUT_S = 40.0
 """The longest wait for each answer of a handshake, and then for the first frame."""
 
 _STALL_S = 4.8
@@ -44,7 +44,7 @@ _HTTP_OPTIONS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Access:
+class CameraAccess:
     """A camera's address, with what it takes to be let in."""
 
     address: str
@@ -61,20 +61,22 @@ class Access:
         """Whether a secret is part of the address, so that every request counts as a login."""
         return PASSWORD_MARK in self.address
 
-    def may_be_refusal(self, fault: Fault) -> bool:
+    def may_be_refusal(self, fault: StreamFault) -> bool:
         """A camera that takes its password in the address has no standard way to refuse it."""
-        unexplained = fault in (Fault.HUNG_UP, Fault.NO_VIDEO, Fault.FORBIDDEN)
+        unexplained = fault in (StreamFault.HUNG_UP, StreamFault.NO_VIDEO, StreamFault.FORBIDDEN)
         return unexplained and self.holds_password and not is_own_token(self.address)
 
-    def target(self) -> Target:
+    def target(self) -> RequestTarget:
         written, password = self.with_tokens or self.address, self.password or ""
         user = unquote(urlsplit(written).username or "") or None
         address = with_password(without_login(written), password)
-        return Target(address, user, password, self.certificate, self.holds_password)
+        return RequestTarget(address, user, password, self.certificate, self.holds_password)
 
 
 def receive(
-    access: Access, patience_s: float = PATIENCE_S, accepted: Callable[[], None] = lambda: None
+    access: CameraAccess,
+    patience_s: float = HANDSHAKE_TIMEOUT_S,
+    accepted: Callable[[], None] = lambda: None,
 ) -> Generator[Packet, None, None]:
     """A camera's frames as they come. It ends only with a StreamError.
 
@@ -93,11 +95,11 @@ def receive(
         except Redirection as redirection:
             location = redirection.location
         target = target.redirected(location)
-    raise StreamError(Fault.BAD_REDIRECTION)
+    raise StreamError(StreamFault.BAD_REDIRECTION)
 
 
 def _from_rtsp(
-    target: Target, udp: bool, patience_s: float, accepted: Callable[[], None]
+    target: RequestTarget, udp: bool, patience_s: float, accepted: Callable[[], None]
 ) -> Iterator[Packet]:
     options = _RTSP_OPTIONS | {"rtsp_transport": "udp" if udp else "tcp"}
     if not udp:
@@ -119,10 +121,12 @@ def _from_rtsp(
             yield parcel
     if last_s is None or isinstance(relay.failure, Redirection):
         raise relay.failure
-    raise StreamError(Fault.ENDED if time.monotonic() - last_s < _STALL_S / 2 else Fault.STALLED)
+    raise StreamError(
+        StreamFault.ENDED if time.monotonic() - last_s < _STALL_S / 2 else StreamFault.STALLED
+    )
 
 
-def _from_http(target: Target, patience_s: float) -> Iterator[Packet]:
+def _from_http(target: RequestTarget, patience_s: float) -> Iterator[Packet]:
     delivered = False
     with contextlib.closing(HttpBody(target, patience_s)) as body:
         with contextlib.suppress(av.FFmpegError):
@@ -131,8 +135,8 @@ def _from_http(target: Target, patience_s: float) -> Iterator[Packet]:
                 yield parcel
                 body.until_s = time.monotonic() + _STALL_S
         if body.timed_out:
-            raise StreamError(Fault.STALLED if delivered else Fault.NO_FIRST_FRAME)
-    raise StreamError(Fault.ENDED if delivered else Fault.NO_VIDEO)
+            raise StreamError(StreamFault.STALLED if delivered else StreamFault.NO_FIRST_FRAME)
+    raise StreamError(StreamFault.ENDED if delivered else StreamFault.NO_VIDEO)
 
 
 def _pictures(body: HttpBody) -> Iterator[Packet]:
@@ -156,20 +160,20 @@ def _from_device(path: str) -> Iterator[Packet]:
             device = av.open(path, format="v4l2", container_options=options, timeout=_STALL_S)
         except (av.FFmpegError, ValueError):
             continue
-        fault = Fault.NO_FIRST_FRAME
+        fault = StreamFault.NO_FIRST_FRAME
         with device, contextlib.suppress(av.FFmpegError):
             for parcel in _parcels(device, _STALL_S):
-                fault = Fault.STALLED
+                fault = StreamFault.STALLED
                 yield parcel
         raise StreamError(fault)
-    raise StreamError(Fault.NO_DEVICE)
+    raise StreamError(StreamFault.NO_DEVICE)
 
 
 def _parcels(container: InputContainer, patience_s: float) -> Iterator[Packet]:
     if not container.streams.video:
-        raise StreamError(Fault.NO_VIDEO)
+        raise StreamError(StreamFault.NO_VIDEO)
     if (stream := container.streams.video[0]).codec_context is None:
-        raise StreamError(Fault.UNKNOWN_CODEC)
+        raise StreamError(StreamFault.UNKNOWN_CODEC)
     coding = coding_of(stream)
     # Bare pictures have no timestamps. FFmpeg makes some up, at 25 a second.
     stamped = container.format.name not in ("mjpeg", "h264", "hevc")

@@ -6,7 +6,7 @@ from common.errors import InputError
 from common.link.messages import Condition
 
 
-class Fault(enum.Enum):
+class StreamFault(enum.Enum):
     """A reason why a stream gives no pictures, in the words that users see."""
 
     NO_SUCH_HOST = "no such host. Check the spelling of its name, or use its IP address"
@@ -104,32 +104,37 @@ class Fault(enum.Enum):
 
     @property
     def condition(self) -> Condition:
-        if self in (Fault.LOGIN, Fault.NO_USER, Fault.LOGIN_METHOD, Fault.LOGIN_ELSEWHERE):
+        if self in (
+            StreamFault.LOGIN,
+            StreamFault.NO_USER,
+            StreamFault.LOGIN_METHOD,
+            StreamFault.LOGIN_ELSEWHERE,
+        ):
             return "login_refused"
         return (
             "stalled"
-            if self in (Fault.NO_FIRST_FRAME, Fault.UNDECODABLE, Fault.STALLED)
+            if self in (StreamFault.NO_FIRST_FRAME, StreamFault.UNDECODABLE, StreamFault.STALLED)
             else "unreachable"
         )
 
     @classmethod
-    def of_status(cls, status: int) -> "Fault":
+    def of_status(cls, status: int) -> "StreamFault":
         """What a failure's code means, in RTSP or HTTP."""
         return _STATUSES.get(status, cls.REJECTED)
 
 
 _STATUSES = {
-    401: Fault.LOGIN,
-    403: Fault.FORBIDDEN,
-    461: Fault.OTHER_TRANSPORT,
-    **dict.fromkeys((400, 404, 410), Fault.WRONG_PATH),
-    **dict.fromkeys((429, 453, 503), Fault.BUSY),
+    401: StreamFault.LOGIN,
+    403: StreamFault.FORBIDDEN,
+    461: StreamFault.OTHER_TRANSPORT,
+    **dict.fromkeys((400, 404, 410), StreamFault.WRONG_PATH),
+    **dict.fromkeys((429, 453, 503), StreamFault.BUSY),
 }
 
 
 class StreamError(InputError):
     """A stream's failure. Its text is fixed, so that it cannot hold a password."""
 
-    def __init__(self, fault: Fault) -> None:
+    def __init__(self, fault: StreamFault) -> None:
         super().__init__(f"{fault.value}.")
         self.fault = fault

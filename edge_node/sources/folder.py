@@ -16,8 +16,7 @@ from PIL import ExifTags, Image, ImageOps
 from common.config.sources import Bound
 from common.errors import InputError
 from edge_node.images.frames import Frame, Picture
-from edge_node.sources.cuts import cut_frames
-from edge_node.sources.frame_index import timetable
+from edge_node.sources.frame_index import cut_frames, index_frames
 from edge_node.sources.video import UnreadableError
 
 DEFAULT_FPS = 7.0
@@ -136,7 +135,7 @@ class FrameFolder:
         self.fps = fps or DEFAULT_FPS
         self._times_s = np.arange(len(self._names)) / self.fps
         if self.has_timestamps:
-            table = timetable(np.array(named_s) - named_s[0], self.fps)
+            table = index_frames(np.array(named_s) - named_s[0], self.fps)
             self._times_s, self.fps = table.times_s, table.fps
         self._rate_is_assumed = not (fps or named_s)
         self._cut = cut_frames(path, len(self._names), first, last, self._times_s.item)

@@ -4,10 +4,17 @@ Containers' headers lie about counts and rates, and cameras' timestamps go missi
 backwards and come in bursts.
 """
 
+import bisect
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
+from common.config.sources import Bound
+from common.errors import InputError
 
 # A decoder holds back at most this many frames to put them in order.
 REORDER_FRAMES = 16
@@ -29,7 +36,7 @@ class FrameIndex:
     has_timestamps: bool
 
 
-def timetable(stamps_s: NDArray[np.float64], fallback_fps: float) -> FrameIndex:
+def index_frames(stamps_s: NDArray[np.float64], fallback_fps: float) -> FrameIndex:
     """Order the packets by their timestamps, which are NaN where missing."""
     count = len(stamps_s)
     known = np.flatnonzero(np.isfinite(stamps_s))
@@ -111,3 +118,35 @@ def _filled(times_s: NDArray[np.float64], known: NDArray[np.intp]) -> NDArray[np
     beyond = every - np.clip(every, known[0], known[-1])
     filled: NDArray[np.float64] = np.interp(every, known, times_s[known]) + beyond * step_s
     return filled
+
+
+SAME_INSTANT_S = 0.0015
+"""Containers keep times to the millisecond."""
+
+
+def cut_frames(
+    path: Path, count: int, first: Bound, last: Bound | None, time_of: Callable[[int], float]
+) -> range:
+    """The positions `first` to `last` among `count` frames. A last frame is included."""
+
+    def position(time: timedelta) -> int:
+        return bisect.bisect_left(range(count), time.total_seconds() - SAME_INSTANT_S, key=time_of)
+
+    start = position(first) if isinstance(first, timedelta) else first
+    stop = position(last) if isinstance(last, timedelta) else count if last is None else last + 1
+    if 0 <= start < stop <= count:
+        return range(start, stop)
+    if isinstance(first, timedelta) or isinstance(last, timedelta):
+        raise empty_cut(path, time_of(count - 1))
+    raise InputError(
+        f"{path} has frames 0 to {count - 1}, so it cannot be cut to "
+        f"{first}-{'' if last is None else last}.\n"
+        "Frames are counted from 0, and both ends are included."
+    )
+
+
+def empty_cut(path: Path, duration_s: float) -> InputError:
+    return InputError(
+        f"{path} lasts {timedelta(seconds=round(duration_s))}, and has no frames in that cut.\n"
+        "Times count from the recording's start, as M:SS or H:MM:SS. They are not times of day."
+    )

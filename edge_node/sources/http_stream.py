@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import cast
 
-from edge_node.sources.faults import Fault, StreamError
-from edge_node.sources.network import Channel, Redirection, Target, ask
+from edge_node.sources.faults import StreamError, StreamFault
+from edge_node.sources.network import CameraChannel, Redirection, RequestTarget, ask
 
 _JPEG_START = b"\xff\xd8\xff"
 # Inside a picture's coded data, 0xFF is followed only by 0 or by a restart marker.
@@ -28,7 +28,7 @@ _MOST_HEAD_LINES = 100
 class HttpBody:
     """The body of a camera's answer, as a file that ends when the camera stops sending."""
 
-    def __init__(self, target: Target, patience_s: float) -> None:
+    def __init__(self, target: RequestTarget, patience_s: float) -> None:
         self._channel, self._response = _get(target, patience_s)
         self.until_s = time.monotonic() + patience_s
         """When to stop waiting. The reader moves it on with each frame."""
@@ -100,10 +100,12 @@ def jpeg_pictures(read: Callable[[], bytes]) -> Iterator[bytes]:
             else:
                 break
         if len(buffer) > _MOST_PICTURE_BYTES:
-            raise StreamError(Fault.NO_VIDEO)
+            raise StreamError(StreamFault.NO_VIDEO)
 
 
-def _get(target: Target, patience_s: float) -> tuple[Channel, http.client.HTTPResponse]:
+def _get(
+    target: RequestTarget, patience_s: float
+) -> tuple[CameraChannel, http.client.HTTPResponse]:
     login = target.authenticator()
     while True:
         cookies = "; ".join(f"{name}={value}" for name, value in target.cookies.items())
@@ -125,19 +127,19 @@ def _get(target: Target, patience_s: float) -> tuple[Channel, http.client.HTTPRe
         if response.status < 400:
             raise Redirection(response.getheader("Location", ""))
         if response.status != 401:
-            raise StreamError(Fault.of_status(response.status))
+            raise StreamError(StreamFault.of_status(response.status))
         login.challenged(response.headers.get_all("WWW-Authenticate", []))
 
 
-def _response(channel: Channel) -> http.client.HTTPResponse:
+def _response(channel: CameraChannel) -> http.client.HTTPResponse:
     if not b"HTTP/".startswith(channel.reader.peek()[:5]):
-        raise StreamError(Fault.OTHER_PROTOCOL)
+        raise StreamError(StreamFault.OTHER_PROTOCOL)
     head = SimpleNamespace(makefile=lambda _: io.BytesIO(_head(channel.reader)))
     try:
         response = http.client.HTTPResponse(cast(socket.socket, head))
         response.begin()
     except (OSError, http.client.HTTPException) as error:
-        fault = Fault.NO_ANSWER if isinstance(error, TimeoutError) else Fault.HUNG_UP
+        fault = StreamFault.NO_ANSWER if isinstance(error, TimeoutError) else StreamFault.HUNG_UP
         raise StreamError(fault) from None
     response.fp = channel.reader
     return response

@@ -3,9 +3,23 @@
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
+from av.video import VideoFrame
+
 from common.link.messages import Condition
 from edge_node.images.frames import Frame
-from edge_node.sources.clip_source import ClipSource
+
+Shot = tuple[float, VideoFrame]
+"""A capture time on the server's clock, and the picture in colour."""
+
+
+class ClipSource(Protocol):
+    """Its methods may run in other threads than the camera's."""
+
+    def newest(self) -> Shot | None: ...
+
+    def between(self, start_s: float, end_s: float) -> Iterator[Shot]:
+        """What is still there of this span."""
+        ...
 
 
 class LiveSource(Protocol):

@@ -16,14 +16,14 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from common.config.sources import SCHEMES
 from common.errors import InputError
 from edge_node.sources.challenges import Authenticator
-from edge_node.sources.faults import Fault, StreamError
+from edge_node.sources.faults import StreamError, StreamFault
 
 _PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 _PEM = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class RequestTarget:
     """Where one request goes, and with which secrets. It is never shown."""
 
     address: str = field(repr=False)
@@ -33,7 +33,7 @@ class Target:
     certificate: str | None = field(repr=False)
     holds_password: bool
     """Whether every request to `address` counts as a login."""
-    without_user: Fault = Fault.NO_USER
+    without_user: StreamFault = StreamFault.NO_USER
     cookies: dict[str, str] = field(default_factory=dict, repr=False)
     """What this host has set during this attempt."""
 
@@ -50,10 +50,10 @@ class Target:
         return urlsplit(self.address).netloc.encode("ascii", "ignore").decode()
 
     def authenticator(self) -> Authenticator:
-        fault = Fault.LOGIN if self.holds_password else self.without_user
+        fault = StreamFault.LOGIN if self.holds_password else self.without_user
         return Authenticator(self.user, self.password, fault)
 
-    def redirected(self, location: str) -> "Target":
+    def redirected(self, location: str) -> "RequestTarget":
         """It stays inside TLS, and its login goes to no other host."""
         scheme = urlsplit(self.address).scheme
         try:
@@ -65,9 +65,9 @@ class Target:
         except ValueError:
             usable = False
         if not usable or not new.hostname:
-            raise StreamError(Fault.BAD_REDIRECTION)
+            raise StreamError(StreamFault.BAD_REDIRECTION)
         if uses_tls(self.address) and not uses_tls(location):
-            raise StreamError(Fault.LEAVES_TLS)
+            raise StreamError(StreamFault.LEAVES_TLS)
         same_host = new.hostname == urlsplit(self.address).hostname
         cookies = self.cookies if same_host else {}
         target = replace(self, address=without_login(location), cookies=cookies)
@@ -75,7 +75,7 @@ class Target:
             return replace(target, user=unquote(new.username), password=unquote(new.password or ""))
         if same_host:
             return target
-        return replace(target, user=None, password="", without_user=Fault.LOGIN_ELSEWHERE)
+        return replace(target, user=None, password="", without_user=StreamFault.LOGIN_ELSEWHERE)
 
 
 class Redirection(Exception):
@@ -87,7 +87,7 @@ class Redirection(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Channel:
+class CameraChannel:
     """An open connection, with the start of the camera's answer waiting in `reader`."""
 
     connection: socket.socket
@@ -98,13 +98,13 @@ class Channel:
         self.connection.close()
 
 
-def ask(target: Target, request: bytes, timeout_s: float) -> Channel:
+def ask(target: RequestTarget, request: bytes, timeout_s: float) -> CameraChannel:
     """Connect, send a request, and wait for the answer to begin."""
     if uses_tls(target.address):
         connection: socket.socket = connect_securely(target.address, target.certificate, timeout_s)
     else:
         connection = reach(target.address, timeout_s)
-    channel, fault = Channel(connection, connection.makefile("rb")), Fault.HUNG_UP
+    channel, fault = CameraChannel(connection, connection.makefile("rb")), StreamFault.HUNG_UP
     with contextlib.suppress(OSError):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:
@@ -112,7 +112,7 @@ def ask(target: Target, request: bytes, timeout_s: float) -> Channel:
             if channel.reader.peek():
                 return channel
         except TimeoutError:
-            fault = Fault.NO_ANSWER
+            fault = StreamFault.NO_ANSWER
     channel.close()
     raise StreamError(fault)
 
@@ -136,11 +136,11 @@ def reach(address: str, timeout_s: float) -> socket.socket:
         place = (urlsplit(address).hostname or "", port_of(address))
         return socket.create_connection(place, timeout_s)
     except (socket.gaierror, UnicodeError):
-        raise StreamError(Fault.NO_SUCH_HOST) from None
+        raise StreamError(StreamFault.NO_SUCH_HOST) from None
     except ConnectionRefusedError:
-        raise StreamError(Fault.REFUSED) from None
+        raise StreamError(StreamFault.REFUSED) from None
     except OSError:
-        raise StreamError(Fault.UNREACHABLE) from None
+        raise StreamError(StreamFault.UNREACHABLE) from None
 
 
 def certificates_in(pem: str) -> list[bytes]:
@@ -175,7 +175,7 @@ def connect_securely(address: str, pinned: str | None, timeout_s: float) -> ssl.
     connection = _handshake(address, timeout_s, verify=pinned is None)
     if pinned is not None and connection.getpeercert(True) not in certificates_in(pinned):
         connection.close()
-        raise StreamError(Fault.OTHER_CERTIFICATE)
+        raise StreamError(StreamFault.OTHER_CERTIFICATE)
     return connection
 
 
@@ -191,8 +191,8 @@ def _handshake(address: str, timeout_s: float, *, verify: bool) -> ssl.SSLSocket
         try:
             return context.wrap_socket(plain, server_hostname=urlsplit(address).hostname)
         except ssl.SSLCertVerificationError:
-            raise StreamError(Fault.UNTRUSTED) from None
+            raise StreamError(StreamFault.UNTRUSTED) from None
         except TimeoutError:
-            raise StreamError(Fault.NO_ANSWER) from None
+            raise StreamError(StreamFault.NO_ANSWER) from None
         except (OSError, ValueError):
-            raise StreamError(Fault.NO_TLS) from None
+            raise StreamError(StreamFault.NO_TLS) from None

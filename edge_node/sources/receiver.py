@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from common.config.sources import is_address
 from common.runtime.backoff import Backoff
 from common.runtime.worker import Worker
-from edge_node.sources.connection import PATIENCE_S, Access, receive
-from edge_node.sources.faults import Fault, StreamError
+from edge_node.sources.connection import HANDSHAKE_TIMEOUT_S, CameraAccess, receive
+from edge_node.sources.faults import StreamError, StreamFault
 from edge_node.sources.logins import LoginGuard
 from edge_node.sources.packets import Packet
 
@@ -43,7 +43,7 @@ class _Opened:
 class _Race:
     """Connections to one camera that are being opened at once. Those not taken are closed."""
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: CameraAccess) -> None:
         self.news: queue.SimpleQueue[tuple[float, _Opened | BaseException | None]]
         """Each connection's patience and outcome. None says that its request was accepted."""
         self.news = queue.SimpleQueue()
@@ -74,21 +74,21 @@ class _Race:
                 news.rest.close()
 
 
-class Receiver:
+class StreamReceiver:
     """A reader that reconnects. `run` hands each compressed frame to `deliver`, until `close`."""
 
     def __init__(
-        self, access: Access, guard: LoginGuard, deliver: Callable[[Packet], None]
+        self, access: CameraAccess, guard: LoginGuard, deliver: Callable[[Packet], None]
     ) -> None:
-        self.fault: Fault | None = None
+        self.fault: StreamFault | None = None
         """Why the latest connection ended, until the next one delivers."""
         self._access = access
         self._guard = guard
         self._deliver = deliver
         self._closed = threading.Event()
         self._redial = threading.Event()
-        self._told_s: dict[Fault, float] = {}
-        self._reported: Fault | None = None
+        self._told_s: dict[StreamFault, float] = {}
+        self._reported: StreamFault | None = None
         self._forbidden = 0
         self._has_secret = bool(access.password) or access.holds_password
         self._is_slow = False
@@ -106,7 +106,7 @@ class Receiver:
             if lasted_s > _LASTING_S:
                 pauses.reset()
             rest_s = max(pauses.fail() - 0.5 - lasted_s, 0.0)
-            if self.fault is Fault.FORBIDDEN:
+            if self.fault is StreamFault.FORBIDDEN:
                 self._forbidden += 1
                 is_sure = self._guard.proven or not self._has_secret
                 rest_s = _FORBIDDEN_PAUSES[is_sure].delay_s(self._forbidden)
@@ -129,7 +129,9 @@ class Receiver:
                 return
             if self._guard.wait_s():
                 if self._guard.is_refused or self.fault is None:
-                    self._report(Fault.LOGIN if self._guard.is_refused else Fault.MAYBE_LOGIN)
+                    self._report(
+                        StreamFault.LOGIN if self._guard.is_refused else StreamFault.MAYBE_LOGIN
+                    )
                 return
             try:
                 opened = self._open(turn.close)
@@ -148,7 +150,7 @@ class Receiver:
                 if self._closed.is_set():
                     return
                 if self._redial.is_set():
-                    raise StreamError(Fault.UNDECODABLE)
+                    raise StreamError(StreamFault.UNDECODABLE)
                 self._deliver(parcel)
 
     def _open(self, end_turn: Callable[[], None]) -> _Opened | None:
@@ -159,7 +161,7 @@ class Receiver:
         that is known to be slow, or while each could cost a failed login.
         """
         race = _Race(self._access)
-        race.start(PATIENCE_S)
+        race.start(HANDSHAKE_TIMEOUT_S)
         may_race = not self._is_slow and (self._guard.proven or not self._has_secret)
         may_race &= is_address(self._access.address)
         brief_at_s = time.monotonic() + _BRIEF_S if may_race else math.inf
@@ -177,32 +179,32 @@ class Receiver:
                 if news is None:
                     self._guard.accepted()
                     end_turn()
-                    self.fault = self.fault and Fault.NO_FIRST_FRAME
-                elif patience_s == PATIENCE_S or not isinstance(news, StreamError):
+                    self.fault = self.fault and StreamFault.NO_FIRST_FRAME
+                elif patience_s == HANDSHAKE_TIMEOUT_S or not isinstance(news, StreamError):
                     raise news
-                elif news.fault in (Fault.NO_ANSWER, Fault.NO_FIRST_FRAME):
+                elif news.fault in (StreamFault.NO_ANSWER, StreamFault.NO_FIRST_FRAME):
                     brief_at_s = 0.0
-                elif news.fault in (Fault.UNREACHABLE, Fault.REFUSED):
+                elif news.fault in (StreamFault.UNREACHABLE, StreamFault.REFUSED):
                     self._report(news.fault)
                     brief_at_s = time.monotonic() + 1.0
-                elif news.fault is Fault.LOGIN:
+                elif news.fault is StreamFault.LOGIN:
                     raise news
                 # After any other answer the first connection goes on alone: it may be what fills
                 # the camera.
         return None
 
-    def _recorded(self, fault: Fault) -> Fault:
+    def _recorded(self, fault: StreamFault) -> StreamFault:
         """Tell the guard what a failed attempt says of the login. Returns the fault to show."""
         if self._access.may_be_refusal(fault):
-            if self._guard.proven or fault is Fault.FORBIDDEN:
+            if self._guard.proven or fault is StreamFault.FORBIDDEN:
                 self._guard.doubted()
-                return fault if fault is Fault.FORBIDDEN else Fault.MAYBE_LOGIN
-            fault = Fault.LOGIN
-        if fault is Fault.LOGIN:
+                return fault if fault is StreamFault.FORBIDDEN else StreamFault.MAYBE_LOGIN
+            fault = StreamFault.LOGIN
+        if fault is StreamFault.LOGIN:
             self._guard.refused()
         return fault
 
-    def _report(self, fault: Fault) -> None:
+    def _report(self, fault: StreamFault) -> None:
         """A fault is logged when it begins, and one that comes and goes once a minute."""
         earlier, now_s = self._reported, time.monotonic()
         self.fault = self._reported = fault
@@ -210,12 +212,12 @@ class Receiver:
             return
         self._told_s[fault], self._owes_good_news = now_s, True
         outlook = "Trying on."
-        if fault is Fault.LOGIN:
+        if fault is StreamFault.LOGIN:
             outlook = (
                 f"The next try is in {math.ceil(self._guard.wait_s() / 60)} minutes, or as soon as "
                 "the password is stored anew with `viewfuse camera password`."
             )
-        elif fault in (Fault.MAYBE_LOGIN, Fault.FORBIDDEN):
+        elif fault in (StreamFault.MAYBE_LOGIN, StreamFault.FORBIDDEN):
             outlook = (
                 "Trying on with growing pauses, so that the camera does not lock this address out."
             )

@@ -1,19 +1,22 @@
 """Recordings played as if they were a camera."""
 
+import bisect
+import itertools
 import logging
+import math
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from common.config.camera import ReplayConfig
+from common.config.sources import parse_cut
 from common.errors import InputError
 from common.link.messages import Condition
-from edge_node.app.config import ReplayFeed
 from edge_node.images.frames import Frame
-from edge_node.sources.clip_source import ReplayClipSource
 from edge_node.sources.clock import ServerClock
-from edge_node.sources.recordings import Recording, entry_name
-from edge_node.sources.replay_schedule import ReplaySchedule, open_takes, take_seconds
+from edge_node.sources.live import Shot
+from edge_node.sources.recordings import Recording, entry_name, open_recording
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +28,45 @@ _LATEST_S = 1.7
 # Further out of step than this, it is quicker to seek than to decode or wait.
 _SEEK_S = 3.0
 _SILENT_S = 3.0
+
+
+@dataclass(frozen=True, slots=True)
+class ReplayFeed:
+    source: tuple[str, ...]
+    replay: ReplayConfig
+    other_views: tuple[tuple[str, ...], ...]
+    """What the scene's other cameras replay, which sets the period that all share."""
+    wait_s: float
+    pictures: bool
+
+
+class ReplaySchedule:
+    """Which take plays when. It follows from the clock alone, so all views agree on it."""
+
+    def __init__(self, take_seconds: Sequence[int], origin_s: int) -> None:
+        self._edges_s = [0, *itertools.accumulate(take_seconds)]
+        self._origin_s = origin_s
+
+    def at(self, time_s: float) -> tuple[int, int, int]:
+        """The take's position in the list, and the whole seconds at which it starts and ends."""
+        second = math.floor(time_s)
+        phase_s = (second - self._origin_s) % self._edges_s[-1]
+        take = bisect.bisect_right(self._edges_s, phase_s) - 1
+        round_s = second - phase_s
+        return take, round_s + self._edges_s[take], round_s + self._edges_s[take + 1]
+
+
+def open_takes(sources: Sequence[str], base: Path, fps: float | None) -> list[Recording]:
+    cuts = (parse_cut(source, base) for source in sources)
+    return [open_recording(cut.path, fps, cut.first, cut.last) for cut in cuts]
+
+
+def take_seconds(views: Sequence[Sequence[Recording]]) -> list[int]:
+    """How long each take plays: its longest view, rounded up."""
+    return [
+        max(1, *(math.ceil(view.duration_s - 0.002) for view in take if view))
+        for take in itertools.zip_longest(*views)
+    ]
 
 
 class ReplaySource:
@@ -167,3 +209,42 @@ def _take_names(paths: Sequence[Path], has_other_views: bool) -> list[str]:
     if has_other_views or len(set(names)) < len(set(paths)) or names[0].startswith("View_"):
         names = [f"{folder}/{name}" for folder, name in zip(folders, names, strict=True)]
     return [name.encode(errors="replace").decode()[-200:] for name in names]
+
+
+# Up to here, decoding on is cheaper than starting again from a keyframe.
+_READ_ON_S = 3.0
+
+
+class ReplayClipSource:
+    """See `Footage`."""
+
+    def __init__(
+        self, takes: Sequence[Recording], schedule: ReplaySchedule, now_s: Callable[[], float]
+    ) -> None:
+        self._takes = takes
+        self._schedule = schedule
+        self._now_s = now_s
+        self._shots: Iterator[Shot] = iter(())
+        self._shot: Shot | None = None
+
+    def newest(self) -> Shot | None:
+        now_s = self._now_s()
+        due_s = now_s - 1 / self._takes[0].fps
+        if self._shot is None or not 0 <= now_s - self._shot[0] <= _READ_ON_S:
+            self._shots, self._shot = self._play(due_s, now_s + 3600), None
+        if self._shot is None or self._shot[0] < due_s:
+            self._shot = next((shot for shot in self._shots if shot[0] >= due_s), None)
+        return self._shot
+
+    def between(self, start_s: float, end_s: float) -> Iterator[Shot]:
+        return self._play(start_s, min(end_s, self._now_s()))
+
+    def _play(self, start_s: float, end_s: float) -> Iterator[Shot]:
+        while start_s <= end_s:
+            take, first_s, next_s = self._schedule.at(start_s)
+            if take < len(self._takes):
+                for time_s, picture in self._takes[take].colour_frames(start_s - first_s):
+                    if first_s + time_s > end_s or first_s + time_s >= next_s:
+                        break
+                    yield first_s + time_s, picture
+            start_s = next_s

@@ -17,8 +17,8 @@ from collections.abc import Callable, Iterator
 from urllib.parse import urlsplit
 
 from common.runtime.worker import Worker
-from edge_node.sources.faults import Fault, StreamError
-from edge_node.sources.network import Redirection, Target, ask, port_of
+from edge_node.sources.faults import StreamError, StreamFault
+from edge_node.sources.network import Redirection, RequestTarget, ask, port_of
 
 _FIRST_LINE = re.compile(rb"RTSP/\d\.\d +\d{3}|[A-Z_]+ [^\r\n]+ RTSP/\d")
 _HEAD_END = re.compile(rb"\r?\n\r?\n")
@@ -30,9 +30,9 @@ class RtspRelay:
     """A port on loopback that leads one client, which must know `address`, to one camera."""
 
     def __init__(
-        self, target: Target, udp: bool, patience_s: float, accepted: Callable[[], None]
+        self, target: RequestTarget, udp: bool, patience_s: float, accepted: Callable[[], None]
     ) -> None:
-        self.failure: BaseException = StreamError(Fault.HUNG_UP)
+        self.failure: BaseException = StreamError(StreamFault.HUNG_UP)
         """Why the session gave no video, should it give none."""
         self._target, self._patience_s, self._accepted = target, patience_s, accepted
         self._login = target.authenticator()
@@ -99,13 +99,15 @@ class RtspRelay:
         with contextlib.closing(channel):
             far, answers = channel.connection, bytearray(channel.reader.read1())
             if not b"RTSP/".startswith(answers.lstrip()[:5]):
-                raise StreamError(Fault.OTHER_PROTOCOL)
+                raise StreamError(StreamFault.OTHER_PROTOCOL)
             self._until_s = time.monotonic() + self._patience_s
             while True:
                 for piece in _pieces(answers):
                     near.sendall(self._incoming(piece, far) if isinstance(piece, str) else piece)
                 if time.monotonic() > self._until_s:
-                    raise StreamError(Fault.NO_FIRST_FRAME if self._playing else Fault.NO_ANSWER)
+                    raise StreamError(
+                        StreamFault.NO_FIRST_FRAME if self._playing else StreamFault.NO_ANSWER
+                    )
                 waiting = isinstance(far, ssl.SSLSocket) and far.pending()
                 ready = [far] if waiting else select.select([near, far], [], [], 0.25)[0]
                 if near in ready:
@@ -151,7 +153,7 @@ class RtspRelay:
             raise Redirection("".join(_values(message, "Location")[:1]))
         elif status >= 400:
             if not self._playing:
-                raise StreamError(Fault.of_status(status))
+                raise StreamError(StreamFault.of_status(status))
             # A keep-alive that the camera does not know has still passed its login.
             self._login.accepted()
         elif 200 <= status < 300:
@@ -162,13 +164,13 @@ class RtspRelay:
     def _granted(self, method: str, message: str, far: socket.socket) -> str:
         self._login.accepted(_values(message, "Authentication-Info"))
         if method == "DESCRIBE" and not re.search(r"(?m)^\s*m=video", message):
-            raise StreamError(Fault.NO_VIDEO)
+            raise StreamError(StreamFault.NO_VIDEO)
         if method == "SETUP" and "server_port=" in message and "source=" not in message:
             # Else FFmpeg would send its UDP reports to the relay's address.
             source = f"source={far.getpeername()[0]};server_port="
             return message.replace("server_port=", source, 1)
         if method == "PLAY" and not self._playing:
-            self._playing, self.failure = True, StreamError(Fault.NO_FIRST_FRAME)
+            self._playing, self.failure = True, StreamError(StreamFault.NO_FIRST_FRAME)
             self._accepted()
         return message
 
@@ -190,7 +192,7 @@ def _pieces(buffer: bytearray) -> Iterator[str | bytes]:
             end = stray.end() if stray else 0
         if not 0 < end <= len(buffer):
             if len(buffer) > _MOST_BYTES:
-                raise StreamError(Fault.OTHER_PROTOCOL)
+                raise StreamError(StreamFault.OTHER_PROTOCOL)
             return
         piece = bytes(buffer[:end])
         del buffer[:end]

@@ -8,13 +8,18 @@ from av.video import VideoFrame
 
 from common.link.messages import Condition
 from edge_node.images.frames import Frame
-from edge_node.sources.clip_source import PacketRingBuffer
 from edge_node.sources.clock import ServerClock
-from edge_node.sources.connection import Access
+from edge_node.sources.connection import CameraAccess
 from edge_node.sources.logins import LoginGuard
-from edge_node.sources.packets import LONGEST_KEYFRAME_S, Decoder, Packet, PacketQueue
-from edge_node.sources.receiver import Receiver
-from edge_node.sources.timestamps import Slewed, TimestampSmoother
+from edge_node.sources.packets import (
+    LONGEST_KEYFRAME_S,
+    Decoder,
+    Packet,
+    PacketQueue,
+    PacketRingBuffer,
+)
+from edge_node.sources.receiver import StreamReceiver
+from edge_node.sources.timestamps import SlewedOffset, TimestampSmoother
 from edge_node.sources.video import luma_of
 
 _STALLED_S = 3.0
@@ -33,7 +38,7 @@ class StreamSource:
 
     def __init__(
         self,
-        access: Access,
+        access: CameraAccess,
         guard: LoginGuard,
         clock: ServerClock,
         delay_s: float = 0.0,
@@ -44,11 +49,11 @@ class StreamSource:
         self._clock = clock
         self._delay_s = delay_s
         self._backlog = PacketQueue()
-        self._receiver = Receiver(access, guard, self._backlog.put)
+        self._receiver = StreamReceiver(access, guard, self._backlog.put)
         self._closed = threading.Event()
         self._decoder: Decoder | None = None
         self._timeline = TimestampSmoother()
-        self._lead = Slewed()
+        self._lead = SlewedOffset()
         self._count = self._stale = 0
         self._cut = True
         self._healing = False

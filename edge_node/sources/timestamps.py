@@ -21,7 +21,7 @@ _ARRIVALS_S = 6.0
 _JITTER_S = 0.08
 
 
-class Slewed:
+class SlewedOffset:
     """A correction that creeps towards its target, and steps only when that is far off."""
 
     def __init__(self) -> None:
@@ -61,7 +61,7 @@ class _ByStamps:
 
     def __init__(self) -> None:
         self._lags: deque[tuple[float, float]] = deque()
-        self._lag = Slewed()
+        self._lag = SlewedOffset()
         self._stamp_s = self._last_lag_s = self._late_since_s = math.inf
         self._settled_s = self._doubted_until_s = -math.inf
         self._falling_behind = self._hurried = 0
@@ -92,7 +92,7 @@ class _ByStamps:
             if self._lags:
                 self._trouble(arrival_s)
             self._lags.clear()
-            self._lag = Slewed()
+            self._lag = SlewedOffset()
             self._settled_s, self._late_since_s = arrival_s + _SETTLING_S, math.inf
         settled = arrival_s > self._settled_s
         least_s = self._least_lag(arrival_s, lag_s)

@@ -17,8 +17,7 @@ from av.video import VideoFrame, VideoStream
 from common.config.sources import Bound
 from common.errors import InputError
 from edge_node.images.frames import Frame, Picture
-from edge_node.sources.cuts import cut_frames
-from edge_node.sources.frame_index import REORDER_FRAMES, timetable
+from edge_node.sources.frame_index import REORDER_FRAMES, cut_frames, index_frames
 from edge_node.sources.libav import note_aspect, open_input, scaler_matrix
 
 VIDEO_SUFFIXES = frozenset(
@@ -91,7 +90,7 @@ class VideoFile:
         if len(stamps_s) < 2:
             raise self._unreadable("it holds fewer than two frames")
 
-        table = timetable(stamps_s, fps or header_fps)
+        table = index_frames(stamps_s, fps or header_fps)
         self._times_s, self._cuts = table.times_s, table.cuts
         # For each packet, the position of its frame, or -1.
         self._positions = np.full(len(framed), -1, np.int32)

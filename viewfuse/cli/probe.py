@@ -13,7 +13,7 @@ from common.errors import InputError
 from viewfuse.cli.site_options import PasswordFile, password_asker
 
 if TYPE_CHECKING:
-    from edge_node.app.probe import Findings
+    from edge_node.app.probe import ProbeResult
 
 _CODECS = {"h264": "H.264", "hevc": "H.265", "mjpeg": "MJPEG", "rawvideo": "uncompressed"}
 _PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
@@ -59,7 +59,7 @@ def probe(
     )
     from common.runtime.files import replacing
     from edge_node.app.probe import probe_recording, probe_stream, with_grid
-    from edge_node.sources.connection import PATIENCE_S, Access
+    from edge_node.sources.connection import HANDSHAKE_TIMEOUT_S, CameraAccess
     from edge_node.sources.network import read_certificate
 
     if picture and picture.suffix.lower() not in _PICTURE_SUFFIXES:
@@ -75,12 +75,12 @@ def probe(
         elif password is None and password_file:
             raise InputError("A password needs a user name. Write it as rtsp://USER@HOST/PATH.")
         pinned = read_certificate(certificate) if certificate else None
-        wait = f"It may take {PATIENCE_S:g} s to answer."
+        wait = f"It may take {HANDSHAKE_TIMEOUT_S:g} s to answer."
         print(f"Watching {address} for {seconds:g} s… {wait}", file=sys.stderr)
-        access = Access(address, password, "udp" if udp else "tcp", pinned, written)
+        access = CameraAccess(address, password, "udp" if udp else "tcp", pinned, written)
         findings = probe_stream(access, seconds)
     elif is_local_camera(source):
-        findings = probe_stream(Access(source), seconds)
+        findings = probe_stream(CameraAccess(source), seconds)
     elif re.search(r":.*@|=", source) and not parse_cut(source).path.exists():
         # It is not repeated: it may be an address that lacks its start, password and all.
         raise InputError("That is no file or folder. An address starts with rtsp:// or http://.")
@@ -98,12 +98,12 @@ def _save_certificate(address: str, path: Path) -> None:
     import ssl
 
     from common.runtime.files import replace_text
-    from edge_node.sources.connection import PATIENCE_S
+    from edge_node.sources.connection import HANDSHAKE_TIMEOUT_S
     from edge_node.sources.network import shown_certificate, uses_tls
 
     if not uses_tls(address):
         raise InputError("Only rtsps:// and https:// addresses have a certificate.")
-    shown = shown_certificate(address, PATIENCE_S)
+    shown = shown_certificate(address, HANDSHAKE_TIMEOUT_S)
     replace_text(path, ssl.DER_cert_to_PEM_cert(shown))
     print(f"SHA-256 fingerprint {hashlib.sha256(shown).digest().hex(':').upper()}")
     print(
@@ -113,7 +113,7 @@ def _save_certificate(address: str, path: Path) -> None:
     )
 
 
-def _rows(findings: "Findings") -> list[tuple[str, str]]:
+def _rows(findings: "ProbeResult") -> list[tuple[str, str]]:
     width = findings.picture.width
     rows = [
         ("codec", _CODECS.get(findings.codec, findings.codec)),

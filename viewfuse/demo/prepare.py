@@ -15,8 +15,8 @@ from common.config.sources import parse_cut
 from common.errors import InputError
 from common.features.recipe import Recipe
 from common.runtime.files import replace_text
-from edge_node.sources.replay_schedule import open_takes as open_replay
-from edge_node.sources.replay_schedule import take_seconds
+from edge_node.sources.replay import open_takes as open_replay
+from edge_node.sources.replay import take_seconds
 from fusion_server.models.model_file import load_model, save_model
 from viewfuse.api import train
 from viewfuse.demo.playlist import Playlist

@@ -9,7 +9,7 @@ from common.config.site import SceneConfig, SiteConfig
 from common.config.sources import Cut, parse_cut
 from common.link.keys import public_key_path, read_key
 from edge_node.sources.network import read_certificate
-from edge_node.sources.replay_schedule import open_takes, take_seconds
+from edge_node.sources.replay import open_takes, take_seconds
 from viewfuse.deployment.tree import as_yaml
 
 _CERTIFICATE = "camera.pem"

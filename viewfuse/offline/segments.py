@@ -16,7 +16,7 @@ from av.video import VideoFrame
 
 from common.runtime.compiled import Plane
 from edge_node.images.frames import Frame, Picture
-from edge_node.sources.cuts import SAME_INSTANT_S
+from edge_node.sources.frame_index import SAME_INSTANT_S
 from edge_node.sources.recordings import Recording, open_recording
 from edge_node.sources.video import UnreadableError
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from common.config.sources import Cut, is_address, parse_cut
 from common.errors import InputError
 from common.text import counted, listed, printable
-from edge_node.sources.cuts import SAME_INSTANT_S, cut_frames, empty_cut
 from edge_node.sources.folder import LITTER, PICTURE_SUFFIXES, frame_files, natural_order
+from edge_node.sources.frame_index import SAME_INSTANT_S, cut_frames, empty_cut
 from edge_node.sources.recordings import (
     Recording,
     check_fps,

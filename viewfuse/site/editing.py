@@ -138,8 +138,8 @@ def try_password(site: Site, camera: CameraId, password: str) -> str | None:
 
     If the camera's own channel is off, one that shares its secret is tried.
     """
-    from edge_node.sources.connection import Access, receive
-    from edge_node.sources.faults import Fault, StreamError
+    from edge_node.sources.connection import CameraAccess, receive
+    from edge_node.sources.faults import StreamError, StreamFault
     from edge_node.sources.network import read_certificate
 
     config = site.read_config()
@@ -154,7 +154,7 @@ def try_password(site: Site, camera: CameraId, password: str) -> str | None:
         if not needs_password(address) or urlsplit(address).netloc in silent_hosts:
             continue
         pinned = settings.certificate and read_certificate(site.folder / settings.certificate)
-        access = Access(without_tokens(address), password, "tcp", pinned or None, address)
+        access = CameraAccess(without_tokens(address), password, "tcp", pinned or None, address)
         try:
             with contextlib.closing(receive(access)) as parcels:
                 next(parcels)
@@ -162,14 +162,23 @@ def try_password(site: Site, camera: CameraId, password: str) -> str | None:
             fault = error.fault
         else:
             return None
-        wrong_token = fault is Fault.WRONG_PATH and is_own_token(address)
-        if fault in (Fault.LOGIN, Fault.FORBIDDEN) or access.may_be_refusal(fault) or wrong_token:
+        wrong_token = fault is StreamFault.WRONG_PATH and is_own_token(address)
+        if (
+            fault in (StreamFault.LOGIN, StreamFault.FORBIDDEN)
+            or access.may_be_refusal(fault)
+            or wrong_token
+        ):
             raise InputError(
                 f"{each} did not accept this password, so it was not stored: {fault.value}.\n"
                 "To store it all the same, add --no-check."
             )
         reasons.append(f"{each}: {fault.value}.")
-        if fault in (Fault.UNREACHABLE, Fault.NO_ANSWER, Fault.NO_SUCH_HOST, Fault.REFUSED):
+        if fault in (
+            StreamFault.UNREACHABLE,
+            StreamFault.NO_ANSWER,
+            StreamFault.NO_SUCH_HOST,
+            StreamFault.REFUSED,
+        ):
             silent_hosts.add(urlsplit(address).netloc)
     return reasons[0] if reasons else f"The source of {camera} has no login."
 

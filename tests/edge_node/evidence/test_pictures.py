@@ -7,8 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from edge_node.evidence.clips import Clip
-from edge_node.evidence.pictures import jpeg
+from edge_node.evidence.media import ClipEncoder, jpeg
 from edge_node.sources.packets import Decoder
 from edge_node.sources.recordings import open_recording
 from tests.support.rtsp import ffmpeg
@@ -17,7 +16,7 @@ from tests.support.videos import parcels_of
 
 def evidence(frame):
     """Its picture and its clip's first frame, in blue, green and red."""
-    with av.open(io.BytesIO(Clip(0.0, frame).finish())) as clip:
+    with av.open(io.BytesIO(ClipEncoder(0.0, frame).finish())) as clip:
         first = next(clip.decode(video=0)).to_ndarray(format="bgr24")
     return cv2.imdecode(np.frombuffer(jpeg(frame), np.uint8), cv2.IMREAD_COLOR), first
 

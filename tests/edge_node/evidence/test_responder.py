@@ -12,8 +12,7 @@ import pytest
 
 from common.link.messages import EvidenceRequest
 from edge_node.evidence.responder import EvidenceResponder
-from edge_node.sources.clip_source import SPAN_S, PacketRingBuffer
-from edge_node.sources.packets import Decoder
+from edge_node.sources.packets import SPAN_S, Decoder, PacketRingBuffer
 from tests.support.videos import crowd, parcels_of, write_video
 
 START_S = 1.8e9

@@ -13,8 +13,8 @@ from common.runtime.backoff import Backoff
 from edge_node.app.probe import probe_stream
 from edge_node.sources import receiver
 from edge_node.sources.challenges import Authenticator
-from edge_node.sources.connection import Access, receive
-from edge_node.sources.faults import Fault, StreamError
+from edge_node.sources.connection import CameraAccess, receive
+from edge_node.sources.faults import StreamError, StreamFault
 from edge_node.sources.http_stream import jpeg_pictures
 from edge_node.sources.logins import LoginGuard
 from edge_node.sources.rtsp import RtspRelay
@@ -60,7 +60,7 @@ def camera(rtsp):
 def outcome(address, password=None, **options):
     """None if a frame comes."""
     try:
-        with closing(receive(Access(address, password, **options))) as parcels:
+        with closing(receive(CameraAccess(address, password, **options))) as parcels:
             next(parcels)
     except StreamError as error:
         return error.fault
@@ -70,7 +70,7 @@ def outcome(address, password=None, **options):
 @contextmanager
 def receiving(folder, address, password):
     guard, parcels = LoginGuard(folder, address, "secret", "1"), []
-    reader = receiver.Receiver(Access(address, password), guard, parcels.append)
+    reader = receiver.StreamReceiver(CameraAccess(address, password), guard, parcels.append)
     reader.parcels, reader.guard = parcels, guard
     threading.Thread(target=reader.run, daemon=True).start()
     with closing(reader):
@@ -90,8 +90,8 @@ def test_each_kind_of_digest_logs_in_and_a_typo_costs_one_login(camera, scheme, 
         return status(request, 401, f"WWW-Authenticate: {challenge}" + (qop and f', qop="{qop}"'))
 
     with camera(gate) as server:
-        assert outcome(f"{scheme}://{server.host}/a") is Fault.NO_USER
-        assert outcome(f"{scheme}://me@{server.host}/a", "typo") is Fault.LOGIN
+        assert outcome(f"{scheme}://{server.host}/a") is StreamFault.NO_USER
+        assert outcome(f"{scheme}://me@{server.host}/a", "typo") is StreamFault.LOGIN
         assert sum("Authorization" in request for request in server.requests) == 1
         assert outcome(f"{scheme}://me@{server.host}/a", AWKWARD_PASSWORD + "é") is None
 
@@ -99,7 +99,7 @@ def test_each_kind_of_digest_logs_in_and_a_typo_costs_one_login(camera, scheme, 
 def test_digest_gives_the_answer_of_rfc_7616(monkeypatch):
     cnonce = "f2/wE4q74E6zIJEtWaHKaf5wv/H5QzzpXusqGemxURZJ"
     monkeypatch.setattr("secrets.token_hex", lambda _: cnonce)
-    login = Authenticator("Mufasa", "Circle of Life", Fault.NO_USER)
+    login = Authenticator("Mufasa", "Circle of Life", StreamFault.NO_USER)
     nonce = "7ypf/xlj9XXwfDPEoM4URrv/xwf94BcCAzFZH4GiTo0v"
     realm = "http-auth@example.org"
     digest = f'Digest realm="{realm}", qop="auth, auth-int", algorithm=SHA-256, nonce="{nonce}"'
@@ -121,7 +121,7 @@ def test_empty_fields_of_a_challenge_and_malformed_headers_are_passed_over(camer
 
 
 def test_the_next_nonce_is_used_without_a_refusal():
-    login = Authenticator("me", "pw", Fault.NO_USER)
+    login = Authenticator("me", "pw", StreamFault.NO_USER)
     login.challenged(['Digest realm="cam", nonce="one", qop="auth"'])
     login.header("OPTIONS", "/a")
     login.accepted(['qop=auth, nextnonce="two"'])
@@ -148,7 +148,7 @@ def test_a_chunked_stream_is_read():
     chunks = [b"%x\r\n%b\r\n" % (len(half), half) for half in (PICTURE[:900], PICTURE[900:])]
     with (
         scripted_camera(lambda _: iter([head, *chunks * 3])) as server,
-        closing(receive(Access(f"http://{server.host}/a"))) as parcels,
+        closing(receive(CameraAccess(f"http://{server.host}/a"))) as parcels,
     ):
         assert next(parcels).data == PICTURE
 
@@ -163,7 +163,7 @@ def test_a_track_with_a_space_in_its_address_gets_the_login():
         return status(request, 200).replace(b"Length: 0", b"Length: %d" % len(sdp)) + sdp
 
     with scripted_camera(answer) as server:
-        assert outcome(f"rtsp://me@{server.host}/a", "pw") is Fault.BUSY
+        assert outcome(f"rtsp://me@{server.host}/a", "pw") is StreamFault.BUSY
         assert server.requests[-1].startswith(f"SETUP rtsp://{server.host}/a/front door RTSP/1.0")
 
 
@@ -174,7 +174,7 @@ def test_a_client_without_the_address_neither_reaches_the_camera_nor_ends_the_re
             return client.recv(100)
 
     with scripted_camera(lambda request: status(request, 200)) as server:
-        target = Access(f"rtsp://me@{server.host}/a", "pw").target()
+        target = CameraAccess(f"rtsp://me@{server.host}/a", "pw").target()
         with closing(RtspRelay(target, False, 30, lambda: None)) as relay:
             assert (ask(relay.address[:-1]), server.requests) == (b"", [])
             assert ask(relay.address).startswith(b"RTSP/1.0 200")
@@ -197,15 +197,15 @@ def test_a_nonce_that_expires_during_the_handshake_is_renewed(camera):
 @pytest.mark.parametrize(
     ("answer", "fault"),
     [
-        ((403,), Fault.FORBIDDEN),
-        ((453,), Fault.BUSY),
-        ((503,), Fault.BUSY),
-        ((461,), Fault.OTHER_TRANSPORT),
-        ((500,), Fault.REJECTED),
-        ((401, "WWW-Authenticate: NTLM"), Fault.LOGIN_METHOD),
-        ((302, "Location: /a"), Fault.BAD_REDIRECTION),
-        ((302, "Location: file:///a"), Fault.BAD_REDIRECTION),
-        (b"SSH-2.0-dropbear\r\n", Fault.OTHER_PROTOCOL),
+        ((403,), StreamFault.FORBIDDEN),
+        ((453,), StreamFault.BUSY),
+        ((503,), StreamFault.BUSY),
+        ((461,), StreamFault.OTHER_TRANSPORT),
+        ((500,), StreamFault.REJECTED),
+        ((401, "WWW-Authenticate: NTLM"), StreamFault.LOGIN_METHOD),
+        ((302, "Location: /a"), StreamFault.BAD_REDIRECTION),
+        ((302, "Location: file:///a"), StreamFault.BAD_REDIRECTION),
+        (b"SSH-2.0-dropbear\r\n", StreamFault.OTHER_PROTOCOL),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
@@ -229,7 +229,7 @@ def test_a_redirection_is_followed_and_the_login_stays_on_its_host(camera, schem
 
     with camera(gate) as stream, camera(redirect) as front:
         there = stream.host.replace("127.0.0.1", "localhost")
-        assert outcome(f"{scheme}://me@{front.host}/a", "pw") is Fault.LOGIN_ELSEWHERE
+        assert outcome(f"{scheme}://me@{front.host}/a", "pw") is StreamFault.LOGIN_ELSEWHERE
         assert not any("Authorization" in request for request in stream.requests)
         there = stream.host
         assert outcome(f"{scheme}://me@{front.host}/a", "pw") is None
@@ -242,7 +242,7 @@ def test_a_redirection_of_rtsps_stays_inside_tls(camera, rtsp):
     pinned = {"certificate": rtsp.certificate.read_text()}
     with camera(redirect, certificate=rtsp.certificate) as front, camera(lambda _: None) as plain:
         there = f"rtsp://{plain.host}/a"
-        assert outcome(f"rtsps://me@{front.host}/a", "pw", **pinned) is Fault.LEAVES_TLS
+        assert outcome(f"rtsps://me@{front.host}/a", "pw", **pinned) is StreamFault.LEAVES_TLS
         assert plain.requests == []
         there = f"rtsps://127.0.0.1:{rtsp.tls_port}/a"
         assert outcome(f"rtsps://me@{front.host}/a", "pw", **pinned) is None
@@ -305,7 +305,7 @@ def test_a_full_camera_is_tried_again_soon_and_holds_back_no_other(camera, tmp_p
         receiving(tmp_path, f"rtsp://me@{server.host}/a?1", "pw") as one,
         receiving(tmp_path, f"rtsp://me@{server.host}/a?2", "pw") as two,
     ):
-        eventually(lambda: one.fault is two.fault is Fault.FORBIDDEN, "both are turned away")
+        eventually(lambda: one.fault is two.fault is StreamFault.FORBIDDEN, "both are turned away")
         assert one.guard.wait_s() == 0
         is_full = False
         eventually(lambda: one.parcels and two.parcels, "both are back")
@@ -319,7 +319,7 @@ def test_a_changed_password_in_the_query_slows_the_attempts_down(tmp_path):
         scripted_camera(answer) as server,
         receiving(tmp_path, f"http://{server.host}/a?password={{password}}", "old") as reader,
     ):
-        eventually(lambda: reader.fault is Fault.MAYBE_LOGIN, "the doubt is shown")
+        eventually(lambda: reader.fault is StreamFault.MAYBE_LOGIN, "the doubt is shown")
         assert reader.parcels
         assert reader.guard.wait_s() > 0 or len(server.requests) > 2
 
@@ -328,7 +328,7 @@ def test_field_coded_h264_is_counted_in_frames(rtsp, tmp_path):
     (tmp_path / "a.264").write_bytes(field_coded(0))
     ffmpeg("-i", tmp_path / "a.264", "-c", "copy", tmp_path / "a.mp4")
     with rtsp.publishing("fields", tmp_path / "a.mp4"):
-        found = probe_stream(Access(f"rtsp://127.0.0.1:{rtsp.port}/fields"), 2)
+        found = probe_stream(CameraAccess(f"rtsp://127.0.0.1:{rtsp.port}/fields"), 2)
     # Counted in packets, the rate would be 50.
     assert (found.fps < 38, found.damaged, found.picture.height) == (True, 0, 64)
 
@@ -363,7 +363,7 @@ def test_a_picture_that_was_cut_short_is_left_out():
     [
         (MULTIPART.replace(b"OK\r\n", b"OK\r\nContent-Length: 0\r\n"), 3, None),
         (b"HTTP/1.0 200 OK\nContent-Type: text/plain\n\n--b\n\n", 3, None),
-        (b"HTTP/1.0 200 OK\r\nContent-Type: image/jpeg\r\n\r\n", 1, Fault.NO_VIDEO),
+        (b"HTTP/1.0 200 OK\r\nContent-Type: image/jpeg\r\n\r\n", 1, StreamFault.NO_VIDEO),
     ],
     ids=["false length", "false type", "snapshot"],
 )

@@ -8,7 +8,7 @@ import pytest
 
 from edge_node.sources import stream as stream_module
 from edge_node.sources.clock import ServerClock
-from edge_node.sources.connection import Access
+from edge_node.sources.connection import CameraAccess
 from tests.support.videos import FPS, crowd, parcels_of, write_video
 
 
@@ -18,7 +18,7 @@ def played(parcels):
     with mock.patch.object(stream_module, "Receiver") as receiver:
         receiver.return_value.fault = None
         clock = ServerClock(lambda: now_s, lambda: now_s)
-        stream = stream_module.StreamSource(Access("rtsp://camera/1"), None, clock)
+        stream = stream_module.StreamSource(CameraAccess("rtsp://camera/1"), None, clock)
     deliver, source = receiver.call_args.args[2], stream.frames(lambda _: True, 320)
     for parcel in parcels:
         now_s = parcel.received_s

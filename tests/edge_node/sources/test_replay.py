@@ -7,10 +7,8 @@ import pytest
 
 from common.config.camera import ReplayConfig
 from common.errors import InputError
-from edge_node.app.config import ReplayFeed
 from edge_node.sources.clock import ServerClock
-from edge_node.sources.replay import ReplaySource
-from edge_node.sources.replay_schedule import ReplaySchedule
+from edge_node.sources.replay import ReplayFeed, ReplaySchedule, ReplaySource
 from tests.support.videos import crowd, write_video
 
 ORIGIN_S = 1_800_000_000

@@ -9,7 +9,7 @@ from common.features.recipe import Recipe
 from edge_node.pipeline.describer import Describer
 from edge_node.sources import stream as stream_module
 from edge_node.sources.clock import ServerClock
-from edge_node.sources.connection import Access
+from edge_node.sources.connection import CameraAccess
 from edge_node.sources.packets import CodecParameters, Decoder, Packet, PacketQueue
 from edge_node.sources.stream import StreamSource
 from tests.support.videos import crowd, parcels_of, write_video
@@ -19,7 +19,7 @@ def stream_of(now_s, **options):
     """A stream on the clock `now_s`, and the function that hands it a parcel."""
     with mock.patch.object(stream_module, "Receiver") as receiver:
         clock = ServerClock(now_s, lambda: now_s() + 1000)
-        stream = StreamSource(Access("rtsp://camera/1"), None, clock, **options)
+        stream = StreamSource(CameraAccess("rtsp://camera/1"), None, clock, **options)
     deliver = receiver.call_args.args[2]
     return stream, deliver
 

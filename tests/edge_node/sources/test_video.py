@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from common.errors import InputError
-from edge_node.sources.frame_index import timetable
+from edge_node.sources.frame_index import index_frames
 from edge_node.sources.recordings import open_recording
 from tests.support.needs import program
 
@@ -247,7 +247,7 @@ def test_frames_stamped_on_arrival_get_their_capture_times(fps, every_s, stall_s
     taken_s = np.arange(20 * fps + 1) / fps
     since_s = (taken_s - 0.51) % every_s
     arrived_s = np.maximum(taken_s, taken_s - since_s + stall_s + since_s * fps * catch_up_s)
-    steps_s = np.diff(timetable(arrived_s.round(3), 25).times_s)
+    steps_s = np.diff(index_frames(arrived_s.round(3), 25).times_s)
     assert steps_s[: -2 * fps] == pytest.approx(1 / fps, rel=0.1)
 
 
@@ -263,18 +263,18 @@ def test_frames_stamped_on_arrival_get_their_capture_times(fps, every_s, stall_s
 )
 def test_real_gaps_and_changes_of_rate_are_not_evened_out(steps):
     times_s = np.cumsum([0, *steps]) / 30
-    assert timetable(times_s, 25).times_s == pytest.approx(times_s)
+    assert index_frames(times_s, 25).times_s == pytest.approx(times_s)
 
 
 def test_one_wild_timestamp_shifts_nothing():
     stamps_s = np.arange(100) / 25
     stamps_s[40] = 900
-    assert timetable(stamps_s, 25).times_s == pytest.approx(np.arange(100) / 25)
+    assert index_frames(stamps_s, 25).times_s == pytest.approx(np.arange(100) / 25)
 
 
 @given(st.lists(st.just(np.nan) | st.integers(-(10**7), 10**7) | st.integers(0, 9), min_size=2))
 def test_times_rise_whatever_the_timestamps(stamps_ms):
-    table = timetable(np.array(stamps_ms, float) / 1000, 25)
+    table = index_frames(np.array(stamps_ms, float) / 1000, 25)
     assert np.all(np.diff(table.times_s) > 0)
     assert sorted(table.positions) == list(range(len(stamps_ms)))
     assert table.fps > 0

@@ -13,8 +13,8 @@ import cv2
 import pytest
 
 from edge_node.app.probe import probe_stream
-from edge_node.sources.connection import Access, receive
-from edge_node.sources.faults import Fault, StreamError
+from edge_node.sources.connection import CameraAccess, receive
+from edge_node.sources.faults import StreamError, StreamFault
 from tests.support.http_camera import http_camera
 from tests.support.plaza import run_here
 from tests.support.processes import free_port
@@ -80,13 +80,15 @@ def test_every_kind_of_stream_and_login_gives_its_codec_size_and_rate(lab):
         rtsp, web = lab.rtsp, lab.http.server_port
         secure = f"https://127.0.0.1:{lab.https.server_port}"
         kinds = {
-            "h264 over tcp": Access(rtsp.address("h264"), ""),
-            "h264 over udp": Access(rtsp.address("h264"), "", "udp"),
-            "hevc": Access(rtsp.address("h265"), ""),
-            "h264 beside G.726 sound": Access(rtsp.address("sound"), ""),
-            "h264 over rtsps": Access(rtsp.address("h264", tls=True), "", certificate=lab.pem),
-            "mjpeg over https": Access(f"{secure}/mjpeg", certificate=lab.pem),
-            "h264 in flv beside sound, with the password in the query": Access(
+            "h264 over tcp": CameraAccess(rtsp.address("h264"), ""),
+            "h264 over udp": CameraAccess(rtsp.address("h264"), "", "udp"),
+            "hevc": CameraAccess(rtsp.address("h265"), ""),
+            "h264 beside G.726 sound": CameraAccess(rtsp.address("sound"), ""),
+            "h264 over rtsps": CameraAccess(
+                rtsp.address("h264", tls=True), "", certificate=lab.pem
+            ),
+            "mjpeg over https": CameraAccess(f"{secure}/mjpeg", certificate=lab.pem),
+            "h264 in flv beside sound, with the password in the query": CameraAccess(
                 f"http://127.0.0.1:{lab.reolink.server_port}/flv?user=a&password={{password}}",
                 AWKWARD_PASSWORD,
             ),
@@ -94,16 +96,16 @@ def test_every_kind_of_stream_and_login_gives_its_codec_size_and_rate(lab):
         for scheme in ("Basic", "Digest"):
             real = lab.servers[scheme.lower()]
             kinds |= {
-                f"h264 with {scheme}": Access(real.address("h264"), real.password),
-                f"h264 over rtsps with {scheme}": Access(
+                f"h264 with {scheme}": CameraAccess(real.address("h264"), real.password),
+                f"h264 over rtsps with {scheme}": CameraAccess(
                     real.address("h264", tls=True),
                     real.password,
                     certificate=real.certificate.read_text(),
                 ),
-                f"h264 with {scheme} and an awkward password": Access(
+                f"h264 with {scheme} and an awkward password": CameraAccess(
                     rtsp.address("h264", behind(scheme, rtsp.port)), AWKWARD_PASSWORD
                 ),
-                f"mjpeg with {scheme} and an awkward password": Access(
+                f"mjpeg with {scheme} and an awkward password": CameraAccess(
                     f"http://{USER}@127.0.0.1:{behind(scheme, web)}/mjpeg", AWKWARD_PASSWORD
                 ),
             }
@@ -151,20 +153,22 @@ def test_failures_are_told_apart(lab):
         stalled.stall()
         expected = {
             # A name with an empty label fails before any name server is asked.
-            "rtsp://viewer@no..such..host/1": Fault.NO_SUCH_HOST,
-            rtsp.address("h264", free_port()): Fault.REFUSED,
-            lab.servers["digest"].address("h264"): Fault.LOGIN,
-            rtsp.address("elsewhere"): Fault.WRONG_PATH,
-            f"{web}/elsewhere?password={{password}}": Fault.WRONG_PATH,
-            rtsp.address("radio"): Fault.NO_VIDEO,
-            f"{web}/": Fault.NO_VIDEO,
-            rtsp.address("h264", silent.port): Fault.NO_FIRST_FRAME,
-            rtsp.address("h264", stalled.port): Fault.NO_ANSWER,
-            rtsp.address("h264", hanging_up.port): Fault.HUNG_UP,
-            rtsp.address("h264", hanging_up.port, tls=True): Fault.NO_TLS,
-            "/dev/v4l/by-id/unplugged": Fault.NO_DEVICE,
+            "rtsp://viewer@no..such..host/1": StreamFault.NO_SUCH_HOST,
+            rtsp.address("h264", free_port()): StreamFault.REFUSED,
+            lab.servers["digest"].address("h264"): StreamFault.LOGIN,
+            rtsp.address("elsewhere"): StreamFault.WRONG_PATH,
+            f"{web}/elsewhere?password={{password}}": StreamFault.WRONG_PATH,
+            rtsp.address("radio"): StreamFault.NO_VIDEO,
+            f"{web}/": StreamFault.NO_VIDEO,
+            rtsp.address("h264", silent.port): StreamFault.NO_FIRST_FRAME,
+            rtsp.address("h264", stalled.port): StreamFault.NO_ANSWER,
+            rtsp.address("h264", hanging_up.port): StreamFault.HUNG_UP,
+            rtsp.address("h264", hanging_up.port, tls=True): StreamFault.NO_TLS,
+            "/dev/v4l/by-id/unplugged": StreamFault.NO_DEVICE,
         }
-        found = pool.map(lambda source: fault_of(Access(source, AWKWARD_PASSWORD), 3), expected)
+        found = pool.map(
+            lambda source: fault_of(CameraAccess(source, AWKWARD_PASSWORD), 3), expected
+        )
         assert dict(zip(expected, found, strict=True)) == expected
 
 
@@ -191,14 +195,14 @@ def test_a_pasted_password_is_not_repeated(source, capsys):
 def test_one_attempt_costs_one_failed_login(lab, protocol, scheme):
     login = Login(scheme, USER, "the right one")
     with Proxy(lab.rtsp.port if protocol == "rtsp" else lab.http.server_port, login=login) as proxy:
-        access = Access(f"{protocol}://{USER}@127.0.0.1:{proxy.port}/h264", AWKWARD_PASSWORD)
-        assert fault_of(access, 5) is Fault.LOGIN
+        access = CameraAccess(f"{protocol}://{USER}@127.0.0.1:{proxy.port}/h264", AWKWARD_PASSWORD)
+        assert fault_of(access, 5) is StreamFault.LOGIN
     assert login.failures == 1
 
 
 def test_a_long_password_is_not_cut_short(lab):
     with Proxy(lab.rtsp.port, login=Login("Digest", USER, "%" * 200)) as proxy:
-        access = Access(lab.rtsp.address("h264", proxy.port), "%" * 200)
+        access = CameraAccess(lab.rtsp.address("h264", proxy.port), "%" * 200)
         with closing(receive(access)) as parcels:
             assert next(parcels).coding.codec == "h264"
 
@@ -208,20 +212,22 @@ def test_no_login_is_sent_to_a_host_whose_certificate_is_not_trusted(lab):
     requests = len(lab.https.seen)
     web = f"https://{USER}@127.0.0.1:{lab.https.server_port}/mjpeg"
     for address in (web, lab.rtsp.address("h264", tls=True)):
-        assert fault_of(Access(address, AWKWARD_PASSWORD), 5) is Fault.UNTRUSTED
-        pinned = Access(address, AWKWARD_PASSWORD, certificate=other)
-        assert fault_of(pinned, 5) is Fault.OTHER_CERTIFICATE
+        assert fault_of(CameraAccess(address, AWKWARD_PASSWORD), 5) is StreamFault.UNTRUSTED
+        pinned = CameraAccess(address, AWKWARD_PASSWORD, certificate=other)
+        assert fault_of(pinned, 5) is StreamFault.OTHER_CERTIFICATE
     assert len(lab.https.seen) == requests
 
 
 def test_a_certificate_that_the_system_trusts_must_also_name_the_host(lab, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(lab.rtsp.certificate))
-    assert fault_of(Access(lab.rtsp.address("h264", tls=True), ""), 5) is Fault.UNTRUSTED
+    assert (
+        fault_of(CameraAccess(lab.rtsp.address("h264", tls=True), ""), 5) is StreamFault.UNTRUSTED
+    )
     named = make_certificate(lab.folder / "named.pem", "IP:127.0.0.1")
     monkeypatch.setenv("SSL_CERT_FILE", str(named))
     with http_camera(lab.streams, certificate=named) as camera:
         host = f"127.0.0.1:{camera.server_port}"
-        with closing(receive(Access(f"https://{host}/mjpeg"), 8)) as parcels:
+        with closing(receive(CameraAccess(f"https://{host}/mjpeg"), 8)) as parcels:
             assert next(parcels).coding.codec == "mjpeg"
         assert camera.seen[0]["Host"] == host
 
@@ -230,8 +236,8 @@ def test_a_redirection_does_not_lead_out_of_tls(lab):
     requests = len(lab.http.seen)
     plain = f"http://127.0.0.1:{lab.http.server_port}/mjpeg"
     with http_camera({}, certificate=lab.rtsp.certificate, redirect=plain) as camera:
-        access = Access(f"https://127.0.0.1:{camera.server_port}/mjpeg", certificate=lab.pem)
-        assert fault_of(access, 5) is Fault.LEAVES_TLS
+        access = CameraAccess(f"https://127.0.0.1:{camera.server_port}/mjpeg", certificate=lab.pem)
+        assert fault_of(access, 5) is StreamFault.LEAVES_TLS
     assert len(lab.http.seen) == requests
 
 
@@ -239,7 +245,7 @@ def test_a_proxy_in_the_environment_is_not_handed_the_login(lab, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
         monkeypatch.delenv("no_proxy", raising=False)
-        access = Access(f"http://127.0.0.1:{lab.http.server_port}/mjpeg")
+        access = CameraAccess(f"http://127.0.0.1:{lab.http.server_port}/mjpeg")
         with closing(receive(access, 8)) as parcels:
             assert next(parcels).coding.codec == "mjpeg"
 

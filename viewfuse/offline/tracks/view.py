@@ -8,7 +8,7 @@ from common.config.sources import Bound
 from common.errors import InputError
 from common.features.descriptor import Descriptor
 from common.features.recipe import Recipe
-from edge_node.sources.cuts import cut_frames
+from edge_node.sources.frame_index import cut_frames
 
 # Only these are worth loading the behaviour detector's readers for.
 _SUFFIXES = (".txt", ".csv", ".tsv", ".xml", ".xgtf", ".gz")
