@@ -20,16 +20,16 @@ from common.link.keys import read_key
 from common.link.sockets import ServerLink
 from common.runtime.files import remove_partial_files
 from common.runtime.worker import repeating
-from fusion_server.console.access.logins import Logins
+from fusion_server.console.access.logins import LoginStore
 from fusion_server.console.app import attach as attach_console
+from fusion_server.control.web import listen, serving
 from fusion_server.events.attach import attach as attach_store
 from fusion_server.ingest.config import ServerConfigReader
 from fusion_server.ingest.score_log import ScoreLog
 from fusion_server.ingest.service import FusionService
 from fusion_server.learning.service import attach as attach_learning
-from fusion_server.metrics.app import metrics_app
 from fusion_server.metrics.collectors import StatusCollector
-from fusion_server.metrics.web import listen, serving
+from fusion_server.metrics.routes import metrics_app
 from fusion_server.models.model_file import load_model
 from fusion_server.models.recipes import fit_to_scene
 from fusion_server.models.store import LiveModel, ModelStore
@@ -78,7 +78,7 @@ def serve(
             service.faults["scores"] = lambda: score_log.fault
         store = attach_store(service)
         learning = attach_learning(service, store)
-        logins = Logins(site, reader.server, strict=False)
+        logins = LoginStore(site, reader.server, strict=False)
         service.faults |= {"store": lambda: store.storage().fault, "logins": lambda: logins.fault}
         stack.enter_context(repeating("checking logins", _LOGINS_CHECK_S, logins.check))
         stack.enter_context(serving(attach_console(service, store, learning, logins), console))

@@ -7,19 +7,19 @@ from fastapi import Depends, FastAPI
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from fusion_server.console import failures, login, pages
-from fusion_server.console.access.cookies import Cookies
-from fusion_server.console.access.logins import Logins
+from fusion_server.console import errors, login, pages
+from fusion_server.console.access.cookies import SessionCookies
+from fusion_server.console.access.logins import LoginStore
 from fusion_server.console.access.middleware import AuthMiddleware
 from fusion_server.console.access.throttle import LoginThrottle
-from fusion_server.console.api import admin, events, models, people, scenes, status
-from fusion_server.console.context import TOKEN_SCHEME, Context
+from fusion_server.console.api import admin, events, models, scenes, status
+from fusion_server.console.context import TOKEN_SCHEME, ConsoleContext
 from fusion_server.console.export import Exporter
 from fusion_server.console.schemas import API
 from fusion_server.console.status_cache import StatusCache
-from fusion_server.events.queries import Store
+from fusion_server.events.commands import EventService
 from fusion_server.ingest.service import FusionService
-from fusion_server.learning.service import Learning
+from fusion_server.learning.service import LearningService
 
 log = logging.getLogger(__name__)
 
@@ -31,15 +31,17 @@ _DESCRIPTION = (
 )
 
 
-def attach(service: FusionService, store: Store, learning: Learning, logins: Logins) -> ASGIApp:
+def attach(
+    service: FusionService, store: EventService, learning: LearningService, logins: LoginStore
+) -> ASGIApp:
     def url() -> str:
         return service.config_snapshot.config.servers[service.name].console_link
 
     if not logins.fault and not logins.users():
         log.info("the console has no users yet; `viewfuse login-link SITE` lets you in")
-    cookies = Cookies(logins.secret, url)
+    cookies = SessionCookies(logins.secret, url)
     app = _application()
-    app.state.context = Context(
+    app.state.context = ConsoleContext(
         service=service,
         store=store,
         learning=learning,
@@ -62,7 +64,7 @@ def _application() -> FastAPI:
         openapi_url=None,
         redirect_slashes=False,
         max_body_size=MAX_BODY_BYTES,
-        exception_handlers=failures.HANDLERS,
+        exception_handlers=errors.HANDLERS,
         generate_unique_id_function=lambda route: route.name,
         # A trace would carry one-time links and passwords to wherever the environment says.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
@@ -72,7 +74,7 @@ def _application() -> FastAPI:
             part.router,
             prefix=API,
             dependencies=[Depends(TOKEN_SCHEME)],
-            responses=failures.DESCRIBED,
+            responses=errors.DESCRIBED,
         )
     app.mount("/static", StaticFiles(directory=pages.STATIC))
     app.include_router(login.router)

@@ -8,27 +8,27 @@ from fastapi import Depends, HTTPException, Request, Security
 from fastapi.security import HTTPBearer
 
 from common.config.site import SceneConfig
-from fusion_server.console.access.cookies import Cookies
-from fusion_server.console.access.logins import Logins
-from fusion_server.console.access.people import Caller, Role
+from fusion_server.console.access.cookies import SessionCookies
+from fusion_server.console.access.logins import LoginStore
 from fusion_server.console.access.throttle import LoginThrottle
+from fusion_server.console.access.users import Caller, Role
 from fusion_server.console.export import Exporter
 from fusion_server.console.status_cache import StatusCache
-from fusion_server.events.queries import Store
+from fusion_server.events.commands import EventService
 from fusion_server.ingest.service import FusionService
-from fusion_server.learning.service import Learning
+from fusion_server.learning.service import LearningService
 from fusion_server.store.records import NotFoundError
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
+class ConsoleContext:
     service: FusionService
-    store: Store
-    learning: Learning
+    store: EventService
+    learning: LearningService
     board: StatusCache
     exporter: Exporter
-    logins: Logins
-    cookies: Cookies
+    logins: LoginStore
+    cookies: SessionCookies
     throttle: LoginThrottle
     url: Callable[[], str]
     """The console's address as people open it, which follows the config."""
@@ -49,8 +49,8 @@ TOKEN_SCHEME = HTTPBearer(
 
 
 # These are coroutines because FastAPI would give each plain function a turn on another thread.
-async def _context(request: Request) -> Context:
-    context: Context = request.app.state.context
+async def _context(request: Request) -> ConsoleContext:
+    context: ConsoleContext = request.app.state.context
     return context
 
 
@@ -59,7 +59,7 @@ async def _caller(request: Request) -> Caller:
     return caller
 
 
-Console = Annotated[Context, Depends(_context)]
+Console = Annotated[ConsoleContext, Depends(_context)]
 Anyone = Annotated[Caller, Depends(_caller)]
 
 

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from fusion_server.console.schemas import Event
 from fusion_server.domain import explanations
-from fusion_server.events.queries import Store
+from fusion_server.events.commands import EventService
 from fusion_server.store.records import EventFilter, StoredEvent
 
 _BATCH = 25
@@ -43,7 +43,7 @@ _COLUMNS: dict[str, Callable[[StoredEvent], object]] = {
 class Exporter:
     """Exports take turns, so ten at once cost scoring no more than one."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: EventService) -> None:
         self._store = store
         self._turn = threading.Lock()
 

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from common.errors import ViewfuseError
 from fusion_server.console.access.middleware import LOGINS_UNREADABLE
-from fusion_server.console.context import Console, Context
+from fusion_server.console.context import Console, ConsoleContext
 from fusion_server.console.pages import render
 
 router = APIRouter(prefix="/login", include_in_schema=False)
@@ -70,7 +70,9 @@ def _unreadable(request: Request, wanted: str) -> HTMLResponse:
     return render(request, "login.html", 503, problem=LOGINS_UNREADABLE, next=wanted)
 
 
-def _enter(console: Context, request: Request, session: str, means: str, wanted: str) -> Response:
+def _enter(
+    console: ConsoleContext, request: Request, session: str, means: str, wanted: str
+) -> Response:
     response = _onward(request, wanted)
     if caller := console.logins.caller_of_session(session):
         if earlier := console.cookies.session(request):

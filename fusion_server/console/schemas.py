@@ -30,7 +30,7 @@ from fusion_server.store.records import (
 API = "/api/v1"
 
 
-class Shape(BaseModel):
+class Schema(BaseModel):
     """A field's docstring is its description in the OpenAPI document."""
 
     model_config = ConfigDict(
@@ -45,7 +45,7 @@ class EvidenceFile(Evidence):
     url: str | None = None
 
 
-class Event(Shape):
+class Event(Schema):
     id: str
     scene: str
     headline: str

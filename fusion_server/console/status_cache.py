@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from fusion_server.console.schemas import Event, SceneGlance, glance
 from fusion_server.domain.status import SceneStatus
-from fusion_server.events.queries import Store
+from fusion_server.events.commands import EventService
 from fusion_server.ingest.service import FusionService
 from fusion_server.notify.notices import cause_words
 from fusion_server.store.records import Blindness
@@ -55,7 +55,7 @@ _as_json = TypeAdapter(Status).dump_json
 
 
 class StatusCache:
-    def __init__(self, service: FusionService, store: Store) -> None:
+    def __init__(self, service: FusionService, store: EventService) -> None:
         self._service = service
         self._store = store
         self._making = asyncio.Lock()

@@ -10,6 +10,7 @@ from common.errors import InputError
 from common.features.recipe import Recipe
 from common.settings import DetectorName
 from fusion_server.domain.frames import FrameScore, FusedFrame
+from fusion_server.domain.reports import TrainingSummary
 
 MIN_TRAINING_S = 10.0
 
@@ -24,29 +25,6 @@ class TrainingTake:
     """How many seconds of such footage each second stands for, where a record was thinned."""
     confirmed_normal: bool = False
     """A person said that this is normal: it is learned however rare, and must not raise again."""
-
-
-@dataclass(frozen=True, slots=True)
-class Stretch:
-    take: str
-    start_s: float
-    end_s: float
-
-
-@dataclass(frozen=True, slots=True)
-class TrainingSummary:
-    """What a model learned from, and what its threshold rests on."""
-
-    takes: int
-    frames: int
-    seconds: float
-    moving_seconds: float
-    vouched_events_per_day: float
-    """The lowest rate of false events that this much footage can vouch for."""
-    dropped: tuple[Stretch, ...] = ()
-    """Isolated outlying stretches that were left out."""
-    notes: tuple[str, ...] = ()
-    """Sentences for people: the weights chosen, the size of the model, how it was calibrated."""
 
 
 class TooLittleFootageError(InputError):

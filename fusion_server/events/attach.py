@@ -2,15 +2,15 @@
 
 import time
 
+from fusion_server.events.commands import EventService
 from fusion_server.events.handler import EventHandler
-from fusion_server.events.queries import Store
 from fusion_server.ingest.service import FusionService
-from fusion_server.metrics.store import StoreCollector
+from fusion_server.metrics.collectors import StoreCollector
 
 
-def attach(service: FusionService) -> Store:
+def attach(service: FusionService) -> EventService:
     event_handler = EventHandler(service)
-    store = Store(event_handler)
+    store = EventService(event_handler)
     service.observers.append(event_handler)
     service.on_event = event_handler.on_event
     service.on_backlog = event_handler.on_backlog

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from fusion_server.learning.reports import Mark
+from fusion_server.domain.reports import Mark
 
 DAY_S = 86_400.0
 MARGIN_S = 3.0

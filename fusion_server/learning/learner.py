@@ -17,10 +17,10 @@ from common.runtime.backoff import Backoff
 from common.runtime.files import PARTIAL_SUFFIX, remove_partial_files
 from common.settings import DetectorName
 from fusion_server.detectors.interfaces import MIN_TRAINING_S
+from fusion_server.domain.reports import Origin
 from fusion_server.learning import recurrence
 from fusion_server.learning.event_spans import EventSpan, allowance, spent
 from fusion_server.learning.job import TrainingJob, TrainingResult
-from fusion_server.learning.reports import Origin
 from fusion_server.learning.schedule import LastTraining, ScheduleState, ViewFootage, tally
 from fusion_server.learning.segment import PendingSegment, Segment, setup_of
 from fusion_server.learning.segment_reader import SegmentReader

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from common.settings import DetectorName
+from fusion_server.domain.reports import ModelVersion, TrainingState, VersionState
 from fusion_server.domain.status import LearningStatus
 from fusion_server.learning.learner import SceneLearner
-from fusion_server.learning.reports import ModelVersion, TrainingState, VersionState
 from fusion_server.learning.schedule import ScheduleState, duration
 from fusion_server.models.store import ModelEntry
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fusion_server.detectors.interfaces import Model
 from fusion_server.domain.events import Event
 from fusion_server.domain.frames import Cause, FrameScore
+from fusion_server.domain.reports import Verdict
 from fusion_server.learning.event_spans import CONTEXT_S, Span
-from fusion_server.learning.reports import Verdict
 from fusion_server.learning.segment_reader import SegmentReader
 from fusion_server.scoring.pipeline import ScoringPipeline
 

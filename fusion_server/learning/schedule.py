@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from common.config.learning import LearningConfig
 from fusion_server.detectors.interfaces import MIN_TRAINING_S
-from fusion_server.learning.reports import Origin
+from fusion_server.domain.reports import Origin
 from fusion_server.learning.segment import Segment
 
 SHORTEST_INTERVAL_S = 600.0

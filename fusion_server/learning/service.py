@@ -7,12 +7,12 @@ from functools import cache, partial
 from pathlib import Path
 
 from common.errors import InputError, ViewfuseError
-from fusion_server.events.queries import Store
+from fusion_server.domain.reports import ModelVersion, Preview, PreviewRow, TrainingState, Verdict
+from fusion_server.events.commands import EventService
 from fusion_server.ingest.service import FusionService
 from fusion_server.learning import overview
 from fusion_server.learning.event_spans import CONTEXT_S, EventSpan
 from fusion_server.learning.learner import SceneLearner
-from fusion_server.learning.reports import ModelVersion, Preview, PreviewRow, TrainingState, Verdict
 from fusion_server.learning.rescore import verdict
 from fusion_server.learning.scheduler import TrainingScheduler
 from fusion_server.learning.segment_queue import SceneHandle
@@ -22,19 +22,19 @@ from fusion_server.models.store import LiveModel, ModelEntry
 from fusion_server.scoring.pipeline import warm_up
 from fusion_server.store.records import NotFoundError
 
-__all__ = ["Learning", "NotFoundError", "attach"]
+__all__ = ["LearningService", "NotFoundError", "attach"]
 
 _REMEMBERED_VERDICTS = 20_000
 
 
-def attach(service: FusionService, store: Store) -> "Learning":
+def attach(service: FusionService, store: EventService) -> "LearningService":
     scheduler = TrainingScheduler(service, store)
     service.observers.append(scheduler)
     store.on_mark.append(lambda event: scheduler.marks_changed(event.scene))
-    return Learning(service, scheduler)
+    return LearningService(service, scheduler)
 
 
-class Learning:
+class LearningService:
     """For any thread but the scoring thread. Errors carry a text for people."""
 
     def __init__(self, service: FusionService, scheduler: TrainingScheduler) -> None:

@@ -16,7 +16,8 @@ from common.errors import InputError
 from common.features.recipe import Recipe
 from common.runtime.files import replacing
 from common.settings import DetectorName
-from fusion_server.detectors.interfaces import Model, TrainingSummary
+from fusion_server.detectors.interfaces import Model
+from fusion_server.domain.reports import TrainingSummary
 
 FORMAT_VERSION = 1
 MAX_BYTES = 256 * 1024 * 1024

@@ -16,8 +16,8 @@ from common.errors import InputError
 from common.features.recipe import Recipe
 from common.runtime.files import replace_text
 from common.settings import DetectorName
-from fusion_server.detectors.interfaces import Model, TrainingSummary
-from fusion_server.learning.reports import Origin
+from fusion_server.detectors.interfaces import Model
+from fusion_server.domain.reports import Origin, TrainingSummary
 from fusion_server.models.model_file import load_model, save_model
 from fusion_server.models.stored_json import read_versioned
 

@@ -4,9 +4,9 @@ from functools import cache
 
 import httpx
 
-from fusion_server.console.access.logins import Logins, new_token
+from fusion_server.console.access.logins import LoginStore, new_token
 from fusion_server.console.access.passwords import hash_password
-from fusion_server.console.access.people import Role
+from fusion_server.console.access.users import Role
 
 PASSWORD = "correct horse battery"
 
@@ -17,7 +17,7 @@ def password_hash():
 
 
 def add_users(site, **roles):
-    logins = Logins(site, "main")
+    logins = LoginStore(site, "main")
     for name, role in roles.items():
         logins.add_user(name, Role(role), password_hash())
     return logins
@@ -38,7 +38,7 @@ def stranger(site, path="", **headers):
 def with_token(site, role, name=None):
     """A client of the API, whose paths leave out `/api/v1`."""
     secret = new_token()
-    Logins(site, "main").add_token(secret, name or f"t{secret[-8:]}", Role(role), "test", None)
+    LoginStore(site, "main").add_token(secret, name or f"t{secret[-8:]}", Role(role), "test", None)
     return stranger(site, "/api/v1", authorization=f"Bearer {secret}")
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from common.errors import InputError
-from fusion_server.console.access.people import MAX_TOKEN_DAYS, Role
+from fusion_server.console.access.users import MAX_TOKEN_DAYS, Role
 from viewfuse.cli.site_options import ServerName, SiteFolder
 
 if TYPE_CHECKING:

@@ -37,7 +37,7 @@ def init(
     from common.config.folder import Site
     from common.config.site import ServerConfig
     from fusion_server.console.access.first_login import make_first_login
-    from fusion_server.console.access.people import FIRST_USER
+    from fusion_server.console.access.users import FIRST_USER
     from viewfuse.site.editing import NewCamera, init_site
 
     site = Site(folder)

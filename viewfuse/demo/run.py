@@ -10,7 +10,7 @@ from rich.live import Live
 from common.config.site import ServerConfig, endpoint
 from common.errors import InputError, ViewfuseError
 from fusion_server.console.access.first_login import login_link
-from fusion_server.metrics.web import listen
+from fusion_server.control.web import listen
 from viewfuse.demo.lines import Lines
 from viewfuse.demo.prepare import SCENE, DemoFolder
 from viewfuse.demo.screen import Screen

@@ -11,9 +11,9 @@ from common.config.folder import Site
 from common.config.last_good import load_config
 from common.errors import InputError, StorageError
 from fusion_server.console.access import first_login
-from fusion_server.console.access.logins import Logins, new_token
+from fusion_server.console.access.logins import LoginStore, new_token
 from fusion_server.console.access.passwords import hash_password
-from fusion_server.console.access.people import FIRST_USER, Role, checked_name, name_key
+from fusion_server.console.access.users import FIRST_USER, Role, checked_name, name_key
 from fusion_server.store import audit
 
 
@@ -28,7 +28,7 @@ class SiteAccess:
         self._server = server
         self._config = load_config(self._site).config
         names = list(self._config.servers) if server is None else [self._config.server_name(server)]
-        self._servers = [Logins(self._site, name) for name in names]
+        self._servers = [LoginStore(self._site, name) for name in names]
 
     def login_link(self, user: str | None, valid_s: float) -> str:
         server = self._config.server_name(self._server)
@@ -108,7 +108,7 @@ class SiteAccess:
         ]
         return self._table(("name", "role", "made by", "expires"), rows) or "There are no tokens."
 
-    def _having(self, name: str, *, stays_admin: bool = True) -> list[Logins]:
+    def _having(self, name: str, *, stays_admin: bool = True) -> list[LoginStore]:
         """The servers that have this user. If one would refuse the change, none is changed."""
         having = [logins for logins in self._servers if logins.user(name)]
         if not having:
@@ -117,17 +117,17 @@ class SiteAccess:
             logins.check_another_admin(name)
         return having
 
-    def _holding(self, token: str) -> list[Logins]:
+    def _holding(self, token: str) -> list[LoginStore]:
         return [
             logins
             for logins in self._servers
             if name_key(token) in (name_key(each.name) for each in logins.tokens())
         ]
 
-    def _record(self, logins: Logins, action: str, detail: str) -> None:
+    def _record(self, logins: LoginStore, action: str, detail: str) -> None:
         record_command(self._site, logins.server, action, detail)
 
-    def _where(self, servers: Sequence[Logins]) -> str:
+    def _where(self, servers: Sequence[LoginStore]) -> str:
         names = ", ".join(logins.server for logins in servers)
         return f" on {names}" if len(self._config.servers) > 1 else ""
 

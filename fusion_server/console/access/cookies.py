@@ -9,12 +9,12 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
 from fusion_server.console.access.logins import SHIFT_S
-from fusion_server.console.access.people import name_key
+from fusion_server.console.access.users import name_key
 
 _BROWSER_S = 365 * 86400
 
 
-class Cookies:
+class SessionCookies:
     def __init__(self, secret: bytes, console_url: Callable[[], str]) -> None:
         self._secret = secret
         self._console_url = console_url

@@ -5,9 +5,9 @@ from pathlib import Path
 from common.config.folder import Site
 from common.config.last_good import load_config
 from common.errors import InputError
-from fusion_server.console.access.logins import Logins
+from fusion_server.console.access.logins import LoginStore
 from fusion_server.console.access.passwords import hash_password, random_password
-from fusion_server.console.access.people import FIRST_PASSWORD_FILE, FIRST_USER, Role
+from fusion_server.console.access.users import FIRST_PASSWORD_FILE, FIRST_USER, Role
 
 LINK_VALID_S = 15 * 60
 
@@ -18,7 +18,7 @@ def make_first_login(site: Site) -> Path | None:
     Returns the owner-only file that holds the password, or None if every server had users. The
     file is deleted when the password is first used or changed.
     """
-    servers = [Logins(site, server) for server in site.read_config().servers]
+    servers = [LoginStore(site, server) for server in site.read_config().servers]
     empty = [logins for logins in servers if not logins.users()]
     if not empty:
         return None
@@ -38,7 +38,7 @@ def login_link(
     A server without users gets an administrator who has no password.
     """
     config = load_config(site).config
-    logins = Logins(site, config.server_name(server))
+    logins = LoginStore(site, config.server_name(server))
     if user is None:
         users = logins.users() or [logins.add_user(FIRST_USER, Role.ADMIN, None)]
         user = min(users, key=lambda each: (each.role is not Role.ADMIN, each.created_s)).name

@@ -12,9 +12,9 @@ from typing import Literal
 
 from common.config.folder import Site
 from common.errors import InputError, StorageError, ViewfuseError
-from fusion_server.console.access import database
+from fusion_server.console.access import schema
 from fusion_server.console.access.passwords import matches
-from fusion_server.console.access.people import (
+from fusion_server.console.access.users import (
     FIRST_PASSWORD_FILE,
     FIRST_USER,
     TOKEN_PREFIX,
@@ -50,7 +50,7 @@ def new_token() -> str:
     return f"vft_{secrets.token_urlsafe(32)}"
 
 
-class Logins:
+class LoginStore:
     """The login store. Any thread and any process may use it, also while the server runs.
 
     While the disk takes no writes, new sessions and ended ones are held in memory. Unless
@@ -66,7 +66,7 @@ class Logins:
         strict: bool = True,
     ) -> None:
         self.server = server
-        self.path = site.server_state(server) / database.FILE_NAME
+        self.path = site.server_state(server) / schema.FILE_NAME
         self.fault = ""
         """Why nobody can log in, as of the latest `check`."""
         self.secret = secrets.token_bytes(32)
@@ -77,7 +77,7 @@ class Logins:
         self._ended: set[bytes] = set()
         """Sessions and links that could not be deleted."""
         self._lock = threading.RLock()
-        file = database.logins_file(self.path)
+        file = schema.logins_file(self.path)
         try:
             with file.explaining():
                 site.state.mkdir(mode=0o700, exist_ok=True)
@@ -100,16 +100,16 @@ class Logins:
             self._end(digest)
 
     def users(self) -> list[User]:
-        with database.reading(self.path) as db:
+        with schema.reading(self.path) as db:
             return _users(db, "ORDER BY key")
 
     def user(self, name: str) -> User | None:
-        with database.reading(self.path) as db:
+        with schema.reading(self.path) as db:
             return next(iter(_users(db, "WHERE key = ?", name_key(name))), None)
 
     def add_user(self, name: str, role: Role, password_hash: str | None) -> User:
         name = checked_name(name)
-        with database.writing(self.path) as db:
+        with schema.writing(self.path) as db:
             if _users(db, "WHERE key = ?", name_key(name)):
                 raise InputError(f'There is a user "{name}" already. Choose another name.')
             if db.execute("SELECT count(*) FROM users").fetchone()[0] >= MAX_USERS:
@@ -120,17 +120,17 @@ class Logins:
 
     def check_another_admin(self, name: str) -> None:
         """Raises if this user is the only administrator."""
-        with database.reading(self.path) as db:
+        with schema.reading(self.path) as db:
             _keep_an_admin(db, _existing(db, name))
 
     def remove_user(self, name: str) -> None:
-        with database.writing(self.path) as db:
+        with schema.writing(self.path) as db:
             _keep_an_admin(db, _existing(db, name))
             db.execute("DELETE FROM users WHERE key = ?", [name_key(name)])
         self._delete_first_password(name)
 
     def set_role(self, name: str, role: Role) -> User:
-        with database.writing(self.path) as db:
+        with schema.writing(self.path) as db:
             if role is not Role.ADMIN:
                 _keep_an_admin(db, _existing(db, name))
             db.execute("UPDATE users SET role = ? WHERE key = ?", [role, name_key(name)])
@@ -138,7 +138,7 @@ class Logins:
 
     def set_password(self, name: str, password_hash: str, *, keep_session: str = "") -> None:
         """Ends the user's links and other sessions: the old password may have been stolen."""
-        with database.writing(self.path) as db:
+        with schema.writing(self.path) as db:
             key = name_key(_existing(db, name).name)
             db.execute("UPDATE users SET password = ? WHERE key = ?", [password_hash, key])
             db.execute(
@@ -147,7 +147,7 @@ class Logins:
         self._delete_first_password(name)
 
     def password_matches(self, name: str, password: str) -> bool:
-        with database.reading(self.path) as db:
+        with schema.reading(self.path) as db:
             query = "SELECT password FROM users WHERE key = ?"
             row = db.execute(query, [name_key(name)]).fetchone()
         return matches(password, row[0] if row else None)
@@ -164,7 +164,7 @@ class Logins:
                 self._end(_digest(session))
 
     def caller_of_session(self, session: str) -> Caller | None:
-        with database.reading(self.path) as db:
+        with schema.reading(self.path) as db:
             if unstored := self._unstored.get(_digest(session)):
                 account, expires_s = unstored
                 users = _users(db, "WHERE key = ? AND password IS ? AND created_s = ?", *account)
@@ -174,27 +174,27 @@ class Logins:
 
     def make_link(self, name: str, valid_s: float) -> str:
         """A code that logs this user in, once."""
-        with database.writing(self.path) as db:
+        with schema.writing(self.path) as db:
             return self._issue(db, name, "link", valid_s)
 
     def redeem_link(self, code: str) -> str | None:
         """The session that a code starts, if it is still good."""
         with self._lock:
-            with database.reading(self.path) as db:
+            with schema.reading(self.path) as db:
                 holder = self._holder(db, code, "link")
             if holder is None or not self._end(_digest(code)):
                 return None
         return self._start_session(holder.name)
 
     def tokens(self) -> list[Token]:
-        with database.reading(self.path) as db:
+        with schema.reading(self.path) as db:
             query = "SELECT name, role, created_s, created_by, expires_s FROM tokens ORDER BY key"
             return [Token(name, Role(role), *rest) for name, role, *rest in db.execute(query)]
 
     def add_token(self, secret: str, name: str, role: Role, by: str, days: int | None) -> Token:
         now_s = self._clock()
         token = Token(checked_name(name), role, now_s, by, now_s + days * 86400 if days else None)
-        with database.writing(self.path) as db:
+        with schema.writing(self.path) as db:
             if db.execute("SELECT 1 FROM tokens WHERE key = ?", [name_key(name)]).fetchone():
                 raise InputError(f'There is a token "{token.name}" already. Choose another name.')
             if db.execute("SELECT count(*) FROM tokens").fetchone()[0] >= MAX_TOKENS:
@@ -204,12 +204,12 @@ class Logins:
         return token
 
     def revoke_token(self, name: str) -> None:
-        with database.writing(self.path) as db:
+        with schema.writing(self.path) as db:
             if not db.execute("DELETE FROM tokens WHERE key = ?", [name_key(name)]).rowcount:
                 raise NoSuchLoginError("There is no token of that name. Look in the list.")
 
     def caller_of_token(self, secret: str) -> Caller | None:
-        with database.reading(self.path) as db:
+        with schema.reading(self.path) as db:
             row = db.execute(
                 "SELECT name, role, expires_s FROM tokens "
                 "WHERE digest = ? AND (expires_s IS NULL OR expires_s > ?)",
@@ -219,8 +219,8 @@ class Logins:
 
     def _verify(self) -> bytes:
         """Read the whole file. Returns the server's secret."""
-        file = database.logins_file(self.path)
-        with database.reading(self.path) as db:
+        file = schema.logins_file(self.path)
+        with schema.reading(self.path) as db:
             file.verify(db)
             row = db.execute("SELECT secret FROM server").fetchone()
             roles = {role for (role,) in db.execute("SELECT role FROM users")}
@@ -242,10 +242,10 @@ class Logins:
 
     def _start_session(self, name: str) -> str:
         key = name_key(name)
-        with contextlib.suppress(StorageError), database.writing(self.path) as db:
+        with contextlib.suppress(StorageError), schema.writing(self.path) as db:
             db.execute("UPDATE users SET last_login_s = ? WHERE key = ?", [self._clock(), key])
             return self._issue(db, name, "session", SHIFT_S)
-        with database.reading(self.path) as db:
+        with schema.reading(self.path) as db:
             _existing(db, name)
             query = "SELECT key, password, created_s FROM users WHERE key = ?"
             account: _Account = db.execute(query, [key]).fetchone()
@@ -259,7 +259,7 @@ class Logins:
     def _end(self, digest: bytes) -> bool:
         """End a stored session or link. False if another process ended it first."""
         try:
-            with database.writing(self.path) as db:
+            with schema.writing(self.path) as db:
                 found = db.execute("DELETE FROM passes WHERE digest = ?", [digest]).rowcount
         except StorageError:
             self._ended.add(digest)

@@ -10,8 +10,8 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from common.errors import ViewfuseError
-from fusion_server.console.access.cookies import Cookies
-from fusion_server.console.access.logins import Logins
+from fusion_server.console.access.cookies import SessionCookies
+from fusion_server.console.access.logins import LoginStore
 
 SCRIPT_HEADER = "x-viewfuse-console"
 """A page of another site cannot send a header of its own choice without asking, and is refused."""
@@ -38,7 +38,11 @@ _HEADERS = {
 
 class AuthMiddleware:
     def __init__(
-        self, app: ASGIApp, logins: Logins, cookies: Cookies, console_url: Callable[[], str]
+        self,
+        app: ASGIApp,
+        logins: LoginStore,
+        cookies: SessionCookies,
+        console_url: Callable[[], str],
     ) -> None:
         self._app = app
         self._logins = logins

@@ -3,15 +3,17 @@
 import asyncio
 import math
 import time
+from collections import OrderedDict, deque
+from collections.abc import Hashable
+from dataclasses import dataclass
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
-from fusion_server.console.access.attempts import Attempt, Attempts
-from fusion_server.console.access.cookies import Cookies
-from fusion_server.console.access.logins import Logins
-from fusion_server.console.access.people import name_key
+from fusion_server.console.access.cookies import SessionCookies
+from fusion_server.console.access.logins import LoginStore
+from fusion_server.console.access.users import name_key
 
 MAX_WAITING = 16
 PAUSE_AFTER_FAILURE_S = 0.5
@@ -27,10 +29,10 @@ class _Queue:
 class LoginThrottle:
     """Browsers that have logged in before queue apart, so a flood of guesses cannot delay them."""
 
-    def __init__(self, logins: Logins, cookies: Cookies) -> None:
+    def __init__(self, logins: LoginStore, cookies: SessionCookies) -> None:
         self._logins = logins
         self._cookies = cookies
-        self._attempts = Attempts()
+        self._attempts = AttemptLimiter()
         self._known, self._strangers = _Queue(), _Queue()
         self._audited_s: dict[str, float] = {}
 
@@ -70,3 +72,78 @@ class LoginThrottle:
 
 def _not_now(detail: str, wait_s: float) -> HTTPException:
     return HTTPException(429, detail, {"retry-after": str(math.ceil(wait_s))})
+
+
+WINDOW_S = 300.0
+PER_SOURCE = 5
+"""Failures in a window, for one name from one address or one known browser."""
+PER_NAME = 20
+"""Failures in a window, for one name from all browsers that have never logged in with it."""
+MAX_KEYS = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    name: str
+    exists: bool
+    address: str
+    browser: str | None = None
+    """Set if this browser has logged in under this name before, which earns it its own limit."""
+
+
+class _FailureLog:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._times_s: OrderedDict[Hashable, deque[float]] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._times_s)
+
+    def wait_s(self, key: Hashable, now_s: float) -> float:
+        times_s = self._times_s.get(key)
+        return times_s[0] + WINDOW_S - now_s if times_s and len(times_s) == self._limit else 0.0
+
+    def add(self, key: Hashable, now_s: float) -> None:
+        self._times_s.setdefault(key, deque(maxlen=self._limit)).append(now_s)
+        self._times_s.move_to_end(key)
+        if len(self._times_s) > MAX_KEYS:
+            self._times_s.popitem(last=False)
+
+    def take_back(self, key: Hashable) -> None:
+        if times_s := self._times_s.get(key):
+            times_s.pop()
+
+
+class AttemptLimiter:
+    """No limit is on an address alone: behind a proxy or a router, everybody shares one."""
+
+    def __init__(self) -> None:
+        self._sources = _FailureLog(PER_SOURCE)
+        self._names = _FailureLog(PER_NAME)
+        # Apart, so that a flood of invented names cannot push a real one's failures out.
+        self._invented = _FailureLog(PER_NAME)
+
+    def __len__(self) -> int:
+        return len(self._sources) + len(self._names) + len(self._invented)
+
+    def begin(self, attempt: Attempt, now_s: float) -> float:
+        """The seconds to wait, or 0 if the attempt may go on.
+
+        It counts as failed until `succeeded`, so that attempts made all at once gain nothing.
+        """
+        tallies = self._tallies(attempt)
+        wait_s = max(0.0, *(tally.wait_s(key, now_s) for tally, key in tallies))
+        if not wait_s:
+            for tally, key in tallies:
+                tally.add(key, now_s)
+        return wait_s
+
+    def succeeded(self, attempt: Attempt) -> None:
+        for tally, key in self._tallies(attempt):
+            tally.take_back(key)
+
+    def _tallies(self, attempt: Attempt) -> list[tuple[_FailureLog, Hashable]]:
+        if attempt.browser:
+            return [(self._sources, (attempt.name, "browser", attempt.browser))]
+        names = self._names if attempt.exists else self._invented
+        return [(self._sources, (attempt.name, attempt.address)), (names, attempt.name)]

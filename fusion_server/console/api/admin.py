@@ -5,14 +5,14 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from fusion_server.console.context import Admin, Console
-from fusion_server.console.schemas import Shape
-from fusion_server.events.queries import MAX_PAGE
+from fusion_server.console.schemas import Schema
+from fusion_server.events.commands import MAX_PAGE
 from fusion_server.store.records import AuditEntry, TargetState
 
 router = APIRouter(tags=["Notifications and audit"])
 
 
-class TargetTest(Shape):
+class TargetTest(Schema):
     delivered: bool
     error: str
     """Why it was not delivered."""

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from common.settings import DetectorName
 from fusion_server.console.context import Anyone, Console
-from fusion_server.console.schemas import Event, Shape
-from fusion_server.events.queries import MAX_PAGE
+from fusion_server.console.schemas import Event, Schema
+from fusion_server.events.commands import MAX_PAGE
 from fusion_server.store.records import EventFilter, EvidenceKind, Trace, Verdict
 
 router = APIRouter(prefix="/events", tags=["Events"])
@@ -18,7 +18,7 @@ router = APIRouter(prefix="/events", tags=["Events"])
 _EVIDENCE_TYPES = {"picture": "image/jpeg", "clip": "video/mp4"}
 
 
-class Search(Shape):
+class Search(Schema):
     scene: str | None = None
     since_s: float | None = None
     """Raised at this instant or later."""
@@ -43,21 +43,21 @@ class PagedSearch(Search):
     limit: int = Field(50, ge=1, le=MAX_PAGE)
 
 
-class EventPage(Shape):
+class EventPage(Schema):
     events: list[Event]
     next: str | None
     """The cursor of the page of older events, if there are any."""
 
 
-class EventCount(Shape):
+class EventCount(Schema):
     count: int
 
 
-class NewMark(Shape):
+class NewMark(Schema):
     verdict: Verdict
 
 
-class NewNote(Shape):
+class NewNote(Schema):
     text: str
 
 

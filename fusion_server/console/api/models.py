@@ -6,8 +6,8 @@ from typing import Any
 from fastapi import APIRouter
 
 from fusion_server.console.context import Admin, Console
-from fusion_server.console.schemas import Shape
-from fusion_server.learning.reports import ORIGINS, ModelVersion, TrainingState, Verdict
+from fusion_server.console.schemas import Schema
+from fusion_server.domain.reports import ORIGINS, ModelVersion, TrainingState, Verdict
 from fusion_server.store.records import EventFilter
 
 router = APIRouter(prefix="/scenes/{scene}", tags=["Models"])
@@ -20,7 +20,7 @@ class Version(ModelVersion):
     description: str
 
 
-class Models(Shape):
+class Models(Schema):
     training: TrainingState
     versions: list[Version]
     """The newest first."""
@@ -28,7 +28,7 @@ class Models(Shape):
     marked_real: int
 
 
-class Replay(Shape):
+class Replay(Schema):
     event_id: str
     start_s: float
     mark: str
@@ -39,7 +39,7 @@ class Replay(Shape):
     """A real event that the live model raises, and this version does not."""
 
 
-class Preview(Shape):
+class Preview(Schema):
     version: int
     live_version: int | None
     rows: list[Replay]

@@ -12,10 +12,10 @@ from common.config.folder import CameraId
 from common.config.schedule import Period, ScheduleConfig
 from common.settings import DetectorName, Masks
 from fusion_server.console import config_edits
-from fusion_server.console.context import Admin, Anyone, Console, Context
-from fusion_server.console.schemas import CameraGlance, SceneGlance, Shape
+from fusion_server.console.context import Admin, Anyone, Console, ConsoleContext
+from fusion_server.console.schemas import CameraGlance, SceneGlance, Schema
 from fusion_server.domain.status import ADVICE, CameraStatus
-from fusion_server.events.queries import MAX_SNOOZE_S
+from fusion_server.events.commands import MAX_SNOOZE_S
 from fusion_server.store.records import NotFoundError, QuietState, Trace
 
 router = APIRouter(prefix="/scenes/{scene}", tags=["Scenes"])
@@ -60,12 +60,12 @@ class Scores(Trace):
     until_s: float
 
 
-class NewMasks(Shape):
+class NewMasks(Schema):
     masks: Masks
     """Polygons, each a list of `[x, y]` in fractions of the picture from its top left."""
 
 
-class NewSnooze(Shape):
+class NewSnooze(Schema):
     seconds: float = Field(gt=0, le=MAX_SNOOZE_S)
 
 
@@ -164,7 +164,7 @@ def remove_schedule(scene: str, console: Console, admin: Admin) -> None:
     console.board.outdate()
 
 
-def _known(console: Context, scene: str, camera: str) -> CameraId:
+def _known(console: ConsoleContext, scene: str, camera: str) -> CameraId:
     if camera not in console.scene_config(scene).cameras:
         raise NotFoundError("The scene has no such camera.")
     return CameraId(scene, camera)

@@ -6,30 +6,30 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from fusion_server.console.context import Anyone, Console
-from fusion_server.console.schemas import Shape
+from fusion_server.console.schemas import Schema
 from fusion_server.console.status_cache import Status
-from fusion_server.events.queries import MAX_PAGE
+from fusion_server.events.commands import MAX_PAGE
 from fusion_server.store.records import Gap, StorageState
 
 router = APIRouter(tags=["Status and alarms"])
 
 
-class EventsSeen(Shape):
+class EventsSeen(Schema):
     until_s: float
     """Events raised after this stay unacknowledged, so that none is acknowledged unseen."""
     scene: str | None = None
     """Only this scene's."""
 
 
-class Acknowledged(Shape):
+class Acknowledged(Schema):
     count: int
 
 
-class BlindScenes(Shape):
+class BlindScenes(Schema):
     scenes: list[str] = Field(min_length=1, max_length=10_000)
 
 
-class GapSearch(Shape):
+class GapSearch(Schema):
     scene: str | None = None
     since_s: float | None = None
     """Still going on at this instant, or later."""
@@ -38,7 +38,7 @@ class GapSearch(Shape):
     limit: int = Field(MAX_PAGE, ge=1, le=MAX_PAGE)
 
 
-class GapList(Shape):
+class GapList(Schema):
     gaps: list[Gap]
 
 

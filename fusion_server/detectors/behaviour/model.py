@@ -14,7 +14,7 @@ from fusion_server.detectors.behaviour.codebooks import WORDS, Codebook, feature
 from fusion_server.detectors.behaviour.scorer import BehaviourScorer, ViewModel
 from fusion_server.detectors.behaviour.sparse import Floats
 from fusion_server.detectors.behaviour.vocabulary import SIZE, Vocabulary
-from fusion_server.detectors.interfaces import TrainingSummary
+from fusion_server.domain.reports import TrainingSummary
 
 VERSION = 1
 _MAX_ATOMS = 512

@@ -15,14 +15,9 @@ from fusion_server.detectors.behaviour.scorer import ViewModel
 from fusion_server.detectors.behaviour.sparse import Floats, reconstruct
 from fusion_server.detectors.behaviour.view_trainer import PRESETS, ViewTrainer
 from fusion_server.detectors.calibration import DAY_S, calibrate, isolated_outliers, sustained
-from fusion_server.detectors.interfaces import (
-    MIN_TRAINING_S,
-    Stretch,
-    TooLittleFootageError,
-    TrainingSummary,
-    TrainingTake,
-)
+from fusion_server.detectors.interfaces import MIN_TRAINING_S, TooLittleFootageError, TrainingTake
 from fusion_server.domain.events import HOLD_S, RELEASE
+from fusion_server.domain.reports import Stretch, TrainingSummary
 
 MIN_MOVING_S = 5.0
 _LEAST_ALARMING_HEIGHT = 2.0

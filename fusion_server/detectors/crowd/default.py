@@ -22,8 +22,8 @@ from fusion_server.detectors.crowd.levels import (
 )
 from fusion_server.detectors.crowd.marked import Marked, MarkedExcess
 from fusion_server.detectors.crowd.one_class import OneClassModel
-from fusion_server.detectors.interfaces import TrainingSummary
 from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
+from fusion_server.domain.reports import TrainingSummary
 
 _EXPLAINED_FROM = 0.5
 """Lower scores name no causes, which saves most of the work on a calm frame."""

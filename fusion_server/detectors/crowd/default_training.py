@@ -37,7 +37,8 @@ from fusion_server.detectors.crowd.outliers import find_outliers, lengths, too_r
 from fusion_server.detectors.crowd.sample import TrainingSample
 from fusion_server.detectors.crowd.thresholds import FLOORS, set_thresholds
 from fusion_server.detectors.crowd.weights import automatic_mu, chosen_mu, describe_machine
-from fusion_server.detectors.interfaces import MIN_TRAINING_S, Stretch, TrainingSummary
+from fusion_server.detectors.interfaces import MIN_TRAINING_S
+from fusion_server.domain.reports import Stretch, TrainingSummary
 
 SIGMA = 0.5
 """The kernels' width. The features are logs of speed ratios, so one width serves every scene."""

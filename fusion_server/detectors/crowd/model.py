@@ -15,7 +15,7 @@ from fusion_server.detectors.crowd.default import DefaultModel
 from fusion_server.detectors.crowd.envelope import DIRECTIONS
 from fusion_server.detectors.crowd.marked import MAX_PATTERNS, PATTERN_SIZE, Marked
 from fusion_server.detectors.crowd.one_class import MAX_SUPPORT, OneClassModel
-from fusion_server.detectors.interfaces import TrainingSummary
+from fusion_server.domain.reports import TrainingSummary
 
 CrowdModel = DefaultModel | paper.PaperModel
 Arrays = Mapping[str, NDArray[Any]]

@@ -15,9 +15,9 @@ from fusion_server.detectors.calibration import Values, calibrate, sustained
 from fusion_server.detectors.crowd.causes import hofo_cause
 from fusion_server.detectors.crowd.frames import Flags, FrameBatch
 from fusion_server.detectors.crowd.one_class import OneClassModel
-from fusion_server.detectors.interfaces import TrainingSummary
 from fusion_server.domain.events import HOLD_S
 from fusion_server.domain.frames import FrameScore, FusedFrame
+from fusion_server.domain.reports import TrainingSummary
 
 GROUPS = (slice(0, HOFO.stop - HOFO.start),)
 _LEAST_THRESHOLD = 0.05

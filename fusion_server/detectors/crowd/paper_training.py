@@ -20,7 +20,7 @@ from fusion_server.detectors.crowd.one_class import MAX_SUPPORT, OneClassModel
 from fusion_server.detectors.crowd.paper import GROUPS, HeldOut, PaperModel, hofos
 from fusion_server.detectors.crowd.sample import TrainingSample
 from fusion_server.detectors.crowd.weights import chosen_mu, describe_machine
-from fusion_server.detectors.interfaces import TrainingSummary
+from fusion_server.domain.reports import TrainingSummary
 
 _LEAST_SIGMA = 0.05
 

@@ -9,12 +9,8 @@ from fusion_server.detectors.crowd.default_training import train_default
 from fusion_server.detectors.crowd.model import CrowdModel
 from fusion_server.detectors.crowd.paper_training import train_paper
 from fusion_server.detectors.crowd.sample import sample_footage
-from fusion_server.detectors.interfaces import (
-    MIN_TRAINING_S,
-    TooLittleFootageError,
-    TrainingSummary,
-    TrainingTake,
-)
+from fusion_server.detectors.interfaces import MIN_TRAINING_S, TooLittleFootageError, TrainingTake
+from fusion_server.domain.reports import TrainingSummary
 
 _LEAST_MOVING_S = 2.0
 _FIRST_FRAME_S = 0.3  # a take's first frames have no flow

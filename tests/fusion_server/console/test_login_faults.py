@@ -7,10 +7,9 @@ from unittest import mock
 import pytest
 
 from common.errors import DamagedDatabaseError, StorageError
-from fusion_server.console.access import database
 from fusion_server.console.access.first_login import login_link, make_first_login
-from fusion_server.console.access.logins import SHIFT_S, Logins
-from fusion_server.console.access.people import Role
+from fusion_server.console.access.logins import SHIFT_S, LoginStore
+from fusion_server.console.access.users import Role
 from tests.support.console import add_users, password_hash
 from tests.support.scripted import make_site
 from viewfuse.site.backup.pack import back_up
@@ -30,7 +29,7 @@ def full_disk():
 def test_a_session_that_is_held_in_memory_ends_as_a_stored_one_does(site):
     add_users(site, ada="admin", bo="operator", cy="operator", di="operator")
     now_s = [1e9]
-    logins, command = Logins(site, "main", lambda: now_s[0]), Logins(site, "main")
+    logins, command = LoginStore(site, "main", lambda: now_s[0]), LoginStore(site, "main")
     with full_disk():
         sessions = [logins.start_session(name) for name in ("ada", "bo", "cy", "di")]
     assert [logins.caller_of_session(s).name for s in sessions] == ["ada", "bo", "cy", "di"]
@@ -51,7 +50,7 @@ def test_on_a_full_disk_a_link_works_once_and_a_logout_holds_and_both_are_stored
         logins.end_session(session)
         assert (logins.redeem_link(code), logins.caller_of_session(session)) == (None, None)
     logins.check()
-    restarted = Logins(site, "main")
+    restarted = LoginStore(site, "main")
     assert (restarted.redeem_link(code), restarted.caller_of_session(session)) == (None, None)
 
 
@@ -63,7 +62,7 @@ def test_a_store_that_was_cut_short_gets_no_new_administrator(site, length):
     for hand_out in (login_link, make_first_login):
         with pytest.raises(DamagedDatabaseError):
             hand_out(site)
-    assert "damaged" in Logins(site, "main", strict=False).fault
+    assert "damaged" in LoginStore(site, "main", strict=False).fault
     assert path.read_bytes() == data
 
 

@@ -7,9 +7,9 @@ import pytest
 
 from common.config.folder import Site
 from common.errors import DamagedDatabaseError, InputError
-from fusion_server.console.access.logins import MAX_PASSES, SHIFT_S, Logins, new_token
+from fusion_server.console.access.logins import MAX_PASSES, SHIFT_S, LoginStore, new_token
 from fusion_server.console.access.passwords import hash_password, matches
-from fusion_server.console.access.people import Role
+from fusion_server.console.access.users import Role
 from tests.support.console import PASSWORD, password_hash
 
 
@@ -27,7 +27,7 @@ def clock():
 
 @pytest.fixture
 def logins(tmp_path, clock):
-    logins = Logins(Site(tmp_path), "main", clock)
+    logins = LoginStore(Site(tmp_path), "main", clock)
     logins.add_user("Ada", Role.ADMIN, password_hash())
     logins.add_user("night", Role.OPERATOR, None)
     return logins
@@ -68,7 +68,7 @@ def test_the_file_is_its_owners_alone_and_holds_no_secret(logins):
 def test_a_session_survives_a_restart_and_ends_after_a_shift(logins, tmp_path, clock):
     session = logins.start_session("ada")
     clock.now_s += 12 * 3600
-    restarted = Logins(Site(tmp_path), "main", clock)
+    restarted = LoginStore(Site(tmp_path), "main", clock)
     assert restarted.caller_of_session(session).name == "Ada"
     clock.now_s += SHIFT_S - 12 * 3600
     assert restarted.caller_of_session(session) is None
@@ -137,8 +137,8 @@ def test_a_newer_or_damaged_file_is_named_and_left_alone(logins, tmp_path):
     with closing(sqlite3.connect(logins.path)) as database:
         database.execute("PRAGMA user_version = 2")
     with pytest.raises(InputError, match="newer viewfuse"):
-        Logins(Site(tmp_path), "main")
+        LoginStore(Site(tmp_path), "main")
     logins.path.write_bytes(b"not a database" * 100)
     with pytest.raises(DamagedDatabaseError, match="damaged"):
-        Logins(Site(tmp_path), "main")
+        LoginStore(Site(tmp_path), "main")
     assert logins.path.read_bytes() == b"not a database" * 100

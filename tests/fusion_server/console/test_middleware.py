@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from fusion_server.console.access.attempts import PER_SOURCE
-from fusion_server.console.access.logins import Logins
+from fusion_server.console.access.logins import LoginStore
+from fusion_server.console.access.throttle import PER_SOURCE
 from fusion_server.console.pages import STATIC
 from fusion_server.store.records import Evidence
 from tests.support.console import PASSWORD, add_users, stranger, with_cookie, with_token
@@ -105,7 +105,7 @@ def test_a_link_from_an_alert_leads_through_the_login_to_its_page(site):
 
 @pytest.mark.parametrize("away", ["//x.example", "/\\x.example", "https://x.example", "/\t/x"])
 def test_the_login_never_leads_to_another_site(site, away):
-    code = Logins(site, "main").make_link("night", 60)
+    code = LoginStore(site, "main").make_link("night", 60)
     assert stranger(site).get(f"/login/{code}", params={"next": away}).headers["location"] == "/"
 
 

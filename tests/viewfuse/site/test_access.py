@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 from common.config.folder import Site, read_password
 from common.errors import InputError
 from fusion_server.console.access.first_login import make_first_login
-from fusion_server.console.access.logins import Logins
-from fusion_server.console.access.people import Role
+from fusion_server.console.access.logins import LoginStore
+from fusion_server.console.access.users import Role
 from tests.support.console import PASSWORD, stranger
 from tests.support.processes import viewfuse
 from tests.support.scripted import make_site, serving
@@ -40,9 +40,11 @@ def test_the_first_password_is_random_private_and_opens_every_server(site):
     path = make_first_login(site)
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     password = read_password(path)
-    assert all(Logins(site, name).password_matches("admin", password) for name in ("east", "west"))
+    assert all(
+        LoginStore(site, name).password_matches("admin", password) for name in ("east", "west")
+    )
     assert make_first_login(site) is None
-    Logins(site, "west").path.unlink()
+    LoginStore(site, "west").path.unlink()
     assert read_password(make_first_login(site)) != password
 
 
@@ -55,12 +57,12 @@ def test_a_change_goes_to_every_server_or_to_the_one_that_is_named(site, passwor
     ]
     with pytest.raises(InputError, match="only administrator"):
         run("user", "remove", site.folder, "night")
-    assert Logins(site, "east").password_matches("night", PASSWORD), "no server was changed"
+    assert LoginStore(site, "east").password_matches("night", PASSWORD), "no server was changed"
 
 
 def test_one_token_opens_every_server_until_it_is_revoked(site):
     secret = run("token", "add", site.folder, "reports", "--days", 30)
-    servers = [Logins(site, name) for name in ("east", "west")]
+    servers = [LoginStore(site, name) for name in ("east", "west")]
     assert [each.caller_of_token(secret).role for each in servers] == [Role.OPERATOR] * 2
     assert secret not in run("token", "list", site.folder)
     run("token", "revoke", site.folder, "reports")
@@ -72,8 +74,8 @@ def test_a_link_is_for_one_server_at_its_public_address(site):
         run("login-link", site.folder)
     address, _, code = run("login-link", site.folder, "--server", "west").rpartition("/")
     assert address == "https://west.example/vf/login"
-    assert Logins(site, "east").redeem_link(code) is None
-    assert Logins(site, "west").redeem_link(code)
+    assert LoginStore(site, "east").redeem_link(code) is None
+    assert LoginStore(site, "west").redeem_link(code)
 
 
 def test_with_no_terminal_and_no_file_there_is_no_default_password(site):

@@ -13,8 +13,8 @@ import pytest
 from common.config.file import camera_entry, editing
 from common.config.folder import CameraId, Site
 from common.errors import InputError
-from fusion_server.console.access.logins import Logins
-from fusion_server.console.access.people import Role
+from fusion_server.console.access.logins import LoginStore
+from fusion_server.console.access.users import Role
 from fusion_server.models.store import ModelStore
 from fusion_server.store.records import Evidence
 from tests.support.processes import viewfuse
@@ -46,7 +46,7 @@ def zip_of(path, members):
 def test_a_running_site_moves_whole(tmp_path):
     site, moved = make_site(tmp_path / "old #1?", {"plaza": ["north"]}), Site(tmp_path / "new")
     site.write_secret("camera", "p@ss")
-    logins = Logins(site, "main")
+    logins = LoginStore(site, "main")
     logins.add_user("ann", Role.ADMIN, None)
     session = logins.start_session("ann")
     clip = Evidence("north", "clip", "ready", size=1000)
@@ -62,8 +62,8 @@ def test_a_running_site_moves_whole(tmp_path):
 
     assert contents(moved.folder) == contents(site.folder)
     assert [live.version for live in ModelStore(moved.scene_state("plaza")).live()] == [1]
-    assert Logins(moved, "main").users() == logins.users()
-    assert Logins(moved, "main").caller_of_session(session).name == "ann"
+    assert LoginStore(moved, "main").users() == logins.users()
+    assert LoginStore(moved, "main").caller_of_session(session).name == "ann"
     private = [tmp_path / "site.zip", moved.server_key, moved.secret_path("camera"), moved.state]
     assert [stat.S_IMODE(path.stat().st_mode) for path in private] == [0o600, 0o600, 0o600, 0o700]
     with running_store(moved) as (_, store):

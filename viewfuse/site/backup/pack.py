@@ -16,7 +16,7 @@ from common.config.folder import Site
 from common.errors import InputError, ViewfuseError
 from common.runtime.files import PARTIAL_SUFFIX, replacing
 from common.runtime.sqlite import SIDE_FILES, open_read_only
-from fusion_server.console.access.people import FIRST_PASSWORD_FILE
+from fusion_server.console.access.users import FIRST_PASSWORD_FILE
 from viewfuse.site.backup.archive import (
     FORMAT_VERSION,
     MANIFEST,

@@ -44,7 +44,7 @@ from fusion_server.store.retention import KEPT_SHARE, kept_bytes
 from fusion_server.store.traces import Points
 from fusion_server.store.writer import PendingWrite
 
-__all__ = ["MAX_NOTE_CHARACTERS", "MAX_PAGE", "MAX_SNOOZE_S", "Store"]
+__all__ = ["MAX_NOTE_CHARACTERS", "MAX_PAGE", "MAX_SNOOZE_S", "EventService"]
 
 MAX_PAGE = 500
 MAX_NOTE_CHARACTERS = 2000
@@ -54,7 +54,7 @@ _ALL = EventFilter()
 _WRITE_WAIT_S = 1.0
 
 
-class Store:
+class EventService:
     """For any thread but the scoring thread, since most methods may wait for the disk.
 
     Each action is added to the audit trail under `who`. Acknowledging and snoozing work on a

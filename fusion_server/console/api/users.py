@@ -9,14 +9,14 @@ from starlette.concurrency import run_in_threadpool
 from common.errors import InputError
 from fusion_server.console.access.logins import new_token
 from fusion_server.console.access.passwords import hash_password
-from fusion_server.console.access.people import MAX_TOKEN_DAYS, Caller, Role, Token, User
+from fusion_server.console.access.users import MAX_TOKEN_DAYS, Caller, Role, Token, User
 from fusion_server.console.context import Admin, Anyone, Console
-from fusion_server.console.schemas import Shape
+from fusion_server.console.schemas import Schema
 
 router = APIRouter(tags=["Access"])
 
 
-class NewPassword(Shape):
+class NewPassword(Schema):
     password: str
     """10 to 256 characters."""
 
@@ -25,7 +25,7 @@ class OwnPassword(NewPassword):
     current: str = ""
 
 
-class NewRole(Shape):
+class NewRole(Schema):
     role: Role
 
 
@@ -34,7 +34,7 @@ class NewUser(NewPassword):
     role: Role = Role.OPERATOR
 
 
-class NewToken(Shape):
+class NewToken(Schema):
     name: str
     role: Role = Role.OPERATOR
     days: int | None = Field(None, ge=1, le=MAX_TOKEN_DAYS)

@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 
 from common.errors import InputError, ViewfuseError
 from fusion_server.console.access.logins import NoSuchLoginError
-from fusion_server.console.schemas import Shape
+from fusion_server.console.schemas import Schema
 from fusion_server.store.records import NoPictureError, NotFoundError
 
 _STATUSES: dict[type[Exception], int] = {
@@ -20,7 +20,7 @@ _STATUSES: dict[type[Exception], int] = {
 }
 
 
-class Failure(Shape):
+class Failure(Schema):
     detail: str
     """The cause and the remedy, for people."""
 

@@ -1,10 +1,9 @@
-"""What learning mode tells people about a scene's models."""
+"""Reports on a scene's models and their training, as the console shows them."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from common.settings import DetectorName
-from fusion_server.detectors.interfaces import TrainingSummary
 
 Mark = Literal["real", "false"]
 
@@ -25,6 +24,29 @@ ORIGINS: dict[Origin, str] = {
 
 VersionState = Literal["live", "candidate", "retired", "damaged"]
 """A candidate has never been live; a retired version has."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    take: str
+    start_s: float
+    end_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingSummary:
+    """What a model learned from, and what its threshold rests on."""
+
+    takes: int
+    frames: int
+    seconds: float
+    moving_seconds: float
+    vouched_events_per_day: float
+    """The lowest rate of false events that this much footage can vouch for."""
+    dropped: tuple[Stretch, ...] = ()
+    """Isolated outlying stretches that were left out."""
+    notes: tuple[str, ...] = ()
+    """Sentences for people: the weights chosen, the size of the model, how it was calibrated."""
 
 
 @dataclass(frozen=True, slots=True)
