@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from common.config.sources import is_address, is_local_camera, split_password
+from common.config.sources import is_address, is_local_camera, split_password, token_secrets
 from common.errors import InputError
 from common.settings import Masks, Name, Settings
 
@@ -17,7 +17,7 @@ class CameraConfig(Settings):
     source: tuple[Annotated[str, Field(min_length=1)], ...] = Field(min_length=1, max_length=1000)
     """An RTSP or HTTP address with no password in it, a local camera, or a video file or frame
     folder to replay. Recordings may be a list, each cut as `PATH@FIRST-LAST`. Paths are relative
-    to the site folder."""
+    to the site folder. In an address, `{secret:NAME}` stands for the token in `secrets/NAME`."""
 
     secret: Name | None = None
     """The file under `secrets/` that holds the password. Cameras on one recorder can share it."""
@@ -71,6 +71,11 @@ class CameraConfig(Settings):
         if len(self.source) > 1 and self.is_live:
             raise ValueError("only recordings can be listed; give each live source its own camera")
         return self
+
+    @property
+    def secret_names(self) -> list[str]:
+        """The files under `secrets/` that this camera uses."""
+        return [name for name in (self.secret, *token_secrets(self.source[0])) if name]
 
     @property
     def is_live(self) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 import string
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -14,6 +15,7 @@ SCHEMES = ("rtsp", "rtsps", "http", "https")
 PASSWORD_MARK = "{password}"
 """Stands for the password in an address that wants it in its path or query."""
 
+_SECRET_MARK = re.compile(r"\{secret:([A-Za-z0-9][A-Za-z0-9_.-]*)\}")
 _ADDRESS = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", re.DOTALL)
 # Reolink puts the password in the query. Xiongmai boards put it in the path, some of them with
 # "_channel=" and no "&" after it.
@@ -103,8 +105,8 @@ def is_local_camera(source: str) -> bool:
 def split_password(address: str, *, tokens: bool = True) -> tuple[str, str | None]:
     """The address without its password, which is safe to show and store, and the password.
 
-    With `tokens`, a token that stands in for a login counts as the password. An address can have
-    only one secret, so a second one stays: see `without_tokens`.
+    With `tokens`, a token that replaces a login counts as the password. A token beside a login or
+    beside another token stays in the address: see `without_tokens` and `store_tokens`.
 
     No error repeats any part of the address, since a malformed one may hold a password anywhere.
     """
@@ -112,10 +114,12 @@ def split_password(address: str, *, tokens: bool = True) -> tuple[str, str | Non
     if not match or match[1].lower() not in SCHEMES:
         raise InputError("A camera's address starts with rtsp://, rtsps://, http:// or https://.")
     passwords = set()
+    has_login = re.search(r"^[^/?]*@|[?&;/_](loginpas|p(ass(word|wd)?|wd?))=", match[2], re.I)
 
     def take(field: re.Match[str]) -> str:
-        if field[2] != PASSWORD_MARK:
-            passwords.add(unquote(field[2]))
+        if _is_mark(field[2]) or (tokens and has_login and field[1].lower() == "token="):
+            return field[0]
+        passwords.add(unquote(field[2]))
         return field[1] + PASSWORD_MARK
 
     rest = _PASSWORD_FIELD.sub(take, match[2])
@@ -149,10 +153,25 @@ def split_password(address: str, *, tokens: bool = True) -> tuple[str, str | Non
 
 
 def without_tokens(address: str) -> str:
-    """An address from `split_password`, with the mark in place of each token left in it."""
-    for start, end in sorted(_token_spans(address), reverse=True):
-        address = address[:start] + PASSWORD_MARK + address[end:]
+    """An address from `split_password`, with `PASSWORD_MARK` in place of each token left in it."""
+    return _SECRET_MARK.sub(PASSWORD_MARK, store_tokens(address, lambda _: "hidden"))
+
+
+def store_tokens(address: str, store: Callable[[str], str]) -> str:
+    """The address with `{secret:NAME}` for each token. `store` saves one and returns its NAME."""
+    for start, end in reversed(_token_spans(address)):
+        address = f"{address[:start]}{{secret:{store(address[start:end])}}}{address[end:]}"
     return address
+
+
+def token_secrets(address: str) -> list[str]:
+    """The NAME of each `{secret:NAME}` in an address."""
+    return _SECRET_MARK.findall(address)
+
+
+def with_tokens(address: str, read_secret: Callable[[str], str]) -> str:
+    """The reverse of `store_tokens`. Never show the result."""
+    return _SECRET_MARK.sub(lambda mark: read_secret(mark[1]), address)
 
 
 def is_own_token(address: str) -> bool:
@@ -161,11 +180,16 @@ def is_own_token(address: str) -> bool:
 
 
 def _token_spans(address: str) -> list[tuple[int, int]]:
-    fields = [*_SHORT_PASSWORD_FIELD.finditer(address), *_TOKEN_FIELD.finditer(address)]
-    spans = [field.span(2) for field in fields if field[2] != PASSWORD_MARK]
+    """In order, and none inside another."""
+    patterns = _PASSWORD_FIELD, _SHORT_PASSWORD_FIELD, _TOKEN_FIELD
+    found = [f.span(2) for each in patterns for f in each.finditer(address) if not _is_mark(f[2])]
     if path := _PATH_TOKEN.match(address):
-        spans.append(path.span(path.lastindex or 0))
-    return spans
+        found.append(path.span(path.lastindex or 0))
+    return sorted(span for span in found if not any(a < span[0] < b for a, b in found))
+
+
+def _is_mark(value: str) -> bool:
+    return value == PASSWORD_MARK or _SECRET_MARK.fullmatch(value) is not None
 
 
 def needs_password(address: str) -> bool:

@@ -9,7 +9,13 @@ from common.config.camera import CameraConfig
 from common.config.folder import CameraId, Site
 from common.config.last_good import LoadedConfig, keep_for_edge, load_config
 from common.config.site import SiteConfig
-from common.config.sources import is_address, needs_password, split_password, without_tokens
+from common.config.sources import (
+    is_address,
+    needs_password,
+    split_password,
+    with_tokens,
+    without_tokens,
+)
 from common.errors import InputError
 from common.runtime.file_watcher import FileWatcher
 from edge_node.sources.connection import CameraAccess
@@ -81,6 +87,9 @@ class EdgeConfigReader:
         if is_address(address):
             address, _ = split_password(address, tokens=False)
             shown = without_tokens(address)
+            for name in camera.secret_names:
+                self._files.watch(self._site.secret_path(name))
+            address = with_tokens(address, self._site.read_secret)
         if shown != address:
             # One byte tells nearly any corrected token from a refused one, and gives nothing away.
             version = hashlib.sha256(address.encode()).hexdigest()[:2]

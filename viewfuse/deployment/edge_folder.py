@@ -23,9 +23,8 @@ def edge_files(site: Site, config: SiteConfig, camera: CameraId, address: str) -
     files = {relative(site, key): read_key(key) + b"\n" for key in keys}
     # Masks reach an edge over the link.
     own = settings.model_dump(mode="json", exclude_defaults=True, exclude={"masks"})
-    if settings.secret:
-        secret = site.read_secret(settings.secret)
-        files[relative(site, site.secret_path(settings.secret))] = f"{secret}\n".encode()
+    for name in settings.secret_names:
+        files[relative(site, site.secret_path(name))] = f"{site.read_secret(name)}\n".encode()
     if settings.certificate:
         files[_CERTIFICATE] = read_certificate(site.folder / settings.certificate).encode()
         own["certificate"] = _CERTIFICATE

@@ -3,8 +3,10 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,6 +22,8 @@ from common.config.sources import (
     needs_password,
     parse_cut,
     split_password,
+    store_tokens,
+    with_tokens,
     without_tokens,
 )
 from common.errors import InputError
@@ -37,6 +41,8 @@ AskPassword = Callable[[str], str]
 
 @dataclass(frozen=True, slots=True)
 class NewCamera:
+    """A camera as given on the command line, with its password taken out of the address."""
+
     id: CameraId
     source: str
     password: str | None = field(default=None, repr=False)
@@ -61,6 +67,34 @@ class NewCamera:
         if is_address(self.source) and (self.password or needs_password(self.source)):
             return str(self.id) if is_own_token(self.source) else urlsplit(self.source).netloc
         return None
+
+
+class PendingSecrets:
+    """New secret files, held in memory until the config that names them has been validated."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self.values: dict[str, str] = {}
+
+    def add(self, stem: str, value: str) -> str:
+        """Returns the file's name: `stem`, numbered if that is taken."""
+        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        name = next(name for name in names if not self._exists(name))
+        self.values[name] = value
+        return name
+
+    def holds(self, name: str, value: str | None) -> bool:
+        """Whether the secret exists and has this value. None matches any."""
+        return self._exists(name) and (
+            value is None or value == (self.values.get(name) or self._site.read_secret(name))
+        )
+
+    def write(self) -> None:
+        for name, value in self.values.items():
+            self._site.write_secret(name, value)
+
+    def _exists(self, name: str) -> bool:
+        return name in self.values or self._site.secret_path(name).exists()
 
 
 def create_site(site: Site, document: dict[str, Any]) -> None:
@@ -102,7 +136,7 @@ def add_cameras(
     with editing(site.config_path) as document:
         before = validate(document, site.config_path)
         make_missing_keys(site, _add(site, document, cameras, ask, replace=replace, server=server))
-    _delete_unused_secrets(site, before)
+    delete_unused_secrets(site, before)
 
 
 def remove_camera(site: Site, camera: CameraId) -> None:
@@ -114,12 +148,12 @@ def remove_camera(site: Site, camera: CameraId) -> None:
         replace_text(site.last_aim_path(camera), str(aim))
         scenes = entry(document, "scenes")
         views = entry(scenes, camera.scene, "cameras")
-        _delete(views, camera.camera)
+        delete_entry(views, camera.camera)
         if not views:
-            _delete(scenes, camera.scene)
+            delete_entry(scenes, camera.scene)
     site.camera_key(camera).unlink(missing_ok=True)
     public_key_path(site.camera_key(camera)).unlink(missing_ok=True)
-    _delete_unused_secrets(site, before)
+    delete_unused_secrets(site, before)
 
 
 def rekey_camera(site: Site, camera: CameraId) -> None:
@@ -154,10 +188,11 @@ def try_password(site: Site, camera: CameraId, password: str) -> str | None:
         if not needs_password(address) or urlsplit(address).netloc in silent_hosts:
             continue
         pinned = settings.certificate and read_certificate(site.folder / settings.certificate)
-        access = CameraAccess(without_tokens(address), password, "tcp", pinned or None, address)
+        whole = with_tokens(address, site.read_secret)
+        access = CameraAccess(without_tokens(address), password, "tcp", pinned or None, whole)
         try:
-            with contextlib.closing(receive(access)) as parcels:
-                next(parcels)
+            with contextlib.closing(receive(access)) as packets:
+                next(packets)
         except StreamError as error:
             fault = error.fault
         else:
@@ -170,7 +205,7 @@ def try_password(site: Site, camera: CameraId, password: str) -> str | None:
         ):
             raise InputError(
                 f"{each} did not accept this password, so it was not stored: {fault.value}.\n"
-                "To store it all the same, add --no-check."
+                "To store it anyway, add --no-check."
             )
         reasons.append(f"{each}: {fault.value}.")
         if fault in (
@@ -188,13 +223,16 @@ def set_password(site: Site, camera: CameraId, password: str) -> list[CameraId]:
     with editing(site.config_path) as document:
         settings = validate(document, site.config_path).camera(*camera)
         secret = settings.secret
+        pending = PendingSecrets(site)
         if is_address(settings.source[0]):
-            address, written_in = split_password(settings.source[0])
-            if written_in:
+            address = split_password(settings.source[0])[0]
+            address = store_tokens(address, partial(pending.add, f"{_stem(camera)}-token"))
+            if address != settings.source[0]:
                 camera_entry(document, camera)["source"] = address
         if secret is None:
-            secret = camera_entry(document, camera)["secret"] = _free_secret_name(site, camera)
-        site.write_secret(secret, password)
+            secret = camera_entry(document, camera)["secret"] = pending.add(_stem(camera), password)
+        pending.values[secret] = password
+        pending.write()
     return cameras_sharing(site.read_config(), secret)
 
 
@@ -220,13 +258,13 @@ def _add(
 ) -> SiteConfig:
     before = validate(document, site.config_path)
     existing = before.cameras()
-    # Cameras on one recorder share its secret, so that one command mends a changed password.
+    # Cameras on one recorder share its secret, so that one command fixes a changed password.
     secrets = {
         urlsplit(camera.source[0]).netloc: camera.secret
         for camera in existing.values()
         if camera.secret and is_address(camera.source[0])
     }
-    passwords: dict[str, str] = {}
+    pending = PendingSecrets(site)
     for number, camera in enumerate(cameras):
         if camera.id in (earlier.id for earlier in cameras[:number]):
             raise InputError(f"{camera.id} is named twice. Give each camera its own name.")
@@ -236,7 +274,9 @@ def _add(
         if camera.id.scene not in before.scenes and before.server_name(server) != DEFAULT_SERVER:
             scene["server"] = before.server_name(server)
         settings = camera_entry(document, camera.id)
-        settings["source"] = camera.source
+        store = partial(pending.add, f"{_stem(camera.id)}-token")
+        source = camera.source
+        settings["source"] = store_tokens(source, store) if is_address(source) else source
         settings.pop("secret", None)
         if camera.id in existing:
             settings["aim"] = existing[camera.id].aim + 1
@@ -244,44 +284,48 @@ def _add(
             settings["aim"] = last_aim + 1
         if login := camera.login:
             name = secrets.get(login)
-            if name is None or not _serves(site, name, passwords, camera.password):
-                name = secrets[login] = _free_secret_name(site, camera.id, passwords)
-                passwords[name] = camera.password or ask(login)
+            if name is None or not pending.holds(name, camera.password):
+                name = secrets[login] = pending.add(_stem(camera.id), camera.password or ask(login))
             settings["secret"] = name
     config = validate(document, site.config_path)
-    for name, password in passwords.items():
-        site.write_secret(name, password)
+    pending.write()
     return config
 
 
 def _last_aim(site: Site, camera: CameraId) -> int | None:
-    """The models and the record outlive a camera, and must not take its namesake for it."""
+    """Models and recorded descriptors outlive a camera, and do not fit a new one of its name."""
     try:
         return int(site.last_aim_path(camera).read_text(encoding="utf-8"))
     except (FileNotFoundError, ValueError):
         return None
 
 
-def _delete_unused_secrets(site: Site, before: SiteConfig) -> None:
-    used = {camera.secret for camera in site.read_config().cameras().values()}
-    for camera in before.cameras().values():
-        if camera.secret and camera.secret not in used:
-            site.secret_path(camera.secret).unlink(missing_ok=True)
+def delete_unused_secrets(site: Site, before: SiteConfig) -> None:
+    """Delete the secret files that `before` named and the present config does not."""
+    for secret in _secrets_in_use(before) - _secrets_in_use(site.read_config()):
+        site.secret_path(secret).unlink(missing_ok=True)
 
 
-def _serves(site: Site, secret: str, pending: Mapping[str, str], password: str | None) -> bool:
-    if secret not in pending and not site.secret_path(secret).exists():
-        return False
-    return password is None or password == (pending.get(secret) or site.read_secret(secret))
+def _secrets_in_use(config: SiteConfig) -> set[str]:
+    notify = config.notifications
+    beats, hooks = notify.heartbeats.values(), notify.webhooks.values()
+    names = [broker.secret for broker in notify.mqtt.values()]
+    names += [name for camera in config.cameras().values() for name in camera.secret_names]
+    names += [name for hook in hooks for name in (hook.url_secret, hook.signing_secret)]
+    names += [beat.url_secret for beat in beats]
+    certificates = [each.certificate for each in config.cameras().values()]
+    certificates += [each.certificate for each in notify.targets.values()]
+    certificates += [beat.certificate for beat in beats]
+    paths = (Path(name) for name in certificates if name)
+    return set(filter(None, names)) | {p.name for p in paths if p.parent == Path("secrets")}
 
 
-def _free_secret_name(site: Site, camera: CameraId, pending: Collection[str] = ()) -> str:
-    stem = f"{camera.scene}-{camera.camera}"[:56]
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(n for n in names if n not in pending and not site.secret_path(n).exists())
+def _stem(camera: CameraId) -> str:
+    return f"{camera.scene}-{camera.camera}"[:52]
 
 
-def _delete(mapping: dict[Any, Any], name: str) -> None:
+def delete_entry(mapping: dict[Any, Any], name: str) -> None:
+    """Delete by name, also where YAML has read the key as a number."""
     del mapping[next(key for key in mapping if str(key) == name)]
 
 

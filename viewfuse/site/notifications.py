@@ -1,6 +1,5 @@
 """Adding and removing a site's webhooks and brokers, with their secrets kept out of the config."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from common.errors import InputError
 from common.settings import check_name
 from fusion_server.notify.transport import tls_context
 from fusion_server.notify.webhook import new_signing_secret
+from viewfuse.site.editing import PendingSecrets, delete_entry, delete_unused_secrets
 
 _FORMS = "https://HOST/PATH for a webhook, or mqtt://USER@HOST:PORT or mqtts://... for a broker"
 
@@ -41,23 +41,17 @@ def add_target(
         section, settings, secrets = "webhooks", {}, _webhook_secrets(address)
     if scenes:
         settings["scenes"] = list(scenes)
-    if certificate:
-        tls_context(site, str(certificate.absolute()))
-        secrets["certificate"] = certificate.read_text(errors="ignore").strip()
     with editing(site.config_path) as document:
         config = validate(document, site.config_path)
         if name in config.notifications.targets:
             raise InputError(f'"{name}" exists. Choose another name, or remove it first.')
         for scene in scenes:
             config.scene(scene)
-        files = {key: _free_name(site, name, key) for key in secrets}
-        settings |= files
-        if certificate:
-            settings["certificate"] = f"secrets/{files['certificate']}"
+        pending = PendingSecrets(site)
+        settings |= _secret_settings(site, pending, name, secrets, certificate)
         entry(document, "notifications", section)[name] = settings
         config = validate(document, site.config_path)
-        for key, secret in secrets.items():
-            site.write_secret(files[key], secret)
+        pending.write()
     return config.notifications.targets[name]
 
 
@@ -67,8 +61,8 @@ def remove_target(site: Site, name: str) -> None:
         before = validate(document, site.config_path)
         is_webhook = isinstance(find_target(before, name), WebhookConfig)
         section = entry(document, "notifications", "webhooks" if is_webhook else "mqtt")
-        del section[next(key for key in section if str(key) == name)]
-    _remove_unused_secrets(site, before)
+        delete_entry(section, name)
+    delete_unused_secrets(site, before)
 
 
 def set_heartbeat(
@@ -83,21 +77,15 @@ def set_heartbeat(
         secrets = {"url_secret": check_web_address(address.strip())}
     except ValueError:
         raise InputError("That is no address. Write https://HOST/PATH.") from None
-    if certificate:
-        tls_context(site, str(certificate.absolute()))
-        secrets["certificate"] = certificate.read_text(errors="ignore").strip()
     with editing(site.config_path) as document:
         before = validate(document, site.config_path)
         server = _heartbeat_server(before, server)
-        files = {key: _free_name(site, f"heartbeat-{server}", key) for key in secrets}
-        settings: dict[str, Any] = {**files, "interval_s": interval_s}
-        if certificate:
-            settings["certificate"] = f"secrets/{files['certificate']}"
-        entry(document, "notifications", "heartbeats")[server] = settings
+        pending = PendingSecrets(site)
+        files = _secret_settings(site, pending, f"heartbeat-{server}", secrets, certificate)
+        entry(document, "notifications", "heartbeats")[server] = {**files, "interval_s": interval_s}
         config = validate(document, site.config_path)
-        for key, secret in secrets.items():
-            site.write_secret(files[key], secret)
-    _remove_unused_secrets(site, before)
+        pending.write()
+    delete_unused_secrets(site, before)
     return config.notifications.heartbeats[server]
 
 
@@ -108,9 +96,8 @@ def remove_heartbeat(site: Site, server: str | None) -> None:
             server = _heartbeat_server(before, server)
         if server not in before.notifications.heartbeats:
             raise InputError(f'Server "{server}" has no heartbeat.')
-        section = entry(document, "notifications", "heartbeats")
-        del section[next(key for key in section if str(key) == server)]
-    _remove_unused_secrets(site, before)
+        delete_entry(entry(document, "notifications", "heartbeats"), server)
+    delete_unused_secrets(site, before)
 
 
 def _heartbeat_server(config: SiteConfig, server: str | None) -> str:
@@ -121,11 +108,6 @@ def _heartbeat_server(config: SiteConfig, server: str | None) -> str:
             f"Each server has a heartbeat of its own. Give --server: {', '.join(config.servers)}."
         )
     return server
-
-
-def _remove_unused_secrets(site: Site, before: SiteConfig) -> None:
-    for secret in _secrets_in_use(before) - _secrets_in_use(site.read_config()):
-        site.secret_path(secret).unlink(missing_ok=True)
 
 
 def find_target(config: SiteConfig, name: str) -> WebhookConfig | MqttConfig:
@@ -181,22 +163,15 @@ def _broker(
     return settings, {"secret": password}
 
 
-def _free_name(site: Site, target: str, setting: str) -> str:
-    purpose = {"secret": "password", "url_secret": "address"}.get(setting, setting)
-    stem = f"notify-{target[:36]}-{purpose.removesuffix('_secret')}"
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(name for name in names if not site.secret_path(name).exists())
-
-
-def _secrets_in_use(config: SiteConfig) -> set[str]:
-    webhooks, brokers = config.notifications.webhooks.values(), config.notifications.mqtt.values()
-    cameras = config.cameras().values()
-    names = {camera.secret for camera in cameras} | {broker.secret for broker in brokers}
-    names |= {name for hook in webhooks for name in (hook.url_secret, hook.signing_secret)}
-    certificates = [Path(camera.certificate or "") for camera in cameras]
-    certificates += [Path(t.certificate or "") for t in config.notifications.targets.values()]
-    for heartbeat in config.notifications.heartbeats.values():
-        names.add(heartbeat.url_secret)
-        certificates.append(Path(heartbeat.certificate or ""))
-    names |= {path.name for path in certificates if path.parent == Path("secrets")}
-    return {name for name in names if name}
+def _secret_settings(
+    site: Site, pending: PendingSecrets, target: str, secrets: dict[str, str], pem: Path | None
+) -> dict[str, str]:
+    """Add a target's secrets and certificate to `pending`. Returns the settings that name them."""
+    stem = f"notify-{target[:36]}"
+    purposes = {"secret": "password", "url_secret": "address", "signing_secret": "signing"}
+    files = {key: pending.add(f"{stem}-{purposes[key]}", value) for key, value in secrets.items()}
+    if pem:
+        tls_context(site, str(pem.absolute()))
+        text = pem.read_text(errors="ignore").strip()
+        files["certificate"] = f"secrets/{pending.add(f'{stem}-certificate', text)}"
+    return files

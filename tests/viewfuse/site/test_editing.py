@@ -5,8 +5,10 @@ import pytest
 from common.config.folder import CameraId, Site
 from common.config.site import ServerConfig
 from common.errors import InputError
+from edge_node.app.config import EdgeConfigReader
 from tests.support.plaza import run_here
 from tests.support.processes import viewfuse
+from viewfuse.deployment.write import export_edge
 from viewfuse.site.editing import NewCamera, add_cameras, init_site, remove_camera, set_password
 
 PASSWORD = "p@ss:w/rd#?%$ x"
@@ -123,6 +125,42 @@ def test_a_password_file_for_a_known_recorder_is_not_ignored(site, tmp_path, cap
     run_here(capsys, "camera", "add", site.folder, *options, "hall/a=rtsp://admin@nvr.invalid/102")
     secrets = [site.read_secret(c.secret) for c in site.read_config().cameras().values()]
     assert secrets == ["right", PASSWORD]
+
+
+@pytest.mark.parametrize(
+    ("login", "rest"),
+    [
+        ("me@", "/1?key=T0KEN%2Babc"),
+        ("me:hunter2@", "/1?key=T0KEN123&channel=2"),
+        ("me:hunter2@", "/1?token=T0KEN"),
+        ("me@", "/1?token=T0KEN"),
+        ("me@", ":7441/T0KEN123?enableSrtp"),
+        ("", "/1?apikey=T0KEN123&sig=T0KEN456"),
+        ("", "/1?user=me&password=hunter2&token=T0KEN"),
+    ],
+)
+def test_a_token_beside_a_login_is_stored_as_a_secret_and_still_sent(site, tmp_path, login, rest):
+    camera, before = CameraId("gate", "a"), set(site.secret_path("").iterdir())
+    add_cameras(site, cameras(f"gate/a=rtsp://{login}cam.invalid{rest}"), lambda _: "hunter2")
+    exported = Site(tmp_path / "exported")
+    export_edge(site, camera, exported.folder, "fusion.invalid")
+    for folder in (site, exported):
+        access = EdgeConfigReader(folder, camera).read().feed.access
+        shown = folder.config_path.read_text() + repr(access)
+        assert "T0KEN" not in shown
+        assert "hunter2" not in shown
+        assert access.target().address == f"rtsp://cam.invalid{rest}"
+        assert access.password == ("hunter2" if "me" in login + rest else None)
+    remove_camera(site, camera)
+    assert set(site.secret_path("").iterdir()) == before
+
+
+def test_storing_a_password_moves_a_token_out_of_the_config(site):
+    site.config_path.write_text(site.config_path.read_text().replace("/102", "/102?key=T0KEN123"))
+    set_password(site, CameraId("hall", "a"), "new")
+    assert "T0KEN" not in site.config_path.read_text()
+    target = EdgeConfigReader(site, CameraId("hall", "a")).read().feed.access.target()
+    assert (target.address, target.password) == ("rtsp://nvr.invalid/102?key=T0KEN123", "new")
 
 
 def test_a_folder_of_views_is_no_cameras_source(tmp_path):
