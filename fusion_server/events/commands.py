@@ -15,10 +15,9 @@ from common.errors import InputError, StorageError
 from fusion_server.domain.status import LossCause
 from fusion_server.events.evidence import PRIVATE
 from fusion_server.events.handler import EventHandler
-from fusion_server.events.quiet import MAX_SNOOZE_S, quiet_state
 from fusion_server.store import audit, event_table, gaps
 from fusion_server.store.download import zipped
-from fusion_server.store.flags import Flag
+from fusion_server.store.flags import MAX_SNOOZE_S, Flag, quiet_state
 from fusion_server.store.records import (
     Alarms,
     AuditEntry,

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from common.config.folder import CameraId
-from fusion_server.events.transfers import RING_S, Done, Failed, Received, Transfers
+from fusion_server.events.transfers import RING_S, Transfers
 from fusion_server.scoring.scene import Scene
+from fusion_server.store.evidence_files import Done, Failed, Received
 from fusion_server.store.records import Evidence, EvidenceKind, StoredEvent
 
 MARGIN_S = 5.0

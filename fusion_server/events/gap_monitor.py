@@ -417,8 +417,9 @@ class GapMonitor:
                 monitors[name] = self._new_monitor(name, now_s)
             elif (number + self._turn) % turns:
                 continue
-            status = scene.status(now_s)
-            changes += monitors[name].follow(status, now_s, stalled=name in self._stalled)
+            with scene.isolating():
+                status = scene.status(now_s)
+                changes += monitors[name].follow(status, now_s, stalled=name in self._stalled)
             self._stalled.discard(name)
         if changes:
             self._writer.submit(changes)

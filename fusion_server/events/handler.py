@@ -1,4 +1,4 @@
-"""The store's working parts, wired to one fusion service."""
+"""An event's path through the server, from being raised to its notices and evidence."""
 
 import contextlib
 import logging
@@ -11,19 +11,18 @@ from functools import partial
 
 from common.config.folder import CameraId
 from common.config.notifications import GapNoticeType
-from common.errors import DamagedDatabaseError, StorageError, ViewfuseError
+from common.errors import ViewfuseError
+from common.link.messages import EvidencePiece
 from common.runtime.worker import Worker
 from fusion_server.domain.events import Event
 from fusion_server.domain.status import SceneStatus
 from fusion_server.events.evidence import NO_EDGE, EvidenceFetcher
 from fusion_server.events.gap_monitor import GapMonitor
-from fusion_server.events.late import LateEventCollector
+from fusion_server.events.late import LateEvent, LateEventCollector
 from fusion_server.events.live_pictures import LivePictures
-from fusion_server.events.post_commit import PostCommitQueue
-from fusion_server.events.quiet import past_quiet_reason, quiet_state
 from fusion_server.events.recorder import EventRecorder
-from fusion_server.events.recovery import RecoveredState, read_recovered_state
-from fusion_server.events.transfers import Done, Failed, Transfers
+from fusion_server.events.recovery import RecoveredState, read_at_start, read_recovered_state
+from fusion_server.events.transfers import Transfers
 from fusion_server.ingest.service import FusionService, NotAnsweringError
 from fusion_server.notify import notices
 from fusion_server.notify.heartbeat import HeartbeatSender
@@ -35,25 +34,28 @@ from fusion_server.scoring.scene import Scene
 from fusion_server.store import audit
 from fusion_server.store.checkpoints import CheckpointFiles
 from fusion_server.store.database import Database
-from fusion_server.store.evidence_files import EvidenceFiles
+from fusion_server.store.evidence_files import Done, EvidenceFiles, Failed
 from fusion_server.store.evidence_writer import EvidenceWriter
-from fusion_server.store.flags import Flag, Flags
+from fusion_server.store.flags import Flag, Flags, past_quiet_reason, quiet_state
 from fusion_server.store.records import Gap, StoredEvent
 from fusion_server.store.retention import Retention
-from fusion_server.store.writer import DatabaseWriter, PendingWrite
+from fusion_server.store.writer import DatabaseWriter, PendingWrite, PostCommitQueue
 
 log = logging.getLogger(__name__)
 
-_TOLD_BY_S = 15.0
+_IN_METRICS_BY_S = 15.0
 """An event is in the metrics by this long after the capture of the frame that raised it."""
 _LATE_ALERT_S = 60.0
 
 
 class EventHandler:
-    """A companion of the service: its methods are called on the scoring thread."""
+    """The handler of a server's events and gaps. `on_event` is an event's whole path.
+
+    Its methods are for the scoring thread, unless they say otherwise.
+    """
 
     def __init__(self, service: FusionService) -> None:
-        folder = service.site.server_state(service.name)
+        folder, config = service.site.server_state(service.name), service.config_snapshot.config
         self.service = service
         self.database = Database(folder)
         self.files = EvidenceFiles(folder)
@@ -62,11 +64,12 @@ class EventHandler:
         """When a scene's earlier event became due an alert: after a restart, or a snooze."""
         self._late_alerts: dict[str, tuple[float, float]] = {}
         self._late = LateEventCollector()
-        self._started_s = time.time()
-        self._latest_raised_s = 0.0
+        self._latest_raised_s = self._scraped_s = 0.0
         self._closed = threading.Event()
+        scenes = config.scenes_on(service.name)
+        read = partial(read_recovered_state, self.database, self.flags, scenes, time.time())
         # Before any thread starts, because it refuses a database from a newer release.
-        recovered = self._read_recovered()
+        recovered = read_at_start(self.database, self.files, read)
 
         self.writer = DatabaseWriter(self.database)
         self.retention = Retention(self.database, self.files)
@@ -78,7 +81,7 @@ class EventHandler:
             self.files,
             self.retention,
             lambda: service.config_snapshot.config.storage,
-            self._soon,
+            self._call_soon,
         )
         self.recorder = EventRecorder(
             self.writer, lambda e: EvidenceFetcher(e, self.transfers, self._evidence_writer.save)
@@ -89,7 +92,7 @@ class EventHandler:
             self.flags,
             self.writer,
             self._checkpoints,
-            self._tell_of_gap,
+            self._on_gap,
             lambda: self.notifier.undelivered_scenes(),
             {notice.scene for each in waiting for notice in each},
         )
@@ -99,61 +102,77 @@ class EventHandler:
             self.gap_monitor.is_turning,
         )
         self.notifier = Notifier(service.site, service.name, self.writer, self._retained_payloads)
-        self.notifier.configure(service.config_snapshot.config)
+        self.notifier.configure(config)
         if recovered:
             self._resume(recovered)
         else:
-            Worker("recovering events", self._resume_when_readable).start()
+            Worker("recovering events", partial(self._resume_when_readable, read)).start()
 
-    @property
-    def fault(self) -> str:
-        return self._evidence_writer.fault or self.writer.fault or self.database.fault
+    # An event's path
 
     def on_event(self, scene: Scene, event: Event) -> None:
-        try:
-            self._record(scene, event)
-        except Exception as error:  # noqa: BLE001 - the event still reaches the metrics
-            self._post_commit.report(error)
-            self._announce([], None, partial(self._soon, partial(scene.publish_event, event)))
-
-    def _record(self, scene: Scene, event: Event) -> None:
+        """Handle an event that was raised. Closing it takes the same path again."""
         now_s = time.time()
-        if event.closed:
-            stored, change = self.recorder.close(scene, event, now_s)
-        else:
-            reason = quiet_state(self.flags, scene.name, scene.config, now_s).reason
-            stored, change = self.recorder.open(scene, event, reason, now_s)
-            self._latest_raised_s = max(self._latest_raised_s, stored.raised_s)
-        tell = partial(scene.publish_event, event, quiet=stored.quiet is not None)
-        self._announce([change], self._notice_of(stored), partial(self._soon, tell))
+        try:
+            if event.closed:
+                stored, change = self.recorder.close(scene, event, now_s)
+            else:
+                # An event that the snooze or the schedule makes quiet notifies nobody.
+                quiet = quiet_state(self.flags, scene.name, scene.config, now_s).reason
+                stored, change = self.recorder.open(scene, event, quiet)
+                self._latest_raised_s = max(self._latest_raised_s, stored.raised_s)
+            show = partial(scene.publish_event, event, quiet=stored.quiet is not None)
+            self._store_and_notify([change], self._notice_of(stored), show)
+        except Exception:
+            # The event still reaches the status and the metrics. The caller fails the scene.
+            self._store_and_notify([], None, partial(scene.publish_event, event))
+            raise
+        self.recorder.request_evidence(scene, now_s)
+
+    def _store_and_notify(
+        self,
+        changes: Sequence[PendingWrite],
+        notice: Notice | None,
+        show: Callable[[], object] | None = None,
+    ) -> None:
+        """Write the changes and the notice's outbox rows in one transaction.
+
+        After the commit, or `COMMIT_WAIT_S` at most, the scoring thread runs `show`, and each
+        target's worker delivers the notice and retries.
+        """
+        rows, deliveries = self.notifier.address(notice) if notice else ([], [])
+        shows = [partial(self._call_soon, show)] if show else []
+        self._post_commit.store_then([*changes, *rows], [*shows, *deliveries])
+
+    def _notice_of(self, event: StoredEvent) -> Notice | None:
+        return None if event.quiet else notices.of_event(self.notifier.sender, event)
+
+    def on_evidence(self, camera: CameraId, piece: EvidencePiece) -> None:
+        """Take a piece of an edge's answer. The evidence writer saves each whole file."""
+        self.transfers.take(camera, piece, time.time())
 
     def observe(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
         self.recorder.observe(scene, steps)
 
-    def on_backlog(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
-        self.gap_monitor.add_late_scores(scene.name, steps)
-        self._late.add(scene.name, tuple(scene.cameras), steps, time.time())
-
     def tick(self, now_s: float) -> None:
-        steps: tuple[Callable[[], object], ...] = (
+        for step in (
             lambda: self.notifier.configure(self.service.config_snapshot.config),
             lambda: self.transfers.expire(now_s),
             lambda: self.recorder.tick(self.service.scenes, now_s),
-            lambda: self._tell_of_outlasting(now_s),
-            lambda: self._record_late(now_s),
+            lambda: self._notify_after_quiet(now_s),
+            lambda: self._store_late_events(now_s),
             lambda: self.gap_monitor.tick(self.service.scenes, now_s),
+            self._save_scrape_time,
             self.live.forget_unwatched,
-        )
-        for step in steps:
-            try:
+        ):
+            with self.service.isolating():
                 step()
-            except Exception as error:  # noqa: BLE001 - one bad event or gap must not end scoring
-                self._post_commit.report(error)
 
     def close(self) -> None:
         self._closed.set()
         self.heartbeat.close()
-        self._record_late(math.inf)
+        self._store_late_events(math.inf)
+        self._save_scrape_time()
         self._post_commit.close()
         self.notifier.close()
         self._evidence_writer.close()
@@ -161,75 +180,86 @@ class EventHandler:
         self.database.close()
         self._checkpoints.close()
 
-    def late_alerts(self) -> list[tuple[str, float]]:
-        """From any thread. When each scene's late event happened, if it was just found."""
-        alerts = list(self._late_alerts.items())
-        return [
-            (scene, raised_s) for scene, (raised_s, until_s) in alerts if time.monotonic() < until_s
-        ]
+    # Events that outlast a snooze, events that are found late, and gaps
 
-    def note_scrape(self) -> None:
-        """From any thread. Remembers up to when Prometheus has been shown the events."""
-        scraped = self.flags.get("scraped")
-        if self._latest_raised_s > (scraped.time_s if scraped else 0.0):
-            self.writer.submit([self.flags.put("scraped", "", Flag("", time.time() - _TOLD_BY_S))])
-
-    def _announce(
-        self, changes: Sequence[PendingWrite], notice: Notice | None, *also: Callable[[], object]
-    ) -> None:
-        """The changes and the notice's rows are written together, and then people are told."""
-        rows, posts = self.notifier.address(notice) if notice else ([], [])
-        self._post_commit.store_then([*changes, *rows], [*also, *posts])
-
-    def _notice_of(self, event: StoredEvent) -> Notice | None:
-        return None if event.quiet else notices.of_event(self.notifier.sender, event)
-
-    def _tell_of_outlasting(self, now_s: float) -> None:
+    def _notify_after_quiet(self, now_s: float) -> None:
         scenes = self.service.scenes
 
         def is_quiet(scene: str) -> bool:
             return bool(quiet_state(self.flags, scene, scenes[scene].config, now_s).reason)
 
-        def tell(scene: Scene) -> None:
+        def show(scene: Scene) -> None:
             scene.end_quiet()
             self.unscraped[scene.name] = now_s
 
         for event, change in self.recorder.end_quiet(is_quiet, now_s):
-            entry = audit.entry(
-                f"server:{self.service.name}",
-                "alerted late",
-                scene=event.scene,
-                event=event.id,
-                detail="It began while the scene was snoozed or not armed, and went on.",
-            )
-            told = partial(self._soon, partial(tell, scenes[event.scene]))
-            self._announce([change, entry], self._notice_of(event), told)
+            scene, who = scenes[event.scene], f"server:{self.service.name}"
+            why = "It began while the scene was snoozed or not armed, and went on."
+            entry = audit.entry(who, "alerted late", scene=scene.name, event=event.id, detail=why)
+            with scene.isolating():
+                notice = self._notice_of(event)
+                self._store_and_notify([change, entry], notice, partial(show, scene))
 
-    def _record_late(self, complete_by_s: float) -> None:
+    def on_backlog(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
+        """Take scored frames that edges kept through an outage, in time order."""
+        self._late.add(scene.name, tuple(scene.cameras), steps, time.time())
+        self.gap_monitor.add_late_scores(scene.name, steps)
+        self._store_late_events(time.time())
+
+    def unstored_since_s(self, scene: str) -> float:
+        """The capture time from which a late event is only in memory; infinite if none is."""
+        return self._late.earliest_s(scene)
+
+    def _store_late_events(self, complete_by_s: float) -> None:
         for name, late in self._late.complete(complete_by_s):
-            if (scene := self.service.scenes.get(name)) is None:
-                continue
-            quiet = past_quiet_reason(self.flags, name, scene.config, late.event.raised_s)
-            # As with a live event, one that outlasts its snooze alerts.
-            quiet = past_quiet_reason(self.flags, name, scene.config, late.event.end_s) and quiet
-            if added := self.recorder.add_late(scene, late, quiet, time.time()):
-                event, change = added
-                log.warning("%s: event %s was found late", name, event.id)
-                self._announce([change], self._notice_of(replace(event, closed=False)))
-                self._announce([], self._notice_of(event))
-                if not quiet:
-                    self._late_alerts[name] = event.raised_s, time.monotonic() + _LATE_ALERT_S
+            if scene := self.service.scenes.get(name):
+                with scene.isolating():
+                    self._store_late_event(scene, late)
+            self._store_and_notify([], None, partial(self._late.remove, name, late))
 
-    def _tell_of_gap(
+    def _store_late_event(self, scene: Scene, late: LateEvent) -> None:
+        quiet_at = partial(past_quiet_reason, self.flags, scene.name, scene.config)
+        # As with a live event, one that outlasts its snooze alerts.
+        quiet = quiet_at(late.event.end_s) and quiet_at(late.event.raised_s)
+        if added := self.recorder.add_late(scene, late, quiet):
+            event, change = added
+            log.warning("%s: event %s was found late", scene.name, event.id)
+            self._store_and_notify([change], self._notice_of(replace(event, closed=False)))
+            self._store_and_notify([], self._notice_of(event))
+            self.recorder.request_evidence(scene, time.time())
+            if not quiet:
+                self._late_alerts[scene.name] = event.raised_s, time.monotonic() + _LATE_ALERT_S
+
+    def _on_gap(
         self, type: GapNoticeType, status: SceneStatus, gap: Gap, changes: Sequence[PendingWrite]
     ) -> None:
-        self._announce(changes, notices.of_gap(self.notifier.sender, type, status, gap))
+        self._store_and_notify(changes, notices.of_gap(self.notifier.sender, type, status, gap))
+
+    # What other threads read and ask
+
+    @property
+    def fault(self) -> str:
+        return self._evidence_writer.fault or self.writer.fault or self.database.fault
+
+    def late_alerts(self) -> list[tuple[str, float]]:
+        """When each scene's late event happened, if it was just found."""
+        alerts, now_s = list(self._late_alerts.items()), time.monotonic()
+        return [(scene, raised_s) for scene, (raised_s, until_s) in alerts if now_s < until_s]
+
+    def note_scrape(self) -> None:
+        """Note in memory that Prometheus has scraped. The next tick saves the time."""
+        self._scraped_s = time.time()
+
+    def _save_scrape_time(self) -> None:
+        saved, seen_s = self.flags.get("scraped"), self._scraped_s - _IN_METRICS_BY_S
+        if min(self._latest_raised_s, seen_s) > (saved.time_s if saved else 0.0):
+            self.writer.submit([self.flags.put("scraped", "", Flag("", seen_s))])
 
     def _retained_payloads(self) -> dict[str, dict[str, str]]:
         statuses, scoring = self.gap_monitor.statuses, self.gap_monitor.is_turning()
         return {name: retained_payloads(each, scoring=scoring) for name, each in statuses.items()}
 
-    def _soon(self, work: Callable[[], object]) -> None:
+    def _call_soon(self, work: Callable[[], object]) -> None:
         # A stuck scoring thread fails every scrape, which is an alert of its own.
         with contextlib.suppress(NotAnsweringError):
             self.service.call_soon(work)
@@ -243,25 +273,13 @@ class EventHandler:
         elif not self.transfers.ask(camera, "live", (now_s, now_s), now_s, done):
             done(Failed("The camera is busy.", answered=False))
 
-    def _read_recovered(self) -> RecoveredState | None:
-        scenes = self.service.config_snapshot.config.scenes_on(self.service.name)
-        read = partial(read_recovered_state, self.database, self.flags, scenes, self._started_s)
-        try:
-            with contextlib.suppress(DamagedDatabaseError):
-                self.database.check_against(self.files)
-                return read()
-            self.database.repair()
-            return read()
-        except (StorageError, OSError):
-            return None
+    # Resuming after a restart
 
-    def _resume_when_readable(self) -> None:
+    def _resume_when_readable(self, read: Callable[[], RecoveredState]) -> None:
         log.error("cannot read %s yet; the scenes are watched meanwhile", self.database.path)
-        scenes = self.service.config_snapshot.config.scenes_on(self.service.name)
         while not self._closed.wait(1.0):
             with contextlib.suppress(ViewfuseError):
-                recovered = read_recovered_state(self.database, self.flags, scenes, self._started_s)
-                self.service.call_soon(partial(self._resume, recovered))
+                self.service.call_soon(partial(self._resume, read()))
                 return
 
     def _resume(self, recovered: RecoveredState) -> None:
@@ -271,13 +289,12 @@ class EventHandler:
         for event, points in recovered.unsettled:
             if self.recorder.follows(event):
                 continue
-            try:
+            # Or one bad stored event would end every start.
+            with self.service.isolating():
                 resumed, change = self.recorder.resume(event, points)
                 if not event.closed:
                     log.warning("%s: a stop cut event %s short", event.scene, event.id)
-                    self._announce([change], self._notice_of(resumed))
-            except Exception as error:  # noqa: BLE001 - it would otherwise end every start
-                self._post_commit.report(error)
+                    self._store_and_notify([change], self._notice_of(resumed))
         for event in recovered.latest:
             scene = self.service.scenes.get(event.scene)
             if scene and not scene.status(now_s).recent_events:

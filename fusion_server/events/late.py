@@ -1,5 +1,6 @@
-"""Events in the frames that edges kept through an outage, and which of them are news."""
+"""Events in the frames that edges kept through an outage."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,23 +17,24 @@ _SILENCE_S = 10.0
 _LEAD_IN_FRAMES = 300
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class LateEvent:
     """An event that was found late, with the scores around it."""
 
     event: Event
     trace: GrowingTrace
+    complete: bool = False
 
 
 @dataclass(slots=True)
 class _Backlog:
     recent: deque[Sample] = field(default_factory=lambda: deque(maxlen=_LEAD_IN_FRAMES))
     events: list[LateEvent] = field(default_factory=list)
-    heard_s: float = 0.0
+    received_s: float = 0.0
 
 
 class LateEventCollector:
-    """Holds each late event until its end is known. It belongs to the scoring thread.
+    """A buffer that holds each late event until its end is known. For the scoring thread.
 
     Only then can it be compared with the events that live scoring raised before and after the
     outage, which may be the same incident.
@@ -45,10 +47,10 @@ class LateEventCollector:
         self, scene: str, views: Sequence[str], steps: Sequence[ScoredFrame], now_s: float
     ) -> None:
         backlog = self._backlogs[scene]
-        backlog.heard_s = now_s
+        backlog.received_s = now_s
         for step in steps:
             for event in step.events:
-                self._take(backlog, event, views)
+                self._add_event(backlog, event, views)
             if step.frame_scores:
                 time_s = step.frame.time_s
                 backlog.recent.append((time_s, step.frame_scores))
@@ -56,22 +58,30 @@ class LateEventCollector:
                     if not late.event.closed or time_s <= late.event.end_s + MARGIN_S:
                         late.trace.add(time_s, step.frame_scores)
 
+    def earliest_s(self, scene: str) -> float:
+        """Where the trace of the scene's earliest held event begins; infinite if it has none."""
+        events = self._backlogs[scene].events if scene in self._backlogs else ()
+        return min((late.event.start_s - MARGIN_S for late in events), default=math.inf)
+
     def complete(self, now_s: float) -> Iterator[tuple[str, LateEvent]]:
-        """Hands over the events of which no more will be learned, each with its scene."""
+        """Yields each event that will change no more, with its scene. It is held until `remove`."""
         for scene, backlog in list(self._backlogs.items()):
-            ended = abs(now_s - backlog.heard_s) > _SILENCE_S
-            while backlog.events:
-                event = backlog.events[0].event
-                if not ended and not (event.closed and now_s > event.end_s + _LIVE_SCORED_S):
-                    break
-                yield scene, backlog.events.pop(0)
-            if ended:
+            ended = abs(now_s - backlog.received_s) > _SILENCE_S
+            for late in backlog.events:
+                due = ended or (late.event.closed and now_s > late.event.end_s + _LIVE_SCORED_S)
+                if due and not late.complete:
+                    late.complete = True
+                    yield scene, late
+            if ended and not backlog.events:
                 del self._backlogs[scene]
 
+    def remove(self, scene: str, late: LateEvent) -> None:
+        self._backlogs[scene].events.remove(late)
+
     @staticmethod
-    def _take(backlog: _Backlog, event: Event, views: Sequence[str]) -> None:
+    def _add_event(backlog: _Backlog, event: Event, views: Sequence[str]) -> None:
         for late in backlog.events:
-            if late.event.raised_s == event.raised_s:
+            if late.event.raised_s == event.raised_s and not late.complete:
                 late.event = event
                 return
         trace = GrowingTrace(views)

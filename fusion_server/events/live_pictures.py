@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from common.config.folder import CameraId
-from fusion_server.events.transfers import Done, Failed, Received
+from fusion_server.store.evidence_files import Done, Failed, Received
 from fusion_server.store.records import LivePicture, NoPictureError
 
 INTERVAL_S = 0.5

@@ -4,6 +4,7 @@ import math
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import get_args
 
@@ -93,7 +94,7 @@ class EventRecorder:
                         incident.traced = True
 
     def open(
-        self, scene: Scene, event: Event, quiet: QuietReason | None, now_s: float
+        self, scene: Scene, event: Event, quiet: QuietReason | None
     ) -> tuple[StoredEvent, PendingWrite]:
         stored = _stored(scene, event, quiet)
         trace = GrowingTrace(scene.cameras)
@@ -101,9 +102,7 @@ class EventRecorder:
         for time_s, frame_scores in history.recent:
             if time_s >= event.start_s - MARGIN_S:
                 trace.add(time_s, frame_scores)
-        incident = self._follow(stored, trace)
-        incident.fetcher.advance(stored, scene, now_s)
-        return stored, incident.change()
+        return stored, self._follow(stored, trace).change()
 
     def close(self, scene: Scene, event: Event, now_s: float) -> tuple[StoredEvent, PendingWrite]:
         incident = next(i for i in self._incidents[scene.name] if not i.event.closed)
@@ -114,7 +113,7 @@ class EventRecorder:
         return incident.event, incident.change()
 
     def add_late(
-        self, scene: Scene, late: LateEvent, quiet: QuietReason | None, now_s: float
+        self, scene: Scene, late: LateEvent, quiet: QuietReason | None
     ) -> tuple[StoredEvent, PendingWrite] | None:
         """None if the incident is stored already. That event is then lengthened to cover it."""
         event = late.event
@@ -131,8 +130,12 @@ class EventRecorder:
                 return None
         incident = self._follow(_stored(scene, event, quiet), late.trace)
         incident.close(interrupted=not event.closed)
-        incident.fetcher.advance(incident.event, scene, now_s)
         return incident.event, incident.change()
+
+    def request_evidence(self, scene: Scene, now_s: float) -> None:
+        """Ask the edges for what the scene's events need by now. `tick` asks for the rest."""
+        for incident in self._incidents.get(scene.name, ()):
+            incident.fetcher.advance(incident.event, scene, now_s, self._lags_s.get(scene.name, 0))
 
     def recall(self, events: Iterable[StoredEvent]) -> None:
         """Take note of an earlier run's recent events."""
@@ -168,7 +171,11 @@ class EventRecorder:
                 self._lags_s.pop(name, None)
         changes = []
         for name, incidents in list(self._incidents.items()):
-            changes += [i.change() for i in incidents if self._advance(i, scenes.get(name), now_s)]
+            scene = scenes.get(name)
+            for incident in incidents:
+                with scene.isolating() if scene else nullcontext():
+                    if self._advance(incident, scene, now_s):
+                        changes.append(incident.change())
             self.recall(incident.event for incident in incidents)
             incidents[:] = [incident for incident in incidents if not incident.event.settled]
             if not incidents:

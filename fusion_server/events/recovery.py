@@ -1,12 +1,15 @@
-"""Reading what the run before this one left behind."""
+"""Reading what the previous run left in the database."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from common.errors import DamagedDatabaseError, StorageError
 from fusion_server.notify import outbox
 from fusion_server.notify.notices import Notice
 from fusion_server.store import event_table
 from fusion_server.store.database import Database
+from fusion_server.store.evidence_files import EvidenceFiles
 from fusion_server.store.flags import Flags
 from fusion_server.store.records import EventFilter, StoredEvent
 from fusion_server.store.traces import Points
@@ -17,6 +20,8 @@ UNSCRAPED_S = 3600.0
 
 @dataclass(frozen=True, slots=True)
 class RecoveredState:
+    """The unfinished work of the previous run."""
+
     unsettled: list[tuple[StoredEvent, Points | None]]
     latest: list[StoredEvent]
     """Of each scene that has an event."""
@@ -25,6 +30,19 @@ class RecoveredState:
     unscraped: set[str]
     """The scenes with a recent event that notified, and that no scrape has seen."""
     notices: dict[str, list[Notice]]
+
+
+def read_at_start(
+    database: Database, files: EvidenceFiles, read: Callable[[], RecoveredState]
+) -> RecoveredState | None:
+    """Repairs a damaged database first. None if it cannot be read now."""
+    with contextlib.suppress(StorageError, OSError):
+        with contextlib.suppress(DamagedDatabaseError):
+            database.check_against(files)
+            return read()
+        database.repair()
+        return read()
+    return None
 
 
 def read_recovered_state(

@@ -1,12 +1,13 @@
 """Asking edges for pictures and clips, and putting their pieces together within bounds."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from common.config.folder import CameraId
 from common.link.messages import EvidencePiece, EvidenceRequest, Message
+from fusion_server.store.evidence_files import Done, Failed, Received
 
 Kind = Literal["live", "picture", "clip"]
 
@@ -29,26 +30,6 @@ LIMITS: dict[Kind, _Limits] = {
     "picture": _Limits(4 << 20, 8.0, 15.0, b"\xff\xd8\xff", 0),
     "clip": _Limits(32 << 20, 20.0, 150.0, b"ftyp", 4),
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Received:
-    pieces: Sequence[bytes]
-    start_s: float
-
-    @property
-    def size(self) -> int:
-        return sum(map(len, self.pieces))
-
-
-@dataclass(frozen=True, slots=True)
-class Failed:
-    reason: str
-    answered: bool
-    """The edge did answer, so asking again will probably give the same."""
-
-
-Done = Callable[[Received | Failed], None]
 
 
 @dataclass(slots=True)

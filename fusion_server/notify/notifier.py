@@ -2,21 +2,27 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from urllib.parse import urlsplit
 
 from common.config.folder import Site
-from common.config.notifications import WebhookConfig
-from common.config.site import SiteConfig
+from common.config.notifications import MqttConfig, WebhookConfig
+from common.config.site import SiteConfig, endpoint
+from common.errors import InputError
 from fusion_server.notify.delivery import DeliveryWorker
-from fusion_server.notify.mqtt import States
-from fusion_server.notify.notices import Notice, Sender
+from fusion_server.notify.mqtt import MqttTransport, States
+from fusion_server.notify.notices import Notice, Sender, of_test
 from fusion_server.notify.outbox import Outbox
-from fusion_server.notify.targets import Target, send_test, transport_for, whereabouts
+from fusion_server.notify.transport import DeliveryError, Transport
+from fusion_server.notify.webhook import WebhookTransport
 from fusion_server.store.records import NotFoundError, TargetState
 from fusion_server.store.writer import DatabaseWriter, PendingWrite
 
 _CLOSING_S = 2.0
+
+Target = WebhookConfig | MqttConfig
 
 
 class Notifier:
@@ -115,3 +121,28 @@ def _state(name: str, target: Target, delivery_worker: DeliveryWorker) -> Target
         delivered=outbox.delivered,
         dropped=outbox.dropped,
     )
+
+
+def transport_for(
+    site: Site, name: str, target: Target, server: str, states: States | None = None
+) -> Transport:
+    if isinstance(target, WebhookConfig):
+        return WebhookTransport(site, target)
+    return MqttTransport(site, name, target, server, states)
+
+
+def whereabouts(target: Target) -> str:
+    """Safe to show: even a host's name can be a secret."""
+    if isinstance(target, MqttConfig):
+        return endpoint(target.host, target.broker_port)
+    return urlsplit(target.url).netloc if target.url else f"secrets/{target.url_secret}"
+
+
+def send_test(site: Site, name: str, target: Target, sender: Sender) -> str:
+    """Over a connection of its own, past the outbox. Returns why it failed, or nothing."""
+    try:
+        with closing(transport_for(site, name, target, sender.server)) as transport:
+            transport.send(of_test(sender))
+    except (DeliveryError, InputError) as error:
+        return str(error)
+    return ""

@@ -1,7 +1,9 @@
-"""Where pictures and clips lie: `evidence/DAY/EVENT/VIEW.jpg` and `VIEW.mp4`."""
+"""Where pictures and clips are stored: `evidence/DAY/EVENT/VIEW.jpg` and `VIEW.mp4`."""
 
 import contextlib
 import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from fusion_server.store.records import Evidence
@@ -9,11 +11,37 @@ from fusion_server.store.records import Evidence
 _SUFFIXES = {"picture": ".jpg", "clip": ".mp4"}
 
 
+@dataclass(frozen=True, slots=True)
+class Received:
+    """A picture or clip that arrived whole. `start_s` is the capture time of its first frame."""
+
+    pieces: Sequence[bytes]
+    start_s: float
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.pieces))
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    """A picture or clip that could not be fetched or saved."""
+
+    reason: str
+    answered: bool
+    """The edge did answer, so asking again will probably give the same."""
+
+
+Done = Callable[[Received | Failed], None]
+
+
 def file_name(evidence: Evidence) -> str:
     return evidence.view + _SUFFIXES[evidence.kind]
 
 
 class EvidenceFiles:
+    """The folder of one server's pictures and clips."""
+
     def __init__(self, server_state: Path) -> None:
         self.folder = server_state / "evidence"
 

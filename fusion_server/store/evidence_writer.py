@@ -15,9 +15,8 @@ from common.errors import StorageError, ViewfuseError
 from common.runtime.backoff import Backoff
 from common.runtime.files import replacing
 from common.runtime.worker import Worker
-from fusion_server.events.transfers import Done, Failed, Received
 from fusion_server.store.database import Database
-from fusion_server.store.evidence_files import EvidenceFiles
+from fusion_server.store.evidence_files import Done, EvidenceFiles, Failed, Received
 from fusion_server.store.records import Evidence
 from fusion_server.store.retention import Retention
 from fusion_server.store.writer import DISK_TIMEOUT_S

@@ -1,6 +1,7 @@
 """The thread that writes, so that nothing else waits for the disk."""
 
 import logging
+import queue
 import sqlite3
 import threading
 import time
@@ -139,3 +140,36 @@ class DatabaseWriter:
             self.lost += 1
             self._worker.report(error)
         connection.execute("RELEASE change")
+
+
+COMMIT_WAIT_S = 0.4
+_TIMEOUT_S = 20.0
+
+_Calls = Iterable[Callable[[], object]]
+_Errand = tuple[threading.Event, float, _Calls]
+
+
+class PostCommitQueue:
+    """Announcements keep their order, and none waits longer than `COMMIT_WAIT_S`."""
+
+    def __init__(self, writer: DatabaseWriter) -> None:
+        self._writer = writer
+        self._errands: queue.SimpleQueue[_Errand | None] = queue.SimpleQueue()
+        self._worker = Worker("announcing events", self._run, timeout_s=_TIMEOUT_S)
+        self._worker.start()
+
+    def store_then(self, changes: Iterable[PendingWrite], announcements: _Calls) -> None:
+        tried = self._writer.submit(changes)
+        self._errands.put((tried, time.monotonic() + COMMIT_WAIT_S, announcements))
+
+    def close(self) -> None:
+        self._errands.put(None)
+        self._worker.finish(3.0)
+
+    def _run(self) -> None:
+        while errand := self._errands.get():
+            tried, deadline_s, announcements = errand
+            tried.wait(max(deadline_s - time.monotonic(), 0.0))
+            for announce in announcements:
+                with self._worker.task():
+                    announce()

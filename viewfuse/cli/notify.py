@@ -139,7 +139,7 @@ def show(folder: SiteFolder) -> None:
       viewfuse notify list site
     """
     from common.config.folder import Site
-    from fusion_server.notify.targets import whereabouts
+    from fusion_server.notify.notifier import whereabouts
 
     notifications = Site(folder).read_config().notifications
     width = max(map(len, notifications.targets), default=0)
@@ -165,7 +165,7 @@ def send_test(
       viewfuse notify test site pager
     """
     from common.config.folder import Site
-    from fusion_server.notify import targets
+    from fusion_server.notify import notifier
     from fusion_server.notify.notices import Sender
     from viewfuse.deployment.write import unreachable_targets
     from viewfuse.site.notifications import find_target
@@ -179,7 +179,7 @@ def send_test(
     sender = Sender(server, config.servers[server].console_link)
     failed, unreachable = [], unreachable_targets(site)
     for each, target in chosen.items():
-        failure = unreachable.get(each) or targets.send_test(site, each, target, sender)
+        failure = unreachable.get(each) or notifier.send_test(site, each, target, sender)
         print(f"{each}: {f'not delivered. {failure}' if failure else 'delivered'}", flush=True)
         failed += [each] * bool(failure)
     if failed:

@@ -10,8 +10,9 @@ from common.link.messages import EvidencePiece, Ping
 from fusion_server.events import transfers
 from fusion_server.events.evidence import EvidenceFetcher
 from fusion_server.events.live_pictures import MAX_REQUESTS_PER_S, LivePictures
-from fusion_server.events.transfers import Failed, Received, Transfers
+from fusion_server.events.transfers import Transfers
 from fusion_server.scoring.scene import Scene
+from fusion_server.store.evidence_files import Failed, Received
 from fusion_server.store.records import Evidence, NoPictureError
 from tests.support.processes import eventually
 from tests.support.scripted import ScriptedEdge

@@ -11,7 +11,7 @@ import pytest
 from common.config.file import editing, entry
 from common.config.schedule import DAYS
 from common.errors import StorageError
-from fusion_server.events import gap_monitor, post_commit
+from fusion_server.events import gap_monitor
 from fusion_server.store import gaps
 from fusion_server.store.database import Database
 from fusion_server.store.writer import DatabaseWriter, PendingWrite
@@ -40,7 +40,7 @@ def told(service, scene):
 
 
 def test_an_event_and_its_notice_are_on_the_disk_before_anyone_is_told(site, state, monkeypatch):
-    monkeypatch.setattr(post_commit, "DISK_PATIENCE_S", 60)
+    monkeypatch.setattr("fusion_server.store.writer.COMMIT_WAIT_S", 60)
     found = []
     both = "SELECT events.id, outbox.type FROM events JOIN outbox ON subject = events.id"
     with Receiver(lambda notice: found.append(rows(state, both)) or 204) as receiver:

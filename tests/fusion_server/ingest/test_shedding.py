@@ -3,7 +3,7 @@ import numpy as np
 from common.features.descriptor import Descriptor
 from common.link.messages import DescriptorMessage, Ping, decode, encode
 from common.link.sockets import Delivery
-from fusion_server.ingest.shedding import TURN_DESCRIPTORS, shed
+from fusion_server.ingest.loop import TURN_DESCRIPTORS, shed
 
 
 def descriptors(key, count):

@@ -12,13 +12,12 @@ from prometheus_client import CollectorRegistry
 
 from common.runtime.worker import Worker, worker_faults
 from fusion_server.control.web import listen, serving
-from fusion_server.events.post_commit import PostCommitQueue
 from fusion_server.events.transfers import Transfers
 from fusion_server.metrics.routes import metrics_app
 from fusion_server.notify import notices
 from fusion_server.store.database import Database
 from fusion_server.store.records import Evidence
-from fusion_server.store.writer import DatabaseWriter, PendingWrite
+from fusion_server.store.writer import DatabaseWriter, PendingWrite, PostCommitQueue
 from tests.support.processes import eventually
 from tests.support.receivers import Receiver, add_webhook
 from tests.support.stored import made_up_event, raise_event, running_store, store_events
