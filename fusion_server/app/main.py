@@ -24,7 +24,9 @@ from fusion_server.console.access.logins import LoginStore
 from fusion_server.console.app import attach as attach_console
 from fusion_server.control.web import listen, serving
 from fusion_server.events.attach import attach as attach_store
+from fusion_server.events.handler import EventHandler
 from fusion_server.ingest.config import ServerConfigReader
+from fusion_server.ingest.loop import IngestLoop
 from fusion_server.ingest.score_log import ScoreLog
 from fusion_server.ingest.service import FusionService
 from fusion_server.learning.service import attach as attach_learning
@@ -65,25 +67,25 @@ def serve(
                 remove_partial_files(site.scene_state(scene))
         unstored = _supply(site, config, reader.server, models)
 
-        service = stack.enter_context(
-            closing(FusionService(site, reader.server, reader.config_snapshot, link))
-        )
+        service = FusionService(site, reader.server, reader.config_snapshot, link)
         for scene, live in unstored:
             warm_up(live.model)
             service.scenes[scene].use(live)
+        event_handler = EventHandler(service)
+        loop = stack.enter_context(closing(IngestLoop(service, link, event_handler)))
         service.registry.register(StatusCollector(service.status))
         ProcessCollector(registry=service.registry)
         if scores:
             service.observers.append(score_log := ScoreLog(scores))
             service.faults["scores"] = lambda: score_log.fault
-        store = attach_store(service)
+        store = attach_store(service, event_handler)
         learning = attach_learning(service, store)
         logins = LoginStore(site, reader.server, strict=False)
         service.faults |= {"store": lambda: store.storage().fault, "logins": lambda: logins.fault}
         stack.enter_context(repeating("checking logins", _LOGINS_CHECK_S, logins.check))
         stack.enter_context(serving(attach_console(service, store, learning, logins), console))
         stack.enter_context(serving(metrics_app(service.registry, service.status), metrics))
-        stack.enter_context(repeating("the config", 1.0, partial(_follow, reader, service)))
+        stack.enter_context(repeating("the config", 1.0, partial(_follow, reader, service, loop)))
         log.info(
             "edges connect to %s; metrics are at http://%s/metrics; the console is at %s",
             endpoint(bind or own.link_bind, own.link_port),
@@ -92,7 +94,7 @@ def serve(
         )
         # Or each full collection would walk every imported module, and stall scoring meanwhile.
         gc.freeze()
-        service.run(stop)
+        loop.run(stop)
 
 
 def _allow_a_file_per_camera() -> None:
@@ -145,6 +147,6 @@ def _supply(
     return unstored
 
 
-def _follow(reader: ServerConfigReader, service: FusionService) -> None:
+def _follow(reader: ServerConfigReader, service: FusionService, loop: IngestLoop) -> None:
     if reader.refresh():
-        service.call_soon(partial(service.configure, reader.config_snapshot))
+        service.call_soon(partial(loop.configure, reader.config_snapshot))

@@ -38,7 +38,7 @@ ADVICE: Mapping[LossCause, str] = {
     "unsteady": "The picture is often covered, dark or shifted. Check the camera.",
     "learning": "No model knows this view yet.",
     "overloaded": "Its edge skips pictures to keep up. Give it more CPU, or a smaller stream.",
-    "scorer_failed": "A detector failed on this scene. The server's log has the error.",
+    "scorer_failed": "Scoring or event handling failed. The server's log has the error.",
     "model_lost": "The scene's model cannot be read. Restore a backup, or wait for a new model.",
     "server_down": "The fusion server was not running.",
 }

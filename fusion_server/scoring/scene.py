@@ -3,7 +3,8 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from common.config.site import SceneConfig
@@ -73,7 +74,9 @@ class Scene:
         self._failing: set[DetectorName] = set()
         """The detectors that have given no score since they last failed."""
         self._failure = ""
+        self._logged: set[str] = set()
         self._now_s = self._failed_s = self._logged_s = -math.inf
+        self._handling_failed_s = -math.inf
         self._backlog: BacklogScorer | None = None
         self._aligner = Aligner(config.recipe.max_rate_hz)
         self._frame_scores: dict[DetectorName, tuple[float, FrameScore]] = {}
@@ -125,6 +128,7 @@ class Scene:
 
     def tick(self, now_s: float) -> list[Event]:
         """Note each view's state. End an event whose scene went blind, which no frame would end."""
+        self._now_s = now_s
         for camera in self.cameras.values():
             camera.note_state(now_s)
         return self.pipeline.tracker.advance(now_s - _IN_FLIGHT_S - max(self._aligner.lag_s, 0.0))
@@ -214,7 +218,8 @@ class Scene:
             camera.status(now_s, _view_score(fresh, name)) for name, camera in self.cameras.items()
         )
         fault = self._fault(now_s)
-        state = _state(cameras, whole=not self._failing and not self._lost_model)
+        handled = now_s - self._handling_failed_s >= _FAULT_SHOWN_S
+        state = _state(cameras, whole=handled and not self._failing and not self._lost_model)
         events = list(self._recent_events)
         active = self.pipeline.tracker.active
         if active and events and events[0].raised_s == active.raised_s:
@@ -237,12 +242,25 @@ class Scene:
             return self._failure
         return ADVICE["model_lost"] if self._lost_model else ""
 
-    def _note_failure(self, detector: DetectorName, error: Exception) -> None:
-        if self._now_s - self._logged_s >= _FAULT_SHOWN_S or not self._failure:
+    @contextmanager
+    def isolating(self) -> Iterator[None]:
+        """A block that handles this scene's results. An error in it fails only this scene."""
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 - logged, and shown as the scene's fault
+            self._show_failure("Handling its scores and events", error)
+            self._handling_failed_s = self._now_s
+
+    def _show_failure(self, part: str, error: Exception) -> None:
+        failure = f"{part} failed. The server's log has the error."
+        if self._now_s - self._logged_s >= _FAULT_SHOWN_S or failure not in self._logged:
             self._logged_s = self._now_s
-            log.error("%s: the %s detector failed", self.name, detector, exc_info=error)
-        self._failure = f"The {detector} detector failed. The server's log has the error."
-        self._failed_s = self._now_s
+            self._logged.add(failure)
+            log.error("%s: %s failed", self.name, part.lower(), exc_info=error)
+        self._failure, self._failed_s = failure, self._now_s
+
+    def _note_failure(self, detector: DetectorName, error: Exception) -> None:
+        self._show_failure(f"The {detector} detector", error)
         self._failing.add(detector)
         self._find_obstacles()
 
@@ -284,7 +302,7 @@ class Scene:
 
 
 def _state(cameras: tuple[CameraStatus, ...], *, whole: bool) -> SceneState:
-    """`whole` says that no detector has failed or lost its model."""
+    """`whole` says that nothing has failed, and that no model is lost."""
     if whole and all(camera.learning for camera in cameras):
         return "learning" if any(camera.up for camera in cameras) else "blind"
     if not any(camera.scored for camera in cameras):

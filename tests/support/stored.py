@@ -2,7 +2,7 @@
 
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +14,9 @@ from common.link.sockets import ServerLink
 from fusion_server.domain.events import Event
 from fusion_server.domain.frames import Cause
 from fusion_server.events.attach import attach
+from fusion_server.events.handler import EventHandler
 from fusion_server.ingest.config import ServerConfigReader
+from fusion_server.ingest.loop import IngestLoop
 from fusion_server.ingest.service import FusionService
 from fusion_server.store import event_table
 from fusion_server.store.database import Database
@@ -76,12 +78,15 @@ def running_store(site):
     """A fusion service on a thread, with a store and nothing else. Gives both."""
     reader = ServerConfigReader(site, None)
     port = reader.config_snapshot.config.servers[reader.server].link_port
-    with (
-        closing(ServerLink("127.0.0.1", port, read_key(site.server_key))) as link,
-        closing(FusionService(site, reader.server, reader.config_snapshot, link)) as service,
-    ):
-        store, stop = attach(service), threading.Event()
-        thread = threading.Thread(target=service.run, args=(stop,), daemon=True)
+    with ExitStack() as stack:
+        link = stack.enter_context(
+            closing(ServerLink("127.0.0.1", port, read_key(site.server_key)))
+        )
+        service = FusionService(site, reader.server, reader.config_snapshot, link)
+        handler = EventHandler(service)
+        loop = stack.enter_context(closing(IngestLoop(service, link, handler)))
+        store, stop = attach(service, handler), threading.Event()
+        thread = threading.Thread(target=loop.run, args=(stop,), daemon=True)
         thread.start()
         try:
             yield service, store
@@ -118,5 +123,5 @@ def raise_event(service, scene, *, ago_s=3.5, closed=True):
     causes = (Cause("north", "speed", (0.25, 0.25, 0.75, 0.75)),)
     event = Event(start_s, start_s + 0.2, start_s + 1, 1.7, start_s + 0.5, causes, ("crowd",))
     for stage in [event, replace(event, closed=True)][: 1 + closed]:
-        service.call(partial(service.on_event, service.scenes[scene], stage))
+        service.call(partial(service.observers[0].on_event, service.scenes[scene], stage))
     return event

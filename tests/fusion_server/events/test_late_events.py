@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -46,7 +47,7 @@ def send_backlog(service, scene, start_s, seconds=4):
         )
         steps.append(ScoredFrame(frame, (frame_score,), events))
     for batch in (steps[:120], steps[120:]):
-        service.call(lambda batch=batch: service.on_backlog(service.scenes[scene], batch))
+        service.call(partial(service.observers[0].on_backlog, service.scenes[scene], batch))
 
 
 def test_a_late_event_is_stored_and_told_beside_an_open_live_one(site):

@@ -110,11 +110,12 @@ def test_an_event_whose_notice_cannot_be_made_stops_neither_a_start_nor_later_no
     with Receiver() as receiver:
         add_webhook(site, "pager", receiver.url)
         with running_store(site) as (service, _):
-            raise_event(service, "plaza")
+            with pytest.raises(ZeroDivisionError):
+                raise_event(service, "plaza")
             raise_event(service, "yard")
             eventually(lambda: receiver.taken("event.closed"), "the later notice")
             eventually(lambda: service.status().scenes[0].events == 1, "the metrics")
-            assert "ZeroDivisionError" in worker_faults()
+            assert "ZeroDivisionError" in service.status().faults["workers"]
 
 
 def test_an_error_in_periodic_work_stops_neither_scoring_nor_notices(site, monkeypatch):
