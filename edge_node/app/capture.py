@@ -1,4 +1,4 @@
-"""From one source's frames to descriptors on the link."""
+"""The loop that turns one source's frames into descriptors on the link."""
 
 import logging
 import math
@@ -24,7 +24,7 @@ from edge_node.sources.live import ClipSource, LiveSource
 log = logging.getLogger(__name__)
 
 _BEHIND_S = 0.15
-_SIGHT_NEWS: dict[Condition, str] = {
+_HEALTH_WARNINGS: dict[Condition, str] = {
     "frozen": "the picture is frozen. Restart the camera or its recorder",
     "dark": "the picture shows nothing. Check that the lens is clear and the scene has light",
     "turned_away": "the camera shows another view. Turn it back, or keep this view with "
@@ -33,9 +33,10 @@ _SIGHT_NEWS: dict[Condition, str] = {
 
 
 class CaptureLoop:
-    """`reference` is the file that remembers a real camera's view. A replay has none.
+    """The loop that analyses one source's frames and sends their descriptors.
 
-    The pictures that should have given a descriptor, and did not, are counted in `missed`.
+    `reference` is the file that remembers a real camera's view; a replay has none. Pictures that
+    should have given a descriptor, and did not, are counted in `missed`.
     """
 
     def __init__(
@@ -52,16 +53,16 @@ class CaptureLoop:
         self._reference = reference
         self._missed = missed
         self._slot = self._skipped = self._damaged = 0
-        self._sight: Condition = "ok"
+        self._health: Condition = "ok"
         self._describer: Describer | None = None
-        self._usual_lag_s = math.inf
+        self._least_lag_s = math.inf
         self._behind_until_s = -math.inf
         self._closed = threading.Event()
 
     @property
     def condition(self) -> Condition:
         arriving = self.source.condition
-        return self._sight if arriving == "ok" else arriving
+        return self._health if arriving == "ok" else arriving
 
     @property
     def footage(self) -> ClipSource | None:
@@ -86,7 +87,7 @@ class CaptureLoop:
             beat()
             # The first recipe comes with the server's time, without which no frame can be placed.
             if recipe := self._uplink.recipe:
-                self._follow(recipe)
+                self._run_recipe(recipe)
             else:
                 self._closed.wait(0.1)
 
@@ -94,7 +95,7 @@ class CaptureLoop:
         self._closed.set()
         self.source.close()
 
-    def _follow(self, recipe: Recipe) -> None:
+    def _run_recipe(self, recipe: Recipe) -> None:
         """Until the server sends another recipe."""
         warm_up(recipe)
         release_compiler()
@@ -109,7 +110,7 @@ class CaptureLoop:
                 continue
             result = pipeline.add(frame)
             self._count_missed(slot_of(frame.time_s, recipe.max_rate_hz), frame.after_cut)
-            self._note(result.condition)
+            self._log_health(result.condition)
             self._note_lag(self._clock.now_s() - frame.time_s)
             self._missed["unsteady"] += result.held_back and self.condition == "ok"
             if result.descriptor:
@@ -127,15 +128,15 @@ class CaptureLoop:
 
     def _note_lag(self, lag_s: float) -> None:
         # The least lag, which creeps up so that a camera that has become slower sets a new one.
-        self._usual_lag_s = min(lag_s, self._usual_lag_s + 0.001)
-        if lag_s > self._usual_lag_s + _BEHIND_S:
+        self._least_lag_s = min(lag_s, self._least_lag_s + 0.001)
+        if lag_s > self._least_lag_s + _BEHIND_S:
             self._behind_until_s = self._clock.monotonic() + 0.5
 
-    def _note(self, sight: Condition) -> None:
-        if sight == self._sight:
+    def _log_health(self, health: Condition) -> None:
+        if health == self._health:
             return
-        self._sight = sight
-        if sight == "ok":
+        self._health = health
+        if health == "ok":
             log.info("the picture is usable again")
         else:
-            log.warning("%s.", _SIGHT_NEWS[sight])
+            log.warning("%s.", _HEALTH_WARNINGS[health])

@@ -27,11 +27,11 @@ from edge_node.sources.stream import StreamSource
 log = logging.getLogger(__name__)
 
 _TICK_S = 1.0
-_FAREWELL_S = 2.0
+_SHUTDOWN_S = 2.0
 
 
 class Edge:
-    """Making one checks the config, keys and source, and raises InputError if one is bad."""
+    """One camera's edge process. The constructor raises InputError for a bad config or key."""
 
     def __init__(
         self,
@@ -49,37 +49,37 @@ class Edge:
         self._feed = edge_config.feed
         self._uplink = Uplink(site, camera, edge_config.server, self._clock)
         self._missed: dict[MissCause, int] = dict.fromkeys(get_args(MissCause), 0)
-        self._pipeline = self._open(self._feed)
+        self._capture = self._open(self._feed)
         self._earlier_damaged = self._earlier_skipped = 0
         self._failure: BaseException | None = None
 
     def run(self, stop: threading.Event, alive_file: Path | None = None) -> None:
         """Until `stop` is set or the camera leaves the config."""
         responder = EvidenceResponder(
-            lambda: self._pipeline, self._uplink.send_piece, self._clock.now_s
+            lambda: self._capture, self._uplink.send_piece, self._clock.now_s
         )
-        lasting = [
+        permanent = [
             self._start(
                 "the link", lambda: self._uplink.run(stop, self._status, responder.ask), stop
             ),
             self._start("pictures", responder.serve_pictures, stop),
             self._start("clips", responder.serve_clips, stop),
         ]
-        working = self._start_pipeline(stop)
+        working = self._start_capture(stop)
         try:
             while not stop.is_set():
-                self._show_life(alive_file)
-                if self._config_reader.changed() and (pipeline := self._reread(stop)):
-                    self._replace_pipeline(pipeline, working[0])
-                    working = self._start_pipeline(stop)
+                self._heartbeat(alive_file)
+                if self._config_reader.changed() and (capture := self._reread(stop)):
+                    self._replace_capture(capture, working[0])
+                    working = self._start_capture(stop)
                 stop.wait(_TICK_S)
         finally:
             stop.set()
             self._uplink.wake()
-            self._pipeline.close()
+            self._capture.close()
             responder.close()
-            until_s = self._clock.monotonic() + _FAREWELL_S
-            for thread in (*lasting, *working):
+            until_s = self._clock.monotonic() + _SHUTDOWN_S
+            for thread in (*permanent, *working):
                 thread.join(max(0.0, until_s - self._clock.monotonic()))
         if self._failure:
             raise self._failure
@@ -95,9 +95,9 @@ class Edge:
         worker.start()
         return worker
 
-    def _start_pipeline(self, stop: threading.Event) -> list[Worker]:
-        workers = [self._start("describing frames", self._pipeline.run, stop)]
-        if isinstance(source := self._pipeline.source, StreamSource):
+    def _start_capture(self, stop: threading.Event) -> list[Worker]:
+        workers = [self._start("describing frames", self._capture.run, stop)]
+        if isinstance(source := self._capture.source, StreamSource):
             workers.append(self._start("the camera", source.receive, stop))
         return workers
 
@@ -117,13 +117,13 @@ class Edge:
         return CaptureLoop(stream, self._uplink, clock, state / "aim.npz", self._missed)
 
     def _reread(self, stop: threading.Event) -> CaptureLoop | None:
-        """Follow the config. If it names other pictures, their pipeline."""
+        """Apply the changed config. Returns a new capture loop if the source has changed."""
         try:
             edge_config = self._config_reader.read()
             self._uplink.server = edge_config.server
             if edge_config.feed == self._feed:
                 return None
-            pipeline = self._open(edge_config.feed)
+            capture = self._open(edge_config.feed)
         except NotConfiguredError:
             log.info("this camera is no longer in the config, so its edge stops")
             stop.set()
@@ -133,10 +133,10 @@ class Edge:
             return None
         log.info("the camera's settings changed")
         self._feed = edge_config.feed
-        return pipeline
+        return capture
 
-    def _replace_pipeline(self, pipeline: CaptureLoop, thread: Worker) -> None:
-        earlier, self._pipeline = self._pipeline, pipeline
+    def _replace_capture(self, capture: CaptureLoop, thread: Worker) -> None:
+        earlier, self._capture = self._capture, capture
         earlier.close()
         self._earlier_damaged += earlier.source.damaged
         self._earlier_skipped += earlier.source.skipped
@@ -145,20 +145,20 @@ class Edge:
             beat()
             thread.join(_TICK_S)
 
-    def _show_life(self, alive_file: Path | None) -> None:
+    def _heartbeat(self, alive_file: Path | None) -> None:
         beat()
         if alive_file:
             with contextlib.suppress(OSError):
                 alive_file.touch()
 
     def _status(self) -> Ping:
-        pipeline = self._pipeline
+        capture = self._capture
         return Ping(
-            condition=pipeline.condition,
-            playing=pipeline.source.playing,
+            condition=capture.condition,
+            playing=capture.source.playing,
             clock_offset_s=self._clock.offset_s,
-            damaged_frames=self._earlier_damaged + pipeline.source.damaged,
-            skipped_frames=self._earlier_skipped + pipeline.source.skipped,
+            damaged_frames=self._earlier_damaged + capture.source.damaged,
+            skipped_frames=self._earlier_skipped + capture.source.skipped,
             missed=dict(self._missed.items()),
             sent_s=self._clock.monotonic(),
         )

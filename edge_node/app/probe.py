@@ -1,4 +1,4 @@
-"""Trying a source: what it sends, and what watching it will cost."""
+"""Probing a source: what it sends, and what analysing it will cost."""
 
 import contextlib
 import itertools
@@ -20,10 +20,9 @@ from edge_node.pipeline.describer import Describer
 from edge_node.pipeline.warm_up import warm_up
 from edge_node.sources.connection import CameraAccess, receive
 from edge_node.sources.faults import StreamError, StreamFault
-from edge_node.sources.libav import open_input
+from edge_node.sources.libav import luma_of, open_input
 from edge_node.sources.packets import LONGEST_KEYFRAME_S, Decoder, Packet
 from edge_node.sources.recordings import open_recording
-from edge_node.sources.video import luma_of
 
 _MOST_BYTES = 256_000_000
 _GRID_WIDTH_PX = 1280
@@ -31,6 +30,8 @@ _GRID_WIDTH_PX = 1280
 
 @dataclass(frozen=True, slots=True)
 class ProbeResult:
+    """The measured properties of a source."""
+
     codec: str
     picture: VideoFrame
     fps: float
@@ -46,33 +47,33 @@ class ProbeResult:
 
 def probe_stream(access: CameraAccess, seconds: float) -> ProbeResult:
     started_s = time.process_time()
-    parcels = _collect(access, seconds)
+    packets = _collect(access, seconds)
     receiving_s = time.process_time() - started_s
     trial = _Trial()
     started_s = time.process_time() - receiving_s
-    decoder, packet_rate = Decoder(parcels[0].coding), _real_rate(parcels)
+    decoder, packet_rate = Decoder(packets[0].parameters), _real_rate(packets)
     picture, decoded, keys = None, [], []
-    for place, parcel in enumerate(parcels):
-        if trial.describer.wants(place / packet_rate) or not parcel.coding.independent:
-            for origin, picture in decoder.decode(parcel):
+    for place, packet in enumerate(packets):
+        if trial.describer.wants(place / packet_rate) or not packet.parameters.independent:
+            for origin, picture in decoder.decode(packet):
                 trial.add(Frame(place / packet_rate, luma_of(picture), place, key=origin.key))
                 decoded.append(place)
                 keys += [place] if origin.key else []
     if picture is None:
         raise StreamError(StreamFault.UNDECODABLE)
-    fps, span_s = packet_rate, len(parcels) / packet_rate
-    if picture.interlaced_frame and not parcels[0].coding.independent and len(decoded) > 1:
+    fps, span_s = packet_rate, len(packets) / packet_rate
+    if picture.interlaced_frame and not packets[0].parameters.independent and len(decoded) > 1:
         # Each field of a frame may come in a packet of its own.
         fps /= round((decoded[-1] - decoded[0]) / (len(decoded) - 1)) or 1
     keyframe_s = (keys[-1] - keys[0]) / (len(keys) - 1) / packet_rate if len(keys) > 1 else math.inf
     return ProbeResult(
-        parcels[0].coding.codec,
+        packets[0].parameters.codec,
         picture,
         fps,
         (time.process_time() - started_s) / span_s,
         min(fps, trial.describer.recipe.max_rate_hz),
         trial.sight.is_blank,
-        8 * sum(len(parcel.data) for parcel in parcels) / span_s,
+        8 * sum(len(packet.data) for packet in packets) / span_s,
         None if len(keys) == len(decoded) > 1 else keyframe_s,
         decoder.failures,
     )
@@ -142,13 +143,13 @@ class _Trial:
             self.sight.add(frame, frame.luma if picture is None else picture)
 
 
-def _real_rate(parcels: list[Packet]) -> float:
+def _real_rate(packets: list[Packet]) -> float:
     """By the arrivals. Timestamps that agree with them give the finer figure."""
     # Many servers open with a burst of old frames.
-    paced = [each for each in parcels if each.received_s > parcels[0].received_s + 0.5]
-    paced = paced if len(paced) > 2 else parcels
+    paced = [each for each in packets if each.received_s > packets[0].received_s + 0.5]
+    paced = paced if len(paced) > 2 else packets
     fps = (len(paced) - 1) / max(paced[-1].received_s - paced[0].received_s, 1e-3)
-    stamps_s = [each.stamp_s for each in parcels if each.stamp_s is not None]
+    stamps_s = [each.stamp_s for each in packets if each.stamp_s is not None]
     if len(stamps_s) > 2 and (span_s := max(stamps_s) - min(stamps_s)):
         stamped_fps = (len(stamps_s) - 1) / span_s
         if abs(stamped_fps - fps) < 0.1 * fps:
@@ -158,17 +159,17 @@ def _real_rate(parcels: list[Packet]) -> float:
 
 def _collect(access: CameraAccess, seconds: float) -> list[Packet]:
     """From the first keyframe on."""
-    parcels: list[Packet] = []
+    packets: list[Packet] = []
     size, started_s = 0, math.inf
     with contextlib.closing(receive(access)) as arriving:
-        for parcel in arriving:
-            started_s = min(started_s, parcel.received_s)
-            if parcels or parcel.key:
-                parcels.append(parcel)
-                size += len(parcel.data)
-                enough = parcel.received_s - parcels[0].received_s >= seconds or size > _MOST_BYTES
-                if enough and len(parcels) > 2:
+        for packet in arriving:
+            started_s = min(started_s, packet.received_s)
+            if packets or packet.key:
+                packets.append(packet)
+                size += len(packet.data)
+                enough = packet.received_s - packets[0].received_s >= seconds or size > _MOST_BYTES
+                if enough and len(packets) > 2:
                     break
-            elif parcel.received_s - started_s > LONGEST_KEYFRAME_S:
+            elif packet.received_s - started_s > LONGEST_KEYFRAME_S:
                 raise StreamError(StreamFault.NO_FIRST_FRAME)
-    return parcels
+    return packets

@@ -128,9 +128,9 @@ class Uplink:
         self._piece_arrived = threading.Event()
         self._receipt_s = math.inf
         self._ping_due_s = 0.0
-        self._news = ""
-        self._bell, self._ringer = socket.socketpair()
-        self._ringer.setblocking(False)
+        self._last_logged = ""
+        self._wake_reader, self._wake_writer = socket.socketpair()
+        self._wake_writer.setblocking(False)
 
     @property
     def recipe(self) -> Recipe | None:
@@ -162,7 +162,7 @@ class Uplink:
 
     def wake(self) -> None:
         with contextlib.suppress(OSError):
-            self._ringer.send(b"\0")
+            self._wake_writer.send(b"\0")
 
     def run(
         self,
@@ -193,11 +193,11 @@ class Uplink:
                 if link_that_answered := self._receive(self._ping_due_s - now_s, answer):
                     unanswered = 0
                     self._keep_only([link_that_answered])
-                    self._tell(logging.INFO, f"linked to the server at {endpoint(*server)}")
+                    self._log_once(logging.INFO, f"linked to the server at {endpoint(*server)}")
         finally:
             self._keep_only([])
-            self._bell.close()
-            self._ringer.close()
+            self._wake_reader.close()
+            self._wake_writer.close()
 
     def _connect_again(self, server: tuple[str, int]) -> None:
         """Open one more connection.
@@ -209,10 +209,10 @@ class Uplink:
             self._keys = self._read_keys()
         except InputError as error:
             refusal = str(error)
-        trouble = (refusal or "it does not answer").rstrip(".")
-        self._tell(
+        cause = (refusal or "it does not answer").rstrip(".")
+        self._log_once(
             logging.ERROR if refusal else logging.WARNING,
-            f"no link to the server at {endpoint(*server)}: {trouble}. Trying on.",
+            f"no link to the server at {endpoint(*server)}: {cause}. Retrying.",
         )
         silent = [link for link in self._links if not link.is_down() and not link.refusal()]
         self._keep_only([*silent[1 - _MOST_CONNECTIONS :], EdgeLink(*server, *self._keys)])
@@ -230,9 +230,9 @@ class Uplink:
     def _send_waiting(self, status: Callable[[], Ping]) -> None:
         link = self._links[0]
         while self._descriptors:
-            described = self._descriptors.popleft()
-            message = encode(described)
-            self._buffer.add(described.descriptor.time_s, message)
+            waiting = self._descriptors.popleft()
+            message = encode(waiting)
+            self._buffer.add(waiting.descriptor.time_s, message)
             self.unsent += not link.send(message)
         with contextlib.suppress(IndexError):
             if link.send(self._pieces.popleft()):
@@ -244,11 +244,11 @@ class Uplink:
     ) -> EdgeLink | None:
         """Wait for a message or for work. Returns the link on which a ping was answered."""
         poller = zmq.Poller()
-        for source in (self._bell.fileno(), *(link.socket for link in self._links)):
+        for source in (self._wake_reader.fileno(), *(link.socket for link in self._links)):
             poller.register(source, zmq.POLLIN)
         ready = dict(poller.poll(math.ceil(max(timeout_s, 0.0) * 1000)))
-        if self._bell.fileno() in ready:
-            self._bell.recv(4096)
+        if self._wake_reader.fileno() in ready:
+            self._wake_reader.recv(4096)
         answered = None
         for link in self._links:
             for _ in range(_RECEIVED_AT_ONCE if link.socket in ready else 0):
@@ -266,7 +266,7 @@ class Uplink:
         try:
             message = decode(data)
         except MalformedMessageError as error:
-            self._tell(logging.ERROR, f"a message from the server was dropped: {error}")
+            self._log_once(logging.ERROR, f"a message from the server was dropped: {error}")
             return False
         if isinstance(message, EvidenceRequest):
             answer(message)
@@ -293,7 +293,7 @@ class Uplink:
         server_key = read_key(public_key_path(self._site.server_key))
         return server_key, read_key(self._site.camera_key(self._camera))
 
-    def _tell(self, level: int, news: str) -> None:
-        if news != self._news:
-            self._news = news
-            log.log(level, "%s", news)
+    def _log_once(self, level: int, text: str) -> None:
+        if text != self._last_logged:
+            self._last_logged = text
+            log.log(level, "%s", text)

@@ -1,1 +1,1 @@
-"""Pictures and clips for the server, made only when it asks."""
+"""Pictures and clips, made when the server requests them."""

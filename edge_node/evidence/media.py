@@ -1,4 +1,4 @@
-"""Single pictures as JPEG, and the flow drawn on them."""
+"""Evidence files: JPEG pictures with the flow drawn on them, and H.264 clips in MP4."""
 
 import io
 from fractions import Fraction
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from common.features.descriptor import slot_of
 from edge_node.images.frames import Picture
-from edge_node.sources.libav import scaler_matrix
+from edge_node.sources.libav import quarter_turns, scaler_matrix
 
 WIDTH_PX = 640
 _QUALITY = 82
@@ -36,12 +36,12 @@ def fitted_size(frame: VideoFrame) -> tuple[int, int]:
     )
     scale = min(1.0, WIDTH_PX / max(sides))
     width, height = (max(2, 2 * round(side * scale / 2)) for side in sides)
-    return (height, width) if _turns(frame) % 2 else (width, height)
+    return (height, width) if quarter_turns(frame) % 2 else (width, height)
 
 
 def upright(frame: VideoFrame, size: tuple[int, int], scaler: VideoReformatter) -> Picture:
     """Blue, green and red, shape (height, width, 3)."""
-    turns = _turns(frame)
+    turns = quarter_turns(frame)
     width, height = size[::-1] if turns % 2 else size
     is_ycgco = frame.colorspace == _YCGCO
     layout = "yuv444p" if is_ycgco else "bgr24"
@@ -69,10 +69,6 @@ def _from_ycgco(planes: NDArray[Any], *, full_range: bool) -> NDArray[Any]:
     return np.asarray(colours if full_range else (colours - 16) * (255 / 219)).clip(0, 255).round()
 
 
-def _turns(frame: VideoFrame) -> int:
-    return round(frame.rotation / 90) % 4
-
-
 def _draw(picture: Picture, velocity: NDArray[Any]) -> None:
     height, width = picture.shape[:2]
     grid = (_ARROWS_ACROSS, max(1, round(_ARROWS_ACROSS * height / width)))
@@ -96,7 +92,7 @@ _INDEX_BYTES = 24_000
 
 
 class ClipEncoder:
-    """Takes frames in time order. It keeps the first one's size."""
+    """An MP4 encoder for frames in time order. The clip has the first frame's size."""
 
     def __init__(self, start_s: float, first: VideoFrame) -> None:
         self.start_s = start_s

@@ -25,14 +25,14 @@ log = logging.getLogger(__name__)
 PIECE_BYTES = 16 * 1024
 _WAITING_REQUESTS = 4
 _NEAR_S = (0.25, 3.0)
-_SIGN_OF_LIFE_S = 4.0
+_KEEP_ALIVE_S = 4.0
 _CLIP_NICENESS = 10
-_GIVE_WAY_S = 0.1
+_YIELD_S = 0.1
 _GONE = "The camera has no pictures of that time."
 
 
 class EvidenceSource(Protocol):
-    """What evidence is taken from."""
+    """A camera from which evidence is taken."""
 
     @property
     def footage(self) -> ClipSource | None: ...
@@ -44,11 +44,11 @@ class EvidenceSource(Protocol):
 
 
 class _RefusalError(Exception):
-    pass
+    """The reason, for the server, why there is no evidence."""
 
 
 class EvidenceResponder:
-    """Run `serve_pictures` and `serve_clips` in a thread each, so that no clip holds them up."""
+    """A handler of evidence requests. `serve_pictures` and `serve_clips` need a thread each."""
 
     def __init__(
         self,
@@ -136,15 +136,15 @@ class EvidenceResponder:
         shots = footage.between(start_s, min(end_s, start_s + LONGEST_S))
         if (first := next(shots, None)) is None:
             raise _RefusalError(_GONE)
-        clip, heard_s = ClipEncoder(*first), time.monotonic()
+        clip, sent_s = ClipEncoder(*first), time.monotonic()
         for shot in shots:
             if self._closed:
                 return
             # When the processor is short, descriptors come first.
             if self._camera().is_behind:
-                time.sleep(_GIVE_WAY_S)
+                time.sleep(_YIELD_S)
             clip.add(*shot)
-            if time.monotonic() - heard_s > _SIGN_OF_LIFE_S:
+            if time.monotonic() - sent_s > _KEEP_ALIVE_S:
                 yield clip.start_s, b""
-                heard_s = time.monotonic()
+                sent_s = time.monotonic()
         yield clip.start_s, clip.finish()

@@ -1,1 +1,1 @@
-"""Whether a camera that sends pictures can also see."""
+"""Detecting dark, frozen, covered and moved cameras."""

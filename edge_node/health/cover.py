@@ -30,7 +30,7 @@ _PARKED_S = 60.0
 
 
 class CoverDetector:
-    """Finds the frames in which a cover's edge crosses the picture, from any side."""
+    """A detector of the frames in which a cover's edge crosses the picture, from any side."""
 
     def __init__(self, visible: Plane) -> None:
         """`visible` is 1 where the picture is not masked, at the size `SMALL`."""
@@ -44,7 +44,7 @@ class CoverDetector:
 
 
 class _Sweep:
-    """Follows a cover that enters at the first or the last row. Rows are judged in segments."""
+    """Follows a cover that enters at the first or the last row. Rows are tested in segments."""
 
     def __init__(self, visible: Plane) -> None:
         self._visible = _segment_means(visible) > 0.5

@@ -32,6 +32,8 @@ def reduced(picture: Picture) -> tuple[Plane, Plane]:
 
 @dataclass(frozen=True, slots=True)
 class Detail:
+    """A picture's high-pass filtered plane, and its strength in each cell."""
+
     plane: Plane
     strength: Plane
     """Each cell's root mean square."""

@@ -1,4 +1,4 @@
-"""One verdict on a camera's pictures."""
+"""The combined result of a camera's image checks."""
 
 import math
 from collections import deque
@@ -20,13 +20,13 @@ _DARK_S = 2.0
 _LIT_S = 1.0
 _DARK_SHARE = 0.1
 # Cameras burn their clock and name into these rows of cells, at the top and at the bottom.
-_LETTERED_ROWS = 2
+_TEXT_ROWS = 2
 _NOISE = 4 * TEXTURE
 _LONGEST_STEP_S = 1.5
 
 
 class ImageHealth:
-    """Judges the pictures of one view, in the order in which they were taken.
+    """The health check of one view's pictures, in time order.
 
     `reference` is the file that remembers the view, for as long as `aim` stays the same.
     """
@@ -34,16 +34,16 @@ class ImageHealth:
     def __init__(self, masks: Masks = (), aim: int = 0, reference: Path | None = None) -> None:
         unmasked = visible_pixels(masks, SMALL[::-1]).astype("float32")
         self._visible = cv2.resize(unmasked, GRID, interpolation=cv2.INTER_AREA) > 0.5
-        self._unlettered = self._visible.copy()
-        if self._visible[_LETTERED_ROWS:-_LETTERED_ROWS].any():
-            self._unlettered[:_LETTERED_ROWS] = self._unlettered[-_LETTERED_ROWS:] = False
-        self._upset = TamperDetector(self._visible)
+        self._without_text = self._visible.copy()
+        if self._visible[_TEXT_ROWS:-_TEXT_ROWS].any():
+            self._without_text[:_TEXT_ROWS] = self._without_text[-_TEXT_ROWS:] = False
+        self._tamper = TamperDetector(self._visible)
         self._cover = CoverDetector(unmasked)
         self._freeze = FreezeDetector(self._visible)
-        self._aim = ViewChangeDetector(self._visible, aim, reference)
+        self._view_change = ViewChangeDetector(self._visible, aim, reference)
         self.is_blank = False
         """The latest picture shows nothing."""
-        self._dark = self._doubtful = False
+        self._dark = self._suspect = False
         self._darkness = 0.0
         self._recent: deque[tuple[float, Detail]] = deque(maxlen=64)
         # Time is counted here, so that an outage or a step of the clock proves nothing.
@@ -56,12 +56,12 @@ class ImageHealth:
             return "dark"
         if self._freeze.frozen:
             return "frozen"
-        return "turned_away" if self._aim.turned else "ok"
+        return "turned_away" if self._view_change.turned else "ok"
 
     @property
     def is_usable(self) -> bool:
         """Whether the latest picture's movement is the scene's. It fails before `condition`."""
-        return self.condition == "ok" and not self._doubtful
+        return self.condition == "ok" and not self._suspect
 
     def add(self, frame: Frame, picture: Picture) -> None:
         """`picture` is the frame at the size at which it is analysed."""
@@ -75,20 +75,22 @@ class ImageHealth:
             self._recent.popleft()
         earlier = self._recent[0][1]
 
-        self._judge_darkness(step_s, earlier, detail)
-        upset = self._upset.add(now_s, thumbnail, earlier, detail)
-        upset |= self._cover.add(now_s, small, self.is_blank)
+        self._check_darkness(step_s, earlier, detail)
+        tampered = self._tamper.add(now_s, thumbnail, earlier, detail)
+        tampered |= self._cover.add(now_s, small, self.is_blank)
         self._freeze.add(Frame(now_s, frame.luma, frame.index, key=frame.key), thumbnail, detail)
         if not self.is_blank:
-            self._aim.add(now_s, small)
-        self._doubtful = self.is_blank or upset or self._aim.doubtful or self._freeze.is_thawing
+            self._view_change.add(now_s, small)
+        self._suspect = (
+            self.is_blank or tampered or self._view_change.suspect or self._freeze.is_resuming
+        )
 
-    def _judge_darkness(self, step_s: float, earlier: Detail, now: Detail) -> None:
+    def _check_darkness(self, step_s: float, earlier: Detail, now: Detail) -> None:
         shown = now.strength > _NOISE
-        if share(shown, self._unlettered) < _DARK_SHARE:
+        if share(shown, self._without_text) < _DARK_SHARE:
             # Faint detail that does not last is the noise of a sensor at its highest gain.
             shown |= (now.strength > TEXTURE) & (earlier.likeness(now) > 0.6)
-        self.is_blank = share(shown, self._unlettered) < _DARK_SHARE
+        self.is_blank = share(shown, self._without_text) < _DARK_SHARE
         self._darkness += step_s / _DARK_S if self.is_blank else -step_s / _LIT_S
         self._darkness = min(max(self._darkness, 0.0), 1.0)
         self._dark = self._darkness > 0 if self._dark else self._darkness == 1

@@ -1,7 +1,7 @@
 """The moment at which a camera is being turned, covered or uncovered.
 
 The whole picture then moves, and a fifth of a second of that would raise a crowd event long before
-the fault can be named. So this is judged on every frame, and only on evidence that no crowd gives.
+the fault can be named. So every frame is checked, but only for signs that no crowd gives.
 """
 
 import math
@@ -27,6 +27,8 @@ _WIPED_SHARE = 0.2
 
 
 class TamperDetector:
+    """A detector of the frames in which a camera is being turned or covered."""
+
     def __init__(self, visible: Cells) -> None:
         self._visible = visible
         self._steady_s = self._certain_s = self._until_s = -math.inf

@@ -1,7 +1,7 @@
 """Whether a camera still points where it did.
 
-It is judged by landmarks: cells whose detail holds still, and would not look the same a little to
-one side. Crowds and passing trains make none, so they hide landmarks but cannot contradict them.
+Views are compared by landmarks: cells whose detail holds still, and differs from that beside it.
+Crowds and passing trains make none, so they hide landmarks but cannot contradict them.
 """
 
 import io
@@ -29,9 +29,9 @@ _LEAST_LANDMARKS = 20
 # Burned-in lettering stays in place when the camera turns, so a few matches mean nothing.
 _LOST_SHARE = 0.2
 _FOUND_SHARE = 0.35
-_KNOCK_PX = 0.04 * SMALL[0]
-_LOOKS = 8
-_NEW_LOOK_S = 120.0
+_TOLERATED_PX = 0.04 * SMALL[0]
+_REFERENCES = 8
+_NEW_REFERENCE_S = 120.0
 
 _Match = Literal["same", "other", "unsure"]
 
@@ -59,20 +59,20 @@ class _Reference:
 
 
 class ViewChangeDetector:
-    """Remembers how the view looks, in the file `path` if there is one, until `aim` changes."""
+    """A detector of a moved camera. It keeps its references in `path` until `aim` changes."""
 
     def __init__(self, visible: Cells, aim: int = 0, path: Path | None = None) -> None:
         self.turned = False
-        self.doubtful = False
-        """The latest look was at another view."""
+        self.suspect = False
+        """The latest check found another view."""
         self._visible = visible
         self._aim = aim
         self._path = path
-        self._looks: list[_Reference] = []
+        self._references: list[_Reference] = []
         self._recent: deque[tuple[float, Detail]] = deque(maxlen=4)
         self._other_since_s = math.inf
         self._learned_s = -math.inf
-        self._complained = False
+        self._warned = False
         self._load()
 
     def add(self, time_s: float, small: Plane) -> None:
@@ -83,10 +83,10 @@ class ViewChangeDetector:
         self._recent.append((time_s, detail))
         if not earlier:
             return
-        verdict = self._judge(time_s, _Reference(detail, self._landmarks(earlier[-1], detail)))
-        self.doubtful = verdict == "other"
-        self._other_since_s = min(self._other_since_s, time_s) if self.doubtful else math.inf
-        turned = time_s - self._other_since_s >= _TURNED_S or (self.turned and verdict != "same")
+        match = self._compare(time_s, _Reference(detail, self._landmarks(earlier[-1], detail)))
+        self.suspect = match == "other"
+        self._other_since_s = min(self._other_since_s, time_s) if self.suspect else math.inf
+        turned = time_s - self._other_since_s >= _TURNED_S or (self.turned and match != "same")
         if turned != self.turned:
             self.turned = turned
             self._save()
@@ -97,23 +97,23 @@ class ViewChangeDetector:
             landmarks &= now.likeness(Detail(np.roll(now.plane, 3, axis), now.strength)) < 0.6
         return landmarks
 
-    def _judge(self, time_s: float, now: _Reference) -> _Match:
+    def _compare(self, time_s: float, now: _Reference) -> _Match:
         if np.count_nonzero(now.landmarks) < _LEAST_LANDMARKS:
             return "unsure"
-        if not self._looks:
+        if not self._references:
             self._learn(time_s, now)
             return "same"
         best: tuple[float, int, _Reference] | None = None
         elsewhere = 0.0
-        for place, look in enumerate(self._looks):
-            candidates = [(look.agreement(now), now)]
+        for place, reference in enumerate(self._references):
+            candidates = [(reference.agreement(now), now)]
             if (candidates[0][0] or 0.0) < 0.6:
-                x_px, y_px = now.detail.shift_to(look.detail)
+                x_px, y_px = now.detail.shift_to(reference.detail)
                 moved = now.shifted(x_px, y_px)
-                if math.hypot(x_px, y_px) <= _KNOCK_PX:
-                    candidates.append((look.agreement(moved), moved))
+                if math.hypot(x_px, y_px) <= _TOLERATED_PX:
+                    candidates.append((reference.agreement(moved), moved))
                 else:
-                    elsewhere = max(elsewhere, look.agreement(moved) or 0.0)
+                    elsewhere = max(elsewhere, reference.agreement(moved) or 0.0)
             for agreement, aligned in candidates:
                 if agreement is not None and (best is None or agreement > best[0]):
                     best = (agreement, place, aligned)
@@ -126,18 +126,20 @@ class ViewChangeDetector:
         agreement, place, aligned = best
         if agreement < _FOUND_SHARE:
             return "other" if agreement < _LOST_SHARE else "unsure"
-        self._looks.insert(0, self._looks.pop(place))
-        known = agreement * share(self._looks[0].landmarks, aligned.landmarks)
-        if agreement >= 0.5 and known < 0.7 and time_s - self._learned_s >= _NEW_LOOK_S:
+        self._references.insert(0, self._references.pop(place))
+        known = agreement * share(self._references[0].landmarks, aligned.landmarks)
+        if agreement >= 0.5 and known < 0.7 and time_s - self._learned_s >= _NEW_REFERENCE_S:
             self._learn(time_s, aligned)
         return "same"
 
-    def _learn(self, time_s: float, look: _Reference) -> None:
-        if len(self._looks) == _LOOKS:
-            # The most alike makes room, so that the night's look outlasts a day of moving shadows.
-            alike = [float(look.detail.likeness(each.detail).mean()) for each in self._looks]
-            del self._looks[int(np.argmax(alike))]
-        self._looks.insert(0, look)
+    def _learn(self, time_s: float, reference: _Reference) -> None:
+        if len(self._references) == _REFERENCES:
+            # The most alike is dropped, so that the night's outlasts a day of moving shadows.
+            alike = [
+                float(reference.detail.likeness(each.detail).mean()) for each in self._references
+            ]
+            del self._references[int(np.argmax(alike))]
+        self._references.insert(0, reference)
         self._learned_s = time_s
         self._save()
 
@@ -150,10 +152,10 @@ class ViewChangeDetector:
                     return
                 planes = stored["details"].reshape(-1, *SMALL[::-1]).astype(np.float32)
                 landmarks = stored["landmarks"].reshape(-1, *GRID[::-1]).astype(bool)
-                self._looks = [
+                self._references = [
                     _Reference(Detail.around(plane), cells)
                     for plane, cells in zip(planes, landmarks, strict=True)
-                ][:_LOOKS]
+                ][:_REFERENCES]
                 self.turned = bool(stored["turned"])
         except FileNotFoundError:
             return
@@ -172,12 +174,14 @@ class ViewChangeDetector:
                     version=_VERSION,
                     aim=self._aim,
                     turned=self.turned,
-                    details=np.array([look.detail.plane for look in self._looks], np.float16),
-                    landmarks=np.array([look.landmarks for look in self._looks]),
+                    details=np.array(
+                        [reference.detail.plane for reference in self._references], np.float16
+                    ),
+                    landmarks=np.array([reference.landmarks for reference in self._references]),
                 )
         except OSError as error:
-            if not self._complained:
-                self._complained = True
+            if not self._warned:
+                self._warned = True
                 log.warning(
                     "cannot write %s (%s), so the camera's aim will be forgotten at a restart",
                     self._path,

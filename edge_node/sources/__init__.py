@@ -1,1 +1,1 @@
-"""Where pictures come from."""
+"""Cameras and files, read as timed frames."""

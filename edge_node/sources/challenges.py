@@ -15,7 +15,7 @@ _ITEM = re.compile(r'([\w-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^,\s]*)))?')
 
 
 class Authenticator:
-    """The login of one connection attempt. It gives a wrong password to a camera only once."""
+    """The login state of one connection attempt. It sends a wrong password only once."""
 
     def __init__(self, user: str | None, password: str, without_user: StreamFault) -> None:
         self._user, self._password, self._without_user = user, password, without_user

@@ -10,7 +10,7 @@ _SAME_CLOCK_S = 0.005
 
 
 class ServerClock:
-    """Follows the server's clock from this machine's monotonic one, which is never set.
+    """An estimate of the server's clock, based on this machine's monotonic one.
 
     The server answered between a ping's sending and its answer's arrival, so each ping bounds the
     difference between the clocks. The quickest way out and the quickest way back in the window

@@ -1,6 +1,6 @@
 """One connection to a camera, from its address to compressed frames.
 
-`probe`, `camera password` and an edge all open a camera through `receive`, with the same patience.
+`probe`, `camera password` and an edge all open a camera through `receive`, with the same timeouts.
 """
 
 import contextlib
@@ -45,7 +45,7 @@ _HTTP_OPTIONS = {
 
 @dataclass(frozen=True, slots=True)
 class CameraAccess:
-    """A camera's address, with what it takes to be let in."""
+    """A camera's address and credentials."""
 
     address: str
     """Without its secrets, and so safe to show."""
@@ -75,7 +75,7 @@ class CameraAccess:
 
 def receive(
     access: CameraAccess,
-    patience_s: float = HANDSHAKE_TIMEOUT_S,
+    timeout_s: float = HANDSHAKE_TIMEOUT_S,
     accepted: Callable[[], None] = lambda: None,
 ) -> Generator[Packet, None, None]:
     """A camera's frames as they come. It ends only with a StreamError.
@@ -89,9 +89,9 @@ def receive(
         try:
             if target.address.startswith("rtsp"):
                 udp = access.transport == "udp" and not target.address.startswith("rtsps")
-                yield from _from_rtsp(target, udp, patience_s, accepted)
+                yield from _from_rtsp(target, udp, timeout_s, accepted)
             else:
-                yield from _from_http(target, patience_s)
+                yield from _from_http(target, timeout_s)
         except Redirection as redirection:
             location = redirection.location
         target = target.redirected(location)
@@ -99,7 +99,7 @@ def receive(
 
 
 def _from_rtsp(
-    target: RequestTarget, udp: bool, patience_s: float, accepted: Callable[[], None]
+    target: RequestTarget, udp: bool, timeout_s: float, accepted: Callable[[], None]
 ) -> Iterator[Packet]:
     options = _RTSP_OPTIONS | {"rtsp_transport": "udp" if udp else "tcp"}
     if not udp:
@@ -108,17 +108,17 @@ def _from_rtsp(
         options["reorder_queue_size"] = "2"
     # The relay ends a handshake that takes too long. After a read times out, FFmpeg waits as long
     # again.
-    timeout = (10 * patience_s, _STALL_S / 2)
+    timeout = (10 * timeout_s, _STALL_S / 2)
     last_s = None
     with (
-        contextlib.closing(RtspRelay(target, udp, patience_s, accepted)) as relay,
+        contextlib.closing(RtspRelay(target, udp, timeout_s, accepted)) as relay,
         contextlib.suppress(av.FFmpegError),
         open_input(relay.address, container_options=options, timeout=timeout) as container,
     ):
-        for parcel in _parcels(container, patience_s):
+        for packet in _packets(container, timeout_s):
             relay.delivering()
-            last_s = parcel.received_s
-            yield parcel
+            last_s = packet.received_s
+            yield packet
     if last_s is None or isinstance(relay.failure, Redirection):
         raise relay.failure
     raise StreamError(
@@ -126,13 +126,13 @@ def _from_rtsp(
     )
 
 
-def _from_http(target: RequestTarget, patience_s: float) -> Iterator[Packet]:
+def _from_http(target: RequestTarget, timeout_s: float) -> Iterator[Packet]:
     delivered = False
-    with contextlib.closing(HttpBody(target, patience_s)) as body:
+    with contextlib.closing(HttpBody(target, timeout_s)) as body:
         with contextlib.suppress(av.FFmpegError):
-            for parcel in _pictures(body) if body.is_mjpeg() else _demuxed(body, patience_s):
+            for packet in _pictures(body) if body.is_mjpeg() else _demuxed(body, timeout_s):
                 delivered = True
-                yield parcel
+                yield packet
                 body.until_s = time.monotonic() + _STALL_S
         if body.timed_out:
             raise StreamError(StreamFault.STALLED if delivered else StreamFault.NO_FIRST_FRAME)
@@ -140,21 +140,21 @@ def _from_http(target: RequestTarget, patience_s: float) -> Iterator[Packet]:
 
 
 def _pictures(body: HttpBody) -> Iterator[Packet]:
-    coding, pictures = CodecParameters("mjpeg", independent=True), jpeg_pictures(body.read)
+    parameters, pictures = CodecParameters("mjpeg", independent=True), jpeg_pictures(body.read)
     # One picture alone is a snapshot, and no stream.
     next(pictures, None)
     for picture in pictures:
         now_s = time.monotonic()
-        yield Packet(picture, coding, True, None, now_s, now_s)
+        yield Packet(picture, parameters, True, None, now_s, now_s)
 
 
-def _demuxed(body: HttpBody, patience_s: float) -> Iterator[Packet]:
+def _demuxed(body: HttpBody, timeout_s: float) -> Iterator[Packet]:
     with open_input(body, container_options=_HTTP_OPTIONS) as container:
-        yield from _parcels(container, patience_s)
+        yield from _packets(container, timeout_s)
 
 
 def _from_device(path: str) -> Iterator[Packet]:
-    # Compressed frames reach the full rate over USB, and take less room in the ring of evidence.
+    # Compressed frames reach the full rate over USB, and take less room in the evidence buffer.
     for options in ({"input_format": "mjpeg"}, {}):
         try:
             device = av.open(path, format="v4l2", container_options=options, timeout=_STALL_S)
@@ -162,44 +162,46 @@ def _from_device(path: str) -> Iterator[Packet]:
             continue
         fault = StreamFault.NO_FIRST_FRAME
         with device, contextlib.suppress(av.FFmpegError):
-            for parcel in _parcels(device, _STALL_S):
+            for packet in _packets(device, _STALL_S):
                 fault = StreamFault.STALLED
-                yield parcel
+                yield packet
         raise StreamError(fault)
     raise StreamError(StreamFault.NO_DEVICE)
 
 
-def _parcels(container: InputContainer, patience_s: float) -> Iterator[Packet]:
+def _packets(container: InputContainer, timeout_s: float) -> Iterator[Packet]:
     if not container.streams.video:
         raise StreamError(StreamFault.NO_VIDEO)
     if (stream := container.streams.video[0]).codec_context is None:
         raise StreamError(StreamFault.UNKNOWN_CODEC)
-    coding = coding_of(stream)
+    parameters = parameters_of(stream)
     # Bare pictures have no timestamps. FFmpeg makes some up, at 25 a second.
     stamped = container.format.name not in ("mjpeg", "h264", "hevc")
     tick_s = float(stream.time_base or 0) if stamped else 0.0
     # From RTSP, FFmpeg hands such a frame on only when the next one begins to arrive.
-    held_back = container.format.name == "rtsp" and coding.codec in ("h264", "hevc")
+    held_back = container.format.name == "rtsp" and parameters.codec in ("h264", "hevc")
     last_s = time.monotonic()
-    for packet, lost in packets_and_losses(container):
+    for demuxed, lost in packets_and_losses(container):
         now_s = time.monotonic()
-        if packet.stream_index != stream.index or not packet.size:
-            if now_s - last_s > patience_s:
+        if demuxed.stream_index != stream.index or not demuxed.size:
+            if now_s - last_s > timeout_s:
                 return
             continue
-        if packet.has_sidedata("new_extradata"):
-            extradata = bytes(packet.get_sidedata("new_extradata"))
-            if extradata != coding.extradata:
-                coding = replace(coding, extradata=extradata)
-        stamp_s = packet.pts * tick_s if tick_s and packet.pts is not None else None
-        key = packet.is_keyframe or coding.independent
+        if demuxed.has_sidedata("new_extradata"):
+            extradata = bytes(demuxed.get_sidedata("new_extradata"))
+            if extradata != parameters.extradata:
+                parameters = replace(parameters, extradata=extradata)
+        stamp_s = demuxed.pts * tick_s if tick_s and demuxed.pts is not None else None
+        key = demuxed.is_keyframe or parameters.independent
         arrival_s = last_s if held_back else now_s
-        incomplete = lost and not coding.independent
-        yield Packet(bytes(packet), coding, key, stamp_s, arrival_s, now_s, incomplete=incomplete)
-        last_s, patience_s = now_s, _STALL_S
+        incomplete = lost and not parameters.independent
+        yield Packet(
+            bytes(demuxed), parameters, key, stamp_s, arrival_s, now_s, incomplete=incomplete
+        )
+        last_s, timeout_s = now_s, _STALL_S
 
 
-def coding_of(stream: VideoStream) -> CodecParameters:
+def parameters_of(stream: VideoStream) -> CodecParameters:
     context = stream.codec_context
     raw = None
     if context.name == "rawvideo" and context.pix_fmt:

@@ -133,7 +133,7 @@ _STATUSES = {
 
 
 class StreamError(InputError):
-    """A stream's failure. Its text is fixed, so that it cannot hold a password."""
+    """The failure of a stream. Its text is fixed, so that it cannot hold a password."""
 
     def __init__(self, fault: StreamFault) -> None:
         super().__init__(f"{fault.value}.")

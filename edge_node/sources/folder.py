@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from PIL import ExifTags, Image, ImageOps
 from common.config.sources import Bound
 from common.errors import InputError
 from edge_node.images.frames import Frame, Picture
-from edge_node.sources.frame_index import cut_frames, index_frames
+from edge_node.sources.frame_index import IndexedRecording, evenly_spaced, index_frames
 from edge_node.sources.video import UnreadableError
 
 DEFAULT_FPS = 7.0
@@ -110,13 +111,12 @@ def _named_times_s(names: list[str]) -> list[float]:
     return times_s
 
 
-class FrameFolder:
+class FrameFolder(IndexedRecording):
     """A `Recording` in a folder of pictures."""
 
     def __init__(
         self, path: Path, fps: float | None = None, first: Bound = 0, last: Bound | None = None
     ) -> None:
-        self.path = path
         names = frame_files(path)
         self._names = names and _main_series(path, names)
         if len(self._names) < 2:
@@ -124,40 +124,21 @@ class FrameFolder:
                 f"{path} holds {'only one frame' if self._names else 'no frames'}.\n"
                 "A frame folder has numbered JPEG, PNG or TIFF pictures directly inside it."
             )
-        self.notes: list[str] = []
+        named_s = _named_times_s(self._names)
+        index = evenly_spaced(len(self._names), fps or DEFAULT_FPS)
+        if named_s and not fps:
+            index = index_frames(np.array(named_s) - named_s[0], DEFAULT_FPS)
+            index = replace(index, has_timestamps=True)
+        super().__init__(path, index, first, last)
         if others := len(names) - len(self._names):
             self.notes.append(
                 f"{path}: the frames are the series of {self._names[0]}. "
                 f"Other pictures ({others}) are left out."
             )
-        named_s = _named_times_s(self._names)
-        self.has_timestamps = bool(named_s) and not fps
-        self.fps = fps or DEFAULT_FPS
-        self._times_s = np.arange(len(self._names)) / self.fps
-        if self.has_timestamps:
-            table = index_frames(np.array(named_s) - named_s[0], self.fps)
-            self._times_s, self.fps = table.times_s, table.fps
         self._rate_is_assumed = not (fps or named_s)
-        self._cut = cut_frames(path, len(self._names), first, last, self._times_s.item)
-        self.first = self._cut.start
-        self.skipped_s = float(self._times_s[self.first])
-        self.frame_count = len(self._cut)
-        self.duration_s = self.frame_count / self.fps
-        if self.has_timestamps:
-            self.duration_s = self.time_of(self._cut[-1]) + 1 / self.fps
-        self._damaged: set[int] = set()
         self._reference: tuple[str, tuple[int, int]] | None = None
         self._check_headers()
         self.stamped_s = named_s[0] if named_s else _taken_s(path / self._names[0])
-
-    @property
-    def damaged(self) -> int:
-        return len(self._damaged)
-
-    def time_of(self, index: int) -> float:
-        if self.has_timestamps:
-            return float(self._times_s[index]) - self.skipped_s
-        return (index - self.first) / self.fps
 
     def frames(
         self,
@@ -168,7 +149,7 @@ class FrameFolder:
         if self._rate_is_assumed and _ASSUMED_RATE not in self.notes:
             self.notes.append(_ASSUMED_RATE)
         after_cut = True
-        for index in self._from(from_s):
+        for index in range(self._position_at(from_s), self._cut.stop):
             time_s = self.time_of(index)
             if wants and not wants(time_s):
                 continue
@@ -184,7 +165,7 @@ class FrameFolder:
             raise self._unreadable()
 
     def colour_frames(self, from_s: float) -> Iterator[tuple[float, VideoFrame]]:
-        for index in self._from(from_s):
+        for index in range(self._position_at(from_s), self._cut.stop):
             try:
                 with self._open(index) as image:
                     image.draft("RGB", (_COLOUR_WIDTH_PX, 1))
@@ -192,10 +173,6 @@ class FrameFolder:
             except _DAMAGE:
                 continue
             yield self.time_of(index), VideoFrame.from_ndarray(picture, format="rgb24")
-
-    def _from(self, time_s: float) -> range:
-        start = np.searchsorted(self._times_s, self.skipped_s + max(0.0, time_s) - 1e-6)
-        return range(int(start), self._cut.stop)
 
     def _check_headers(self) -> None:
         for index in self._cut[:: math.ceil(self.frame_count / _HEADERS_CHECKED)]:

@@ -1,6 +1,6 @@
-"""Steady times for a recording's frames.
+"""The times of a recording's frames, and cuts of them.
 
-Containers' headers lie about counts and rates, and cameras' timestamps go missing, repeat, run
+Containers' headers misstate counts and rates, and cameras' timestamps go missing, repeat, run
 backwards and come in bursts.
 """
 
@@ -26,6 +26,8 @@ _MAX_DELAY_S = 8.0
 
 @dataclass(frozen=True, slots=True)
 class FrameIndex:
+    """The order and times of a recording's frames."""
+
     times_s: NDArray[np.float64]
     """Each frame's time, strictly rising from 0."""
     positions: NDArray[np.intp]
@@ -36,27 +38,30 @@ class FrameIndex:
     has_timestamps: bool
 
 
+def evenly_spaced(count: int, fps: float) -> FrameIndex:
+    return FrameIndex(np.arange(count) / fps, np.arange(count), frozenset(), fps, False)
+
+
 def index_frames(stamps_s: NDArray[np.float64], fallback_fps: float) -> FrameIndex:
     """Order the packets by their timestamps, which are NaN where missing."""
     count = len(stamps_s)
     known = np.flatnonzero(np.isfinite(stamps_s))
     steps_s = np.diff(np.unique(stamps_s[known]))
     if len(steps_s) < max(1, count // 8):
-        in_order = np.arange(count)
-        return FrameIndex(in_order / fallback_fps, in_order, frozenset(), fallback_fps, False)
+        return evenly_spaced(count, fallback_fps)
 
-    usual_s = float(np.median(steps_s))
+    median_s = float(np.median(steps_s))
     if len(known) < count:
         stamps_s = _filled(stamps_s, known).round(6)
-        usual_s = float(np.median(np.diff(np.unique(stamps_s))))
+        median_s = float(np.median(np.diff(np.unique(stamps_s))))
     jumps_s = np.diff(stamps_s)
-    backwards = jumps_s < -max(1.0, REORDER_FRAMES * usual_s)
-    # One wild timestamp is a leap forward and straight back.
-    wild = np.append(backwards[1:] & (jumps_s[:-1] > -jumps_s[1:] / 2), False)
-    fresh = np.append(False, backwards | wild | (jumps_s > _MAX_PAUSE_S))
+    backwards = jumps_s < -max(1.0, REORDER_FRAMES * median_s)
+    # One outlier timestamp is a leap forward and straight back.
+    outlier = np.append(backwards[1:] & (jumps_s[:-1] > -jumps_s[1:] / 2), False)
+    fresh = np.append(False, backwards | outlier | (jumps_s > _MAX_PAUSE_S))
     order = np.lexsort((stamps_s, np.cumsum(fresh)))
     steps_s = np.diff(stamps_s[order])
-    steps_s[fresh[1:]] = usual_s
+    steps_s[fresh[1:]] = median_s
     times_s = _without_bursts(np.append(0.0, np.cumsum(steps_s)))
     steps_s = np.diff(times_s)
     if not np.all(steps_s > 0):
@@ -67,7 +72,7 @@ def index_frames(stamps_s: NDArray[np.float64], fallback_fps: float) -> FrameInd
     positions[order] = np.arange(count)
     # Times kept to the millisecond make 30 a second look like 30.3, unless steps are averaged.
     regular_s = steps_s[steps_s < 1.5 * np.median(steps_s)]
-    fps = round(1 / float(regular_s.mean()), 3) or 1 / usual_s
+    fps = round(1 / float(regular_s.mean()), 3) or 1 / median_s
     return FrameIndex(
         times_s.round(9), positions, frozenset(np.flatnonzero(fresh).tolist()), fps, True
     )
@@ -122,6 +127,34 @@ def _filled(times_s: NDArray[np.float64], known: NDArray[np.intp]) -> NDArray[np
 
 SAME_INSTANT_S = 0.0015
 """Containers keep times to the millisecond."""
+
+
+class IndexedRecording:
+    """The part of a `Recording` that follows from its frames' times and its cut."""
+
+    def __init__(self, path: Path, index: FrameIndex, first: Bound, last: Bound | None) -> None:
+        self.path, self.fps, self.has_timestamps = path, index.fps, index.has_timestamps
+        self.notes: list[str] = []
+        self._times_s = index.times_s
+        self._cut = cut_frames(path, len(index.times_s), first, last, index.times_s.item)
+        self._damaged: set[int] = set()
+        self.first, self.frame_count = self._cut.start, len(self._cut)
+        self.skipped_s = float(self._times_s[self.first])
+        self.duration_s = self.frame_count / self.fps
+        if self.has_timestamps:
+            self.duration_s = self.time_of(self._cut[-1]) + 1 / self.fps
+
+    @property
+    def damaged(self) -> int:
+        return len(self._damaged)
+
+    def time_of(self, index: int) -> float:
+        if self.has_timestamps:
+            return float(self._times_s[index]) - self.skipped_s
+        return (index - self.first) / self.fps
+
+    def _position_at(self, time_s: float) -> int:
+        return int(np.searchsorted(self._times_s, self.skipped_s + max(0.0, time_s) - 1e-6))
 
 
 def cut_frames(

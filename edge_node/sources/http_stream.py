@@ -1,4 +1,4 @@
-"""A stream over HTTP: asking for it, and finding the pictures in MJPEG."""
+"""Requesting a stream over HTTP, and splitting MJPEG into pictures."""
 
 import contextlib
 import http.client
@@ -28,9 +28,9 @@ _MOST_HEAD_LINES = 100
 class HttpBody:
     """The body of a camera's answer, as a file that ends when the camera stops sending."""
 
-    def __init__(self, target: RequestTarget, patience_s: float) -> None:
-        self._channel, self._response = _get(target, patience_s)
-        self.until_s = time.monotonic() + patience_s
+    def __init__(self, target: RequestTarget, timeout_s: float) -> None:
+        self._channel, self._response = _get(target, timeout_s)
+        self.until_s = time.monotonic() + timeout_s
         """When to stop waiting. The reader moves it on with each frame."""
         self.timed_out = False
         self._kind = self._response.headers.get_content_type()
@@ -103,9 +103,7 @@ def jpeg_pictures(read: Callable[[], bytes]) -> Iterator[bytes]:
             raise StreamError(StreamFault.NO_VIDEO)
 
 
-def _get(
-    target: RequestTarget, patience_s: float
-) -> tuple[CameraChannel, http.client.HTTPResponse]:
+def _get(target: RequestTarget, timeout_s: float) -> tuple[CameraChannel, http.client.HTTPResponse]:
     login = target.authenticator()
     while True:
         cookies = "; ".join(f"{name}={value}" for name, value in target.cookies.items())
@@ -114,7 +112,7 @@ def _get(
             f"GET {target.path} HTTP/1.1\r\nHost: {target.host}\r\nUser-Agent: viewfuse\r\n"
             f"Accept: */*\r\nConnection: close\r\n{headers}\r\n"
         ).encode("latin-1")
-        channel = ask(target, request, patience_s)
+        channel = ask(target, request, timeout_s)
         with contextlib.ExitStack() as unused:
             unused.callback(channel.close)
             response = unused.enter_context(_response(channel))

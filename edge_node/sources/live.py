@@ -1,4 +1,4 @@
-"""What an edge needs of a camera, whether it is a stream or a replay."""
+"""The interfaces of a live camera, whether it is a stream or a replay."""
 
 from collections.abc import Callable, Iterator
 from typing import Protocol
@@ -8,24 +8,26 @@ from av.video import VideoFrame
 from common.link.messages import Condition
 from edge_node.images.frames import Frame
 
-Shot = tuple[float, VideoFrame]
+TimedPicture = tuple[float, VideoFrame]
 """A capture time on the server's clock, and the picture in colour."""
 
 
 class ClipSource(Protocol):
-    """Its methods may run in other threads than the camera's."""
+    """A store of a camera's recent pictures. Any thread may call its methods."""
 
-    def newest(self) -> Shot | None: ...
+    def newest(self) -> TimedPicture | None: ...
 
-    def between(self, start_s: float, end_s: float) -> Iterator[Shot]:
-        """What is still there of this span."""
+    def between(self, start_s: float, end_s: float) -> Iterator[TimedPicture]:
+        """The pictures of this span that are still held."""
         ...
 
 
 class LiveSource(Protocol):
+    """A camera that delivers frames in real time."""
+
     @property
     def condition(self) -> Condition:
-        """Whether pictures arrive. What they show is judged elsewhere."""
+        """Whether pictures arrive. `ImageHealth` checks what they show."""
         ...
 
     @property

@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 RETRY_S = 30 * 60.0
 # One refusal may be about one channel's rights. Two are about the password.
 _REFUSALS_FOR_ALL = 2
-# The waits after each doubtful refusal in a row: five attempts take over twelve minutes.
-_DOUBTS_S = (0.0, 5.0, 30.0, 120.0, 600.0, RETRY_S)
+# The waits after each suspected refusal in a row: five attempts take over twelve minutes.
+_SUSPECTED_WAITS_S = (0.0, 5.0, 30.0, 120.0, 600.0, RETRY_S)
 # As long as a slow handshake may take.
 _TURN_S = 35.0
 # Even a proven login may have been changed on the recorder, which then drops all its cameras.
@@ -36,7 +36,7 @@ _PROVEN_TURN_S = 0.5
 class _Record(BaseModel):
     version: Literal[1] = 1
     secret: str
-    """Tells one saving of the secret from the next. No password can be told from it."""
+    """Differs each time the secret is saved. It reveals nothing of the password."""
     proven: bool = False
     """The latest attempt was accepted."""
     refused_s: dict[str, float] = {}
@@ -49,7 +49,7 @@ class _Record(BaseModel):
 
 
 class LoginGuard:
-    """One camera's view of the shared record of a login, which says when it may be tried."""
+    """A rate limiter for one camera's login, based on the shared record of its refusals."""
 
     def __init__(
         self,
@@ -72,11 +72,11 @@ class LoginGuard:
 
     @property
     def is_refused(self) -> bool:
-        """Whether a clear refusal, and no mere doubt, holds this camera back."""
+        """Whether a clear refusal, and not only a suspected one, holds this camera back."""
         return self._refusal_wait_s(self._read()) > 0
 
     def wait_s(self) -> float:
-        """How long this camera must still keep from trying."""
+        """How long this camera must wait before its next attempt."""
         record = self._read()
         # A channel that is off fails again and again, and must not hold back those that work.
         if self._camera in record.doubted_s:
@@ -84,8 +84,10 @@ class LoginGuard:
         else:
             at_s = max(record.doubted_s.values(), default=0.0)
             count = min(record.doubts, 2 * len(record.doubted_s))
-        doubt_wait_s = self._left_s(at_s, _DOUBTS_S[min(count, len(_DOUBTS_S) - 1)])
-        return max(self._refusal_wait_s(record), doubt_wait_s)
+        suspected_wait_s = self._left_s(
+            at_s, _SUSPECTED_WAITS_S[min(count, len(_SUSPECTED_WAITS_S) - 1)]
+        )
+        return max(self._refusal_wait_s(record), suspected_wait_s)
 
     @contextlib.contextmanager
     def turn(self, closed: threading.Event) -> Iterator[None]:
@@ -95,7 +97,7 @@ class LoginGuard:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 lock = os.open(self._path.with_suffix(".lock"), os.O_RDONLY | os.O_CREAT, 0o600)
                 stack.callback(os.close, lock)
-                self._queue(lock, closed)
+                self._wait_for_lock(lock, closed)
             yield
 
     def accepted(self) -> None:
@@ -116,7 +118,7 @@ class LoginGuard:
             )
         )
 
-    def doubted(self) -> None:
+    def possibly_refused(self) -> None:
         """Note a failure that is an outage or a changed password. Attempts then slow down."""
         record, now_s = self._read(), self._wall()
         doubted_s = {self._camera: now_s} | record.doubted_s
@@ -134,7 +136,7 @@ class LoginGuard:
         # A failure that lies far ahead is from before the clock was set back.
         return hold_s - since_s if abs(since_s) < hold_s else 0.0
 
-    def _queue(self, lock: int, closed: threading.Event) -> None:
+    def _wait_for_lock(self, lock: int, closed: threading.Event) -> None:
         seen, since_s = self._read(), time.monotonic()
         while time.monotonic() - since_s < (_PROVEN_TURN_S if seen.proven else _TURN_S):
             with contextlib.suppress(BlockingIOError):

@@ -1,4 +1,4 @@
-"""Reaching a camera: its port, its TLS certificate, its first answer and its redirections.
+"""Connecting to a camera: its port, its TLS certificate, its first answer and its redirections.
 
 TLS ends here and not in FFmpeg, which cannot pin a certificate whose name or dates are wrong, as a
 camera's own usually are.
@@ -24,7 +24,7 @@ _PEM = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re
 
 @dataclass(frozen=True, slots=True)
 class RequestTarget:
-    """Where one request goes, and with which secrets. It is never shown."""
+    """The address and secrets of one request. It is never shown."""
 
     address: str = field(repr=False)
     """With any password that belongs in its path or query, but with no login before the host."""
@@ -54,7 +54,7 @@ class RequestTarget:
         return Authenticator(self.user, self.password, fault)
 
     def redirected(self, location: str) -> "RequestTarget":
-        """It stays inside TLS, and its login goes to no other host."""
+        """The target of a redirection, which may not leave TLS. No other host gets the login."""
         scheme = urlsplit(self.address).scheme
         try:
             if "://" not in location.partition("?")[0]:

@@ -1,4 +1,4 @@
-"""Compressed frames, apart from the connection that brought them, and their decoding."""
+"""Compressed frames: their decoder, the queue before it, and the buffer kept for evidence."""
 
 import itertools
 import threading
@@ -11,7 +11,7 @@ from av.video import VideoFrame
 from av.video.codeccontext import VideoCodecContext
 
 from edge_node.sources.libav import note_aspect
-from edge_node.sources.live import Shot
+from edge_node.sources.live import TimedPicture
 
 MAX_PIXELS = 36_000_000
 LONGEST_KEYFRAME_S = 30.0
@@ -22,7 +22,7 @@ _PENDING = 64
 
 @dataclass(frozen=True, slots=True, eq=False)
 class CodecParameters:
-    """All that it takes to make a decoder. Each connection has its own."""
+    """The parameters from which a decoder is made. Each connection has its own."""
 
     codec: str
     independent: bool
@@ -39,8 +39,10 @@ class CodecParameters:
 
 @dataclass(slots=True)
 class Packet:
+    """One compressed frame, with its times."""
+
     data: bytes
-    coding: CodecParameters
+    parameters: CodecParameters
     key: bool
     stamp_s: float | None
     arrival_s: float
@@ -48,7 +50,7 @@ class Packet:
     received_s: float
     """When it was whole."""
     after_gap: bool = False
-    """Parcels before it were dropped."""
+    """Packets before it were dropped."""
     time_s: float | None = None
     """The capture time on the server's clock, once its frame is known."""
     incomplete: bool = False
@@ -56,41 +58,41 @@ class Packet:
 
 
 class Decoder:
-    """Pairs each frame with the parcel it came from, in the order in which they are shown."""
+    """A video decoder that pairs each frame with its packet, in display order."""
 
-    def __init__(self, coding: CodecParameters) -> None:
-        self.coding = coding
+    def __init__(self, parameters: CodecParameters) -> None:
+        self.parameters = parameters
         self.failures = 0
-        context = av.CodecContext.create(coding.codec, "r")
+        context = av.CodecContext.create(parameters.codec, "r")
         assert isinstance(context, VideoCodecContext)
         # Each further thread would hold one more frame back.
         context.thread_count = 1
         context.options = {"max_pixels": str(MAX_PIXELS)}
-        if coding.extradata:
-            context.extradata = coding.extradata
-        if coding.raw:
-            context.width, context.height, context.pix_fmt = coding.raw
+        if parameters.extradata:
+            context.extradata = parameters.extradata
+        if parameters.raw:
+            context.width, context.height, context.pix_fmt = parameters.raw
         self._context = context
         self._pending: dict[int, Packet] = {}
         self._serial = 0
 
-    def can_take(self, parcel: Packet) -> bool:
+    def can_take(self, packet: Packet) -> bool:
         """Decoding starts at a keyframe."""
-        return parcel.key or self._serial > 0
+        return packet.key or self._serial > 0
 
-    def decode(self, parcel: Packet | None) -> list[tuple[Packet, VideoFrame]]:
+    def decode(self, packet: Packet | None) -> list[tuple[Packet, VideoFrame]]:
         """None ends the stream, and gives the frames that were held back."""
-        packet = None
-        if parcel is not None:
+        av_packet = None
+        if packet is not None:
             # A new packet has the padding that decoders read past the end of their data.
-            packet = av.Packet(len(parcel.data))
-            packet.update(parcel.data)
+            av_packet = av.Packet(len(packet.data))
+            av_packet.update(packet.data)
             self._serial += 1
-            packet.pts = self._serial
-            self._pending[self._serial] = parcel
+            av_packet.pts = self._serial
+            self._pending[self._serial] = packet
             self._pending.pop(self._serial - _PENDING, None)
         try:
-            frames = self._context.decode(packet)
+            frames = self._context.decode(av_packet)
         except av.FFmpegError:
             self.failures += 1
             return []
@@ -104,48 +106,48 @@ class Decoder:
 
 _BEHIND_S = 1.0
 _MOST_BYTES = 16_000_000
-_MOST_PARCELS = 2000
+_MOST_PACKETS = 2000
 
 
 class PacketQueue:
-    """A decoder that is behind goes on at the newest keyframe, the only place where it can."""
+    """A bounded queue before the decoder. When that is behind, it skips to a keyframe."""
 
     def __init__(self) -> None:
         self.dropped = 0
-        self._parcels: deque[Packet] = deque()
+        self._packets: deque[Packet] = deque()
         self._bytes = 0
         self._broken = False
         self._closed = False
         self._changed = threading.Condition()
 
     def __len__(self) -> int:
-        return len(self._parcels)
+        return len(self._packets)
 
-    def put(self, parcel: Packet) -> None:
+    def put(self, packet: Packet) -> None:
         with self._changed:
-            waited_s = parcel.received_s - self._parcels[0].received_s if self._parcels else 0.0
-            full = self._bytes > _MOST_BYTES or len(self._parcels) >= _MOST_PARCELS
-            if full or (parcel.key and waited_s > _BEHIND_S):
-                self.dropped += len(self._parcels)
-                self._parcels.clear()
+            waited_s = packet.received_s - self._packets[0].received_s if self._packets else 0.0
+            full = self._bytes > _MOST_BYTES or len(self._packets) >= _MOST_PACKETS
+            if full or (packet.key and waited_s > _BEHIND_S):
+                self.dropped += len(self._packets)
+                self._packets.clear()
                 self._bytes, self._broken = 0, True
-            if self._broken and not parcel.key:
+            if self._broken and not packet.key:
                 self.dropped += 1
                 return
-            parcel.after_gap, self._broken = self._broken, False
-            self._parcels.append(parcel)
-            self._bytes += len(parcel.data)
+            packet.after_gap, self._broken = self._broken, False
+            self._packets.append(packet)
+            self._bytes += len(packet.data)
             self._changed.notify()
 
     def take(self, timeout_s: float) -> Packet | None:
         with self._changed:
-            if not self._parcels and not self._closed:
+            if not self._packets and not self._closed:
                 self._changed.wait(timeout_s)
-            if not self._parcels:
+            if not self._packets:
                 return None
-            parcel = self._parcels.popleft()
-            self._bytes -= len(parcel.data)
-            return parcel
+            packet = self._packets.popleft()
+            self._bytes -= len(packet.data)
+            return packet
 
     def close(self) -> None:
         with self._changed:
@@ -155,97 +157,100 @@ class PacketQueue:
 
 SPAN_S = 50.0
 MOST_BYTES = 24_000_000
-# What Python adds to each parcel.
+# What Python adds to each packet.
 _OVERHEAD_BYTES = 300
 _REORDER_S = 1.0
 
 
 @dataclass(slots=True)
-class _Run:
-    """A keyframe and the frames that need it."""
+class _Gop:
+    """A group of pictures: a keyframe and the frames that need it."""
 
-    parcels: list[Packet]
+    packets: list[Packet]
     is_whole: bool = True
 
 
 class PacketRingBuffer:
-    """See `Footage`. A stream too heavy for it keeps its span, but only keyframes of the oldest."""
+    """A `ClipSource` of a stream's recent packets, bounded in time and bytes.
+
+    Over the byte limit it keeps its whole span, but only the keyframes of the oldest part.
+    """
 
     def __init__(self, most_bytes: int = MOST_BYTES) -> None:
-        self.shown: Shot | None = None
+        self.shown: TimedPicture | None = None
         self.size_bytes = 0
         self._most_bytes = most_bytes
         self._bare_bytes = most_bytes // 3
-        self._runs: deque[_Run] = deque()
+        self._gops: deque[_Gop] = deque()
         self._lock = threading.Lock()
 
-    def add(self, parcel: Packet) -> None:
+    def add(self, packet: Packet) -> None:
         with self._lock:
-            runs = self._runs
-            if parcel.coding.independent and runs:
+            gops = self._gops
+            if packet.parameters.independent and gops:
                 # Whole pictures are large, and any of them can be left out.
-                since_s = parcel.received_s - runs[-1].parcels[0].received_s
-                if since_s < SPAN_S * _size(parcel) / self._most_bytes:
+                since_s = packet.received_s - gops[-1].packets[0].received_s
+                if since_s < SPAN_S * _size(packet) / self._most_bytes:
                     return
-            if parcel.key:
-                runs.append(_Run([parcel]))
-            elif runs and runs[-1].is_whole:
-                runs[-1].parcels.append(parcel)
+            if packet.key:
+                gops.append(_Gop([packet]))
+            elif gops and gops[-1].is_whole:
+                gops[-1].packets.append(packet)
             else:
                 return
-            self.size_bytes += _size(parcel)
-            while len(runs) > 1 and runs[0].parcels[-1].received_s < parcel.received_s - SPAN_S:
+            self.size_bytes += _size(packet)
+            while len(gops) > 1 and gops[0].packets[-1].received_s < packet.received_s - SPAN_S:
                 self._drop_oldest()
             while self.size_bytes > self._most_bytes:
                 self._thin()
 
-    def newest(self) -> Shot | None:
+    def newest(self) -> TimedPicture | None:
         return self.shown
 
-    def between(self, start_s: float, end_s: float) -> Iterator[Shot]:
+    def between(self, start_s: float, end_s: float) -> Iterator[TimedPicture]:
         with self._lock:
-            runs = [list(run.parcels) for run in self._runs]
+            gops = [list(gop.packets) for gop in self._gops]
         decoder = None
-        for run in runs:
-            times_s = [parcel.time_s for parcel in run if parcel.time_s is not None]
+        for gop in gops:
+            times_s = [packet.time_s for packet in gop if packet.time_s is not None]
             if not times_s or max(times_s) < start_s or min(times_s) > end_s:
                 continue
-            if decoder is None or decoder.coding is not run[0].coding:
+            if decoder is None or decoder.parameters is not gop[0].parameters:
                 yield from _decoded(decoder, None, start_s, end_s)
-                decoder = Decoder(run[0].coding)
-            for parcel in run:
-                if parcel.time_s is not None and parcel.time_s > end_s + _REORDER_S:
+                decoder = Decoder(gop[0].parameters)
+            for packet in gop:
+                if packet.time_s is not None and packet.time_s > end_s + _REORDER_S:
                     break
-                yield from _decoded(decoder, parcel, start_s, end_s)
+                yield from _decoded(decoder, packet, start_s, end_s)
         yield from _decoded(decoder, None, start_s, end_s)
 
     def _drop_oldest(self) -> None:
-        self.size_bytes -= sum(map(_size, self._runs.popleft().parcels))
+        self.size_bytes -= sum(map(_size, self._gops.popleft().packets))
 
     def _thin(self) -> None:
-        """Take one frame out, from as far back as can spare it."""
-        runs = self._runs
-        bare = list(itertools.takewhile(lambda run: len(run.parcels) == 1, runs))
-        if len(bare) < len(runs) and sum(_size(run.parcels[0]) for run in bare) < self._bare_bytes:
-            run = runs[len(bare)]
-            self.size_bytes -= _size(run.parcels.pop())
-            run.is_whole = False
+        """Remove the oldest frame that no other needs, or else a keyframe close to another."""
+        gops = self._gops
+        bare = list(itertools.takewhile(lambda gop: len(gop.packets) == 1, gops))
+        if len(bare) < len(gops) and sum(_size(gop.packets[0]) for gop in bare) < self._bare_bytes:
+            gop = gops[len(bare)]
+            self.size_bytes -= _size(gop.packets.pop())
+            gop.is_whole = False
         elif len(bare) < 3:
             self._drop_oldest()
         else:
-            times_s = [run.parcels[0].received_s for run in bare]
+            times_s = [gop.packets[0].received_s for gop in bare]
             crowded = min(range(1, len(bare) - 1), key=lambda n: times_s[n + 1] - times_s[n - 1])
-            self.size_bytes -= _size(bare[crowded].parcels[0])
-            del runs[crowded]
+            self.size_bytes -= _size(bare[crowded].packets[0])
+            del gops[crowded]
 
 
-def _size(parcel: Packet) -> int:
-    return len(parcel.data) + _OVERHEAD_BYTES
+def _size(packet: Packet) -> int:
+    return len(packet.data) + _OVERHEAD_BYTES
 
 
 def _decoded(
-    decoder: Decoder | None, parcel: Packet | None, start_s: float, end_s: float
-) -> Iterator[Shot]:
-    for origin, picture in decoder.decode(parcel) if decoder else ():
+    decoder: Decoder | None, packet: Packet | None, start_s: float, end_s: float
+) -> Iterator[TimedPicture]:
+    for origin, picture in decoder.decode(packet) if decoder else ():
         if origin.time_s is not None and start_s <= origin.time_s <= end_s:
             yield origin.time_s, picture

@@ -1,4 +1,4 @@
-"""Recorded footage: what a path holds, and one way to read it whatever that is."""
+"""The interface of recorded footage, and finding the views in a take's folder."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -69,7 +69,7 @@ class Recording(Protocol):
         ...
 
     def colour_frames(self, from_s: float) -> Iterator[tuple[float, VideoFrame]]:
-        """Times and pictures for people to look at. It may run beside `frames`."""
+        """Times and pictures in colour, for evidence. It may run beside `frames`."""
         ...
 
 

@@ -15,7 +15,7 @@ from common.errors import InputError
 from common.link.messages import Condition
 from edge_node.images.frames import Frame
 from edge_node.sources.clock import ServerClock
-from edge_node.sources.live import Shot
+from edge_node.sources.live import TimedPicture
 from edge_node.sources.recordings import Recording, entry_name, open_recording
 
 log = logging.getLogger(__name__)
@@ -32,6 +32,8 @@ _SILENT_S = 3.0
 
 @dataclass(frozen=True, slots=True)
 class ReplayFeed:
+    """The settings of a camera that replays recordings."""
+
     source: tuple[str, ...]
     replay: ReplayConfig
     other_views: tuple[tuple[str, ...], ...]
@@ -41,7 +43,7 @@ class ReplayFeed:
 
 
 class ReplaySchedule:
-    """Which take plays when. It follows from the clock alone, so all views agree on it."""
+    """A repeating schedule of takes. It depends on the clock alone, so all views agree on it."""
 
     def __init__(self, take_seconds: Sequence[int], origin_s: int) -> None:
         self._edges_s = [0, *itertools.accumulate(take_seconds)]
@@ -70,7 +72,7 @@ def take_seconds(views: Sequence[Sequence[Recording]]) -> list[int]:
 
 
 class ReplaySource:
-    """See `LiveSource`."""
+    """A `LiveSource` that plays recordings in step with the server's clock."""
 
     def __init__(self, feed: ReplayFeed, base: Path, clock: ServerClock) -> None:
         config, other_views = feed.replay, feed.other_views
@@ -97,16 +99,18 @@ class ReplaySource:
         self._late_s = min(_LATE_S + feed.wait_s, _LATEST_S)
         self._closed = threading.Event()
         self._shown_s: float | None = None
-        self._patience_s = _SILENT_S + 1 / min(take.fps for take in self.takes)
-        self._complaint = ""
+        self._stalled_after_s = _SILENT_S + 1 / min(take.fps for take in self.takes)
+        self._error = ""
 
     @property
     def condition(self) -> Condition:
-        if self._complaint:
+        if self._error:
             return "unreachable"
         if self._shown_s is None:
             return "starting"
-        return "ok" if self._clock.monotonic() - self._shown_s < self._patience_s else "stalled"
+        return (
+            "ok" if self._clock.monotonic() - self._shown_s < self._stalled_after_s else "stalled"
+        )
 
     @property
     def damaged(self) -> int:
@@ -118,16 +122,16 @@ class ReplaySource:
             take, start_s, end_s = self.schedule.at(now_s)
             in_step, self._lead_s = True, self._clock.lead_s
             if take < len(self.takes):
-                self._announce(self._names[take])
+                self._log_take(self._names[take])
                 try:
                     for frame in self._play(take, start_s, now_s, end_s, wants, width_px):
                         in_step = yield from self._wait_for(frame.time_s)
                         if not in_step:
                             break
-                        self._shown_s, self._complaint = self._clock.monotonic(), ""
+                        self._shown_s, self._error = self._clock.monotonic(), ""
                         yield frame
                 except InputError as error:
-                    self._complain(str(error))
+                    self._report(str(error))
             in_step = in_step and (yield from self._wait_for(end_s))
             now_s = end_s if in_step else self._clock.now_s()
 
@@ -177,15 +181,15 @@ class ReplaySource:
             return False
         return not self._closed.is_set()
 
-    def _announce(self, name: str) -> None:
+    def _log_take(self, name: str) -> None:
         if name != self.playing:
             self.playing = name
             log.info("playing %s", name)
 
-    def _complain(self, complaint: str) -> None:
-        if complaint != self._complaint:
-            self._complaint = complaint
-            log.warning("%s", complaint.replace("\n", " "))
+    def _report(self, error: str) -> None:
+        if error != self._error:
+            self._error = error
+            log.warning("%s", error.replace("\n", " "))
 
 
 def _readable(
@@ -203,7 +207,7 @@ def _readable(
 
 
 def _take_names(paths: Sequence[Path], has_other_views: bool) -> list[str]:
-    """Where a take is a folder of views, the folder tells more than the view's own name."""
+    """Where a take is a folder of views, its name is more useful than the view's own."""
     names = [entry_name(path) for path in paths]
     folders = [path.resolve().parent.name for path in paths]
     if has_other_views or len(set(names)) < len(set(paths)) or names[0].startswith("View_"):
@@ -216,7 +220,7 @@ _READ_ON_S = 3.0
 
 
 class ReplayClipSource:
-    """See `Footage`."""
+    """A `ClipSource` that decodes the replayed recordings on request."""
 
     def __init__(
         self, takes: Sequence[Recording], schedule: ReplaySchedule, now_s: Callable[[], float]
@@ -224,22 +228,22 @@ class ReplayClipSource:
         self._takes = takes
         self._schedule = schedule
         self._now_s = now_s
-        self._shots: Iterator[Shot] = iter(())
-        self._shot: Shot | None = None
+        self._pictures: Iterator[TimedPicture] = iter(())
+        self._picture: TimedPicture | None = None
 
-    def newest(self) -> Shot | None:
+    def newest(self) -> TimedPicture | None:
         now_s = self._now_s()
         due_s = now_s - 1 / self._takes[0].fps
-        if self._shot is None or not 0 <= now_s - self._shot[0] <= _READ_ON_S:
-            self._shots, self._shot = self._play(due_s, now_s + 3600), None
-        if self._shot is None or self._shot[0] < due_s:
-            self._shot = next((shot for shot in self._shots if shot[0] >= due_s), None)
-        return self._shot
+        if self._picture is None or not 0 <= now_s - self._picture[0] <= _READ_ON_S:
+            self._pictures, self._picture = self._play(due_s, now_s + 3600), None
+        if self._picture is None or self._picture[0] < due_s:
+            self._picture = next((each for each in self._pictures if each[0] >= due_s), None)
+        return self._picture
 
-    def between(self, start_s: float, end_s: float) -> Iterator[Shot]:
+    def between(self, start_s: float, end_s: float) -> Iterator[TimedPicture]:
         return self._play(start_s, min(end_s, self._now_s()))
 
-    def _play(self, start_s: float, end_s: float) -> Iterator[Shot]:
+    def _play(self, start_s: float, end_s: float) -> Iterator[TimedPicture]:
         while start_s <= end_s:
             take, first_s, next_s = self._schedule.at(start_s)
             if take < len(self._takes):

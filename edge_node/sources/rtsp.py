@@ -23,18 +23,18 @@ from edge_node.sources.network import Redirection, RequestTarget, ask, port_of
 _FIRST_LINE = re.compile(rb"RTSP/\d\.\d +\d{3}|[A-Z_]+ [^\r\n]+ RTSP/\d")
 _HEAD_END = re.compile(rb"\r?\n\r?\n")
 _MOST_BYTES = 262_144
-_FAREWELL_S = 1.0
+_SHUTDOWN_S = 1.0
 
 
 class RtspRelay:
-    """A port on loopback that leads one client, which must know `address`, to one camera."""
+    """A loopback proxy from one client, which must know `address`, to one camera."""
 
     def __init__(
-        self, target: RequestTarget, udp: bool, patience_s: float, accepted: Callable[[], None]
+        self, target: RequestTarget, udp: bool, timeout_s: float, accepted: Callable[[], None]
     ) -> None:
         self.failure: BaseException = StreamError(StreamFault.HUNG_UP)
         """Why the session gave no video, should it give none."""
-        self._target, self._patience_s, self._accepted = target, patience_s, accepted
+        self._target, self._timeout_s, self._accepted = target, timeout_s, accepted
         self._login = target.authenticator()
         self._request, self._sequence = "", 0
         self._playing = False
@@ -47,8 +47,8 @@ class RtspRelay:
         self._listener = socket.create_server(
             ("::1" if six else "127.0.0.1", 0), family=socket.AF_INET6 if six else socket.AF_INET
         )
-        near = f"{'[::1]' if six else '127.0.0.1'}:{self._listener.getsockname()[1]}"
-        self.address = f"rtsp://{near}/{secrets.token_hex(16)}"
+        local = f"{'[::1]' if six else '127.0.0.1'}:{self._listener.getsockname()[1]}"
+        self.address = f"rtsp://{local}/{secrets.token_hex(16)}"
         self._thread = Worker("the RTSP session", self._run, on_failure=self._fail)
         self._thread.start()
 
@@ -62,61 +62,61 @@ class RtspRelay:
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
         # A camera keeps the viewer's place until it has been passed FFmpeg's TEARDOWN.
-        self._thread.join(_FAREWELL_S)
+        self._thread.join(_SHUTDOWN_S)
 
     def _run(self) -> None:
         # The port is held until FFmpeg has come, so that no other program can take its place.
         first = None
         with contextlib.suppress(OSError):
             while first is None:
-                with self._listener.accept()[0] as near:
-                    if (first := self._greeting(near)) is None:
+                with self._listener.accept()[0] as client:
+                    if (first := self._first_request(client)) is None:
                         continue
                     self._listener.close()
                     try:
-                        self._carry(near, first)
+                        self._relay(client, first)
                     except (StreamError, Redirection) as failure:
                         # Before FFmpeg sees the connection close.
                         self._fail(failure)
 
-    def _greeting(self, near: socket.socket) -> str | None:
+    def _first_request(self, client: socket.socket) -> str | None:
         """A client's first request, if it knows the address."""
         requests, first = bytearray(), None
         with contextlib.suppress(OSError, StreamError):
-            near.settimeout(self._patience_s)
-            near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while first is None and (data := near.recv(65536)):
+            client.settimeout(self._timeout_s)
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while first is None and (data := client.recv(65536)):
                 requests += data
-                first = next(_pieces(requests), None)
+                first = next(_take_units(requests), None)
         return first if isinstance(first, str) and f" {self.address} " in first else None
 
     def _fail(self, failure: BaseException) -> None:
         self.failure = failure
 
-    def _carry(self, near: socket.socket, first: str) -> None:
+    def _relay(self, client: socket.socket, first: str) -> None:
         requests = bytearray()
-        channel = ask(self._target, self._outgoing(first), self._patience_s)
+        channel = ask(self._target, self._outgoing(first), self._timeout_s)
         with contextlib.closing(channel):
-            far, answers = channel.connection, bytearray(channel.reader.read1())
+            camera, answers = channel.connection, bytearray(channel.reader.read1())
             if not b"RTSP/".startswith(answers.lstrip()[:5]):
                 raise StreamError(StreamFault.OTHER_PROTOCOL)
-            self._until_s = time.monotonic() + self._patience_s
+            self._until_s = time.monotonic() + self._timeout_s
             while True:
-                for piece in _pieces(answers):
-                    near.sendall(self._incoming(piece, far) if isinstance(piece, str) else piece)
+                for unit in _take_units(answers):
+                    client.sendall(self._incoming(unit, camera) if isinstance(unit, str) else unit)
                 if time.monotonic() > self._until_s:
                     raise StreamError(
                         StreamFault.NO_FIRST_FRAME if self._playing else StreamFault.NO_ANSWER
                     )
-                waiting = isinstance(far, ssl.SSLSocket) and far.pending()
-                ready = [far] if waiting else select.select([near, far], [], [], 0.25)[0]
-                if near in ready:
-                    if not (data := near.recv(65536)):
+                waiting = isinstance(camera, ssl.SSLSocket) and camera.pending()
+                ready = [camera] if waiting else select.select([client, camera], [], [], 0.25)[0]
+                if client in ready:
+                    if not (data := client.recv(65536)):
                         return
                     requests += data
-                    for piece in _pieces(requests):
-                        far.sendall(self._outgoing(piece) if isinstance(piece, str) else piece)
-                if far in ready and not _read_into(answers, far):
+                    for unit in _take_units(requests):
+                        camera.sendall(self._outgoing(unit) if isinstance(unit, str) else unit)
+                if camera in ready and not _read_into(answers, camera):
                     return
 
     def _outgoing(self, message: str) -> bytes:
@@ -136,18 +136,18 @@ class RtspRelay:
         login = self._login.header(method, uri)
         return f"{method} {uri} {version}\r\n{head}\r\n{login}\r\n{body}".encode("latin-1")
 
-    def _incoming(self, message: str, far: socket.socket) -> bytes:
+    def _incoming(self, message: str, camera: socket.socket) -> bytes:
         """What FFmpeg gets of one of the camera's messages."""
         if not message.startswith("RTSP/"):
             return message.encode("latin-1")
         status, method = int(message.split(maxsplit=1)[1][:3]), self._request.partition(" ")[0]
         if not self._playing:
-            self._until_s = time.monotonic() + self._patience_s
+            self._until_s = time.monotonic() + self._timeout_s
         if status == 401:
             # Some cameras refuse a keep-alive's login, and play on.
             with contextlib.suppress(*[StreamError] if self._playing else []):
                 self._login.challenged(_values(message, "WWW-Authenticate"))
-                far.sendall(self._outgoing(self._request))
+                camera.sendall(self._outgoing(self._request))
                 return b""
         elif 300 <= status < 400:
             raise Redirection("".join(_values(message, "Location")[:1]))
@@ -157,17 +157,17 @@ class RtspRelay:
             # A keep-alive that the camera does not know has still passed its login.
             self._login.accepted()
         elif 200 <= status < 300:
-            message = self._granted(method, message, far)
+            message = self._on_success(method, message, camera)
         sequence = "".join(_values(self._request, "CSeq"))
         return _with_sequence(message, sequence).encode("latin-1")
 
-    def _granted(self, method: str, message: str, far: socket.socket) -> str:
+    def _on_success(self, method: str, message: str, camera: socket.socket) -> str:
         self._login.accepted(_values(message, "Authentication-Info"))
         if method == "DESCRIBE" and not re.search(r"(?m)^\s*m=video", message):
             raise StreamError(StreamFault.NO_VIDEO)
         if method == "SETUP" and "server_port=" in message and "source=" not in message:
             # Else FFmpeg would send its UDP reports to the relay's address.
-            source = f"source={far.getpeername()[0]};server_port="
+            source = f"source={camera.getpeername()[0]};server_port="
             return message.replace("server_port=", source, 1)
         if method == "PLAY" and not self._playing:
             self._playing, self.failure = True, StreamError(StreamFault.NO_FIRST_FRAME)
@@ -175,8 +175,8 @@ class RtspRelay:
         return message
 
 
-def _pieces(buffer: bytearray) -> Iterator[str | bytes]:
-    """Takes out what is whole: each message as text, and runs of anything else as bytes."""
+def _take_units(buffer: bytearray) -> Iterator[str | bytes]:
+    """Remove the complete units: each message as text, and runs of anything else as bytes."""
     while buffer:
         end = 0
         while buffer[end : end + 1] == b"$" and end + 4 <= len(buffer):
@@ -194,9 +194,9 @@ def _pieces(buffer: bytearray) -> Iterator[str | bytes]:
             if len(buffer) > _MOST_BYTES:
                 raise StreamError(StreamFault.OTHER_PROTOCOL)
             return
-        piece = bytes(buffer[:end])
+        unit = bytes(buffer[:end])
         del buffer[:end]
-        yield piece.decode("latin-1") if is_message else piece
+        yield unit.decode("latin-1") if is_message else unit
 
 
 def _message_length(buffer: bytearray) -> int:

@@ -10,6 +10,7 @@ from common.link.messages import Condition
 from edge_node.images.frames import Frame
 from edge_node.sources.clock import ServerClock
 from edge_node.sources.connection import CameraAccess
+from edge_node.sources.libav import luma_of
 from edge_node.sources.logins import LoginGuard
 from edge_node.sources.packets import (
     LONGEST_KEYFRAME_S,
@@ -20,7 +21,6 @@ from edge_node.sources.packets import (
 )
 from edge_node.sources.receiver import StreamReceiver
 from edge_node.sources.timestamps import SlewedOffset, TimestampSmoother
-from edge_node.sources.video import luma_of
 
 _STALLED_S = 3.0
 # A lost packet can cost every picture up to the next whole keyframe, while the camera is still up.
@@ -32,7 +32,7 @@ _CLOCK_STEP_S = 0.05
 
 
 class StreamSource:
-    """See `LiveSource`. `receive` must run in a thread of its own."""
+    """A `LiveSource` that decodes a camera's stream. `receive` needs a thread of its own."""
 
     playing = ""
 
@@ -48,17 +48,17 @@ class StreamSource:
         self.footage = ring
         self._clock = clock
         self._delay_s = delay_s
-        self._backlog = PacketQueue()
-        self._receiver = StreamReceiver(access, guard, self._backlog.put)
+        self._queue = PacketQueue()
+        self._receiver = StreamReceiver(access, guard, self._queue.put)
         self._closed = threading.Event()
         self._decoder: Decoder | None = None
-        self._timeline = TimestampSmoother()
+        self._smoother = TimestampSmoother()
         self._lead = SlewedOffset()
         self._count = self._stale = 0
         self._cut = True
-        self._healing = False
-        self._shown_s = self._useful_s = self._damaged_s = -math.inf
-        self._asked_s = math.inf
+        self._recovering = False
+        self._shown_s = self._decoded_s = self._damaged_s = -math.inf
+        self._started_s = math.inf
 
     @property
     def condition(self) -> Condition:
@@ -68,20 +68,20 @@ class StreamSource:
         is_damaged = now_s - self._damaged_s < _STALLED_S
         if now_s - self._shown_s < (_DAMAGED_S if is_damaged else _STALLED_S):
             return "ok"
-        return "stalled" if self._count or now_s - self._asked_s > _START_S else "starting"
+        return "stalled" if self._count or now_s - self._started_s > _START_S else "starting"
 
     @property
     def skipped(self) -> int:
-        return self._stale + self._backlog.dropped
+        return self._stale + self._queue.dropped
 
     def receive(self) -> None:
         self._receiver.run()
 
     def frames(self, wants: Callable[[float], bool], width_px: int) -> Iterator[Frame | None]:
-        self._asked_s = min(self._asked_s, self._clock.monotonic())
+        self._started_s = min(self._started_s, self._clock.monotonic())
         while not self._closed.is_set():
-            parcel = self._backlog.take(1.0)
-            if frames := parcel and self._frames_of(parcel, wants):
+            packet = self._queue.take(1.0)
+            if frames := packet and self._frames_of(packet, wants):
                 yield from frames
             else:
                 yield None
@@ -89,82 +89,82 @@ class StreamSource:
     def close(self) -> None:
         self._closed.set()
         self._receiver.close()
-        self._backlog.close()
+        self._queue.close()
 
-    def _frames_of(self, parcel: Packet, wants: Callable[[float], bool]) -> list[Frame]:
-        if not (decoder := self._decoder_for(parcel)):
+    def _frames_of(self, packet: Packet, wants: Callable[[float], bool]) -> list[Frame]:
+        if not (decoder := self._decoder_for(packet)):
             return []
-        stale = bool(self._backlog) and self._clock.monotonic() - parcel.received_s > _STALE_S
-        if parcel.coding.independent:
+        stale = bool(self._queue) and self._clock.monotonic() - packet.received_s > _STALE_S
+        if packet.parameters.independent:
             # Such a frame need not even be decoded unless it is analysed.
-            self._place(parcel, parcel.arrival_s)
-            wanted = self._is_wanted(parcel, wants, stale)
-            shown = self._decode(decoder, parcel) if wanted else []
+            self._set_time(packet, packet.arrival_s)
+            wanted = self._is_wanted(packet, wants, stale)
+            shown = self._decode(decoder, packet) if wanted else []
         else:
             shown = []
-            for origin, picture in self._decode(decoder, parcel):
+            for origin, picture in self._decode(decoder, packet):
                 # With frames out of order, one is complete only when the last it needs has come.
-                self._place(origin, parcel.arrival_s)
+                self._set_time(origin, packet.arrival_s)
                 if self._is_wanted(origin, wants, stale) or (origin.key and not stale):
                     shown.append((origin, picture))
         if self.footage:
-            self.footage.add(parcel)
+            self.footage.add(packet)
         return [self._frame(origin, picture) for origin, picture in shown]
 
-    def _decoder_for(self, parcel: Packet) -> Decoder | None:
+    def _decoder_for(self, packet: Packet) -> Decoder | None:
         """None until there is a keyframe to start from."""
-        if self._decoder is None or self._decoder.coding is not parcel.coding:
-            self._decoder, self._timeline = Decoder(parcel.coding), TimestampSmoother()
-            self._useful_s, self._cut = parcel.received_s, True
-        elif parcel.after_gap:
-            self._decoder, self._cut = Decoder(parcel.coding), True
-        if parcel.received_s - self._useful_s > LONGEST_KEYFRAME_S:
-            self._useful_s = parcel.received_s
-            self._receiver.redial()
-        if parcel.incomplete and not parcel.coding.conceals_loss:
-            self._decoder = Decoder(parcel.coding)
-        elif self._decoder.can_take(parcel):
+        if self._decoder is None or self._decoder.parameters is not packet.parameters:
+            self._decoder, self._smoother = Decoder(packet.parameters), TimestampSmoother()
+            self._decoded_s, self._cut = packet.received_s, True
+        elif packet.after_gap:
+            self._decoder, self._cut = Decoder(packet.parameters), True
+        if packet.received_s - self._decoded_s > LONGEST_KEYFRAME_S:
+            self._decoded_s = packet.received_s
+            self._receiver.reconnect()
+        if packet.incomplete and not packet.parameters.conceals_loss:
+            self._decoder = Decoder(packet.parameters)
+        elif self._decoder.can_take(packet):
             return self._decoder
-        if parcel.incomplete or self._healing:
-            self._note_damage(parcel, 1)
+        if packet.incomplete or self._recovering:
+            self._note_damage(packet, 1)
         return None
 
-    def _decode(self, decoder: Decoder, parcel: Packet) -> list[tuple[Packet, VideoFrame]]:
+    def _decode(self, decoder: Decoder, packet: Packet) -> list[tuple[Packet, VideoFrame]]:
         failures, corrupt = decoder.failures, 0
         whole = []
-        for origin, picture in decoder.decode(parcel):
+        for origin, picture in decoder.decode(packet):
             if picture.is_corrupt or origin.incomplete:
                 corrupt += 1
                 continue
             # Damage smears on until a keyframe snaps the picture back, and neither is movement.
-            if self._healing and origin.key:
-                self._cut, self._healing = True, False
+            if self._recovering and origin.key:
+                self._cut, self._recovering = True, False
             whole.append((origin, picture))
-            self._shown_s, self._useful_s = self._clock.monotonic(), parcel.received_s
+            self._shown_s, self._decoded_s = self._clock.monotonic(), packet.received_s
         if lost := decoder.failures - failures + corrupt:
-            self._note_damage(parcel, lost)
+            self._note_damage(packet, lost)
         return whole
 
-    def _note_damage(self, parcel: Packet, frames: int) -> None:
+    def _note_damage(self, packet: Packet, frames: int) -> None:
         self.damaged += frames
         self._damaged_s = self._clock.monotonic()
-        self._cut, self._healing = True, not parcel.coding.independent
+        self._cut, self._recovering = True, not packet.parameters.independent
 
-    def _place(self, parcel: Packet, arrival_s: float) -> None:
-        time_s, cut = self._timeline.place(parcel.stamp_s, arrival_s)
+    def _set_time(self, packet: Packet, arrival_s: float) -> None:
+        time_s, cut = self._smoother.place(packet.stamp_s, arrival_s)
         stepped = self._lead.follow(self._clock.lead_s, arrival_s, _CLOCK_STEP_S)
-        parcel.time_s = time_s + self._lead.value_s - self._delay_s
+        packet.time_s = time_s + self._lead.value_s - self._delay_s
         self._cut |= cut or stepped
         self._count += 1
 
-    def _is_wanted(self, parcel: Packet, wants: Callable[[float], bool], stale: bool) -> bool:
-        wanted = wants(parcel.time_s or 0.0)
+    def _is_wanted(self, packet: Packet, wants: Callable[[float], bool], stale: bool) -> bool:
+        wanted = wants(packet.time_s or 0.0)
         self._stale += wanted and stale
         return wanted and not stale
 
-    def _frame(self, parcel: Packet, picture: VideoFrame) -> Frame:
+    def _frame(self, packet: Packet, picture: VideoFrame) -> Frame:
         after_cut, self._cut = self._cut, False
         if self.footage:
-            self.footage.shown = (parcel.time_s or 0.0, picture)
-        index = self._count + self.damaged + self._backlog.dropped - 1
-        return Frame(parcel.time_s or 0.0, luma_of(picture), index, after_cut, parcel.key)
+            self.footage.shown = (packet.time_s or 0.0, picture)
+        index = self._count + self.damaged + self._queue.dropped - 1
+        return Frame(packet.time_s or 0.0, luma_of(picture), index, after_cut, packet.key)

@@ -14,15 +14,15 @@ _SETTLING_S = 3.0
 _SETTLING_STEP_S = 0.05
 _LATE_S = 0.3
 _LATE_FOR_S = 1.0
-_DOUBT_S = 60.0
-_TROUBLES = 4
+_DISTRUST_S = 60.0
+_ERRORS = 4
 _SHORTEST_STEP_S = 0.004
 _ARRIVALS_S = 6.0
 _JITTER_S = 0.08
 
 
 class SlewedOffset:
-    """A correction that creeps towards its target, and steps only when that is far off."""
+    """A clock offset that slews towards its target, and steps only when that is far off."""
 
     def __init__(self) -> None:
         self.value_s = math.inf
@@ -40,7 +40,7 @@ class SlewedOffset:
 
 
 class TimestampSmoother:
-    """Times one connection's frames, on the clock that their arrivals were read from."""
+    """An estimator of one connection's capture times, on the clock of its arrivals."""
 
     def __init__(self) -> None:
         self._stamps = _ByStamps()
@@ -63,16 +63,16 @@ class _ByStamps:
         self._lags: deque[tuple[float, float]] = deque()
         self._lag = SlewedOffset()
         self._stamp_s = self._last_lag_s = self._late_since_s = math.inf
-        self._settled_s = self._doubted_until_s = -math.inf
-        self._falling_behind = self._hurried = 0
+        self._settled_s = self._distrusted_until_s = -math.inf
+        self._falling_behind = self._short_steps = 0
         self._catching_up = False
         self._steps_s: deque[float] = deque(maxlen=64)
-        self._troubles_s = deque([-math.inf] * _TROUBLES, maxlen=_TROUBLES)
+        self._errors_s = deque([-math.inf] * _ERRORS, maxlen=_ERRORS)
 
     def place(self, stamp_s: float | None, arrival_s: float) -> tuple[float, bool] | None:
         """None while the timestamps are missing, or have lately been wrong again and again."""
         if stamp_s is None:
-            self._trouble(arrival_s)
+            self._note_error(arrival_s)
             return None
         step_s, self._stamp_s = stamp_s - self._stamp_s, stamp_s
         lag_s = arrival_s - stamp_s
@@ -81,16 +81,16 @@ class _ByStamps:
         slow = step_s > 0 and lag_s - self._last_lag_s > 0.5 * step_s
         self._falling_behind = self._falling_behind + 1 if slow else 0
         self._last_lag_s = lag_s
-        if hurried := self._is_hurried(step_s):
-            self._trouble(arrival_s)
-        if self._falling_behind >= 8 or self._hurried >= 4:
-            self._doubted_until_s = arrival_s + _DOUBT_S
+        if too_short := self._is_too_short(step_s):
+            self._note_error(arrival_s)
+        if self._falling_behind >= 8 or self._short_steps >= 4:
+            self._distrusted_until_s = arrival_s + _DISTRUST_S
         late = lag_s - self._lag.value_s > _LATE_S
         self._late_since_s = min(self._late_since_s, arrival_s) if late else math.inf
 
         if step_s <= 0 or arrival_s - self._late_since_s > _LATE_FOR_S:
             if self._lags:
-                self._trouble(arrival_s)
+                self._note_error(arrival_s)
             self._lags.clear()
             self._lag = SlewedOffset()
             self._settled_s, self._late_since_s = arrival_s + _SETTLING_S, math.inf
@@ -98,21 +98,21 @@ class _ByStamps:
         least_s = self._least_lag(arrival_s, lag_s)
         cut = self._lag.follow(least_s, arrival_s, _STEP_S if settled else _SETTLING_STEP_S)
         if cut and settled:
-            self._trouble(arrival_s)
-        if arrival_s < self._doubted_until_s:
+            self._note_error(arrival_s)
+        if arrival_s < self._distrusted_until_s:
             return None
-        return stamp_s + self._lag.value_s, cut or hurried or self._falling_behind >= 3
+        return stamp_s + self._lag.value_s, cut or too_short or self._falling_behind >= 3
 
-    def _is_hurried(self, step_s: float) -> bool:
+    def _is_too_short(self, step_s: float) -> bool:
         """A relay that stamps frames as they reach it gives a burst far too short steps."""
         if not 0 < step_s < math.inf:
             return False
         self._steps_s.append(step_s)
-        usual_s = statistics.median(self._steps_s)
-        hurried = step_s < max(_SHORTEST_STEP_S, (0.8 if self._catching_up else 0.4) * usual_s)
-        self._catching_up = hurried or step_s > 2.5 * usual_s
-        self._hurried = self._hurried + 1 if hurried else 0
-        return hurried
+        median_s = statistics.median(self._steps_s)
+        too_short = step_s < max(_SHORTEST_STEP_S, (0.8 if self._catching_up else 0.4) * median_s)
+        self._catching_up = too_short or step_s > 2.5 * median_s
+        self._short_steps = self._short_steps + 1 if too_short else 0
+        return too_short
 
     def _least_lag(self, arrival_s: float, lag_s: float) -> float:
         while self._lags and self._lags[-1][1] >= lag_s:
@@ -122,12 +122,12 @@ class _ByStamps:
             self._lags.popleft()
         return self._lags[0][1]
 
-    def _trouble(self, now_s: float) -> None:
-        # The frames of one burst are one trouble.
-        if now_s - self._troubles_s[-1] > 0.2:
-            self._troubles_s.append(now_s)
-            if now_s - self._troubles_s[0] < _DOUBT_S:
-                self._doubted_until_s = now_s + _DOUBT_S
+    def _note_error(self, now_s: float) -> None:
+        # The frames of one burst count as one error.
+        if now_s - self._errors_s[-1] > 0.2:
+            self._errors_s.append(now_s)
+            if now_s - self._errors_s[0] < _DISTRUST_S:
+                self._distrusted_until_s = now_s + _DISTRUST_S
 
 
 class _ByArrivals:
@@ -140,7 +140,7 @@ class _ByArrivals:
     def __init__(self) -> None:
         self._arrivals_s: deque[float] = deque(maxlen=200)
         self._time_s = self._period_s = 0.0
-        self._usual_delay_s = 0.0
+        self._recovered_delay_s = 0.0
         """The longest hold-up that the link has lately made up for."""
         self._slow = self._behind = 0
         # A server may open with a burst of old frames, so the first rate is taken over longer.
@@ -155,7 +155,7 @@ class _ByArrivals:
         recent_s, period_s, lost = self._arrivals_s, self._period_s, False
         if period_s:
             gap_s = arrival_s - recent_s[-1]
-            late = arrival_s - self._time_s - period_s > _JITTER_S + self._usual_delay_s
+            late = arrival_s - self._time_s - period_s > _JITTER_S + self._recovered_delay_s
             # After a stall, frames catch up. After a loss or at a lower rate, they do not.
             self._behind = self._behind + 1 if late and gap_s > 0.8 * period_s else 0
             self._slow = self._slow + 1 if gap_s > 1.45 * period_s else 0
@@ -195,7 +195,7 @@ class _ByArrivals:
             edge for edge in itertools.pairwise(hull) if edge[1][1] >= middle_s
         )
         self._period_s = period_s = (last_s - first_s) / (last - first)
-        self._usual_delay_s = max(
+        self._recovered_delay_s = max(
             at_s - first_s - step * period_s for step, at_s in enumerate(arrivals_s[first:last])
         )
         return last_s + (len(arrivals_s) - 1 - last) * period_s

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import cast
 
 import av
 import numpy as np
@@ -16,19 +15,14 @@ from av.video import VideoFrame, VideoStream
 
 from common.config.sources import Bound
 from common.errors import InputError
-from edge_node.images.frames import Frame, Picture
-from edge_node.sources.frame_index import REORDER_FRAMES, cut_frames, index_frames
-from edge_node.sources.libav import note_aspect, open_input, scaler_matrix
+from edge_node.images.frames import Frame
+from edge_node.sources.frame_index import REORDER_FRAMES, IndexedRecording, index_frames
+from edge_node.sources.libav import luma_of, note_aspect, open_input
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".asf", ".wmv", ".flv", ".ogv"}
     | {".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".mxf", ".nut", ".y4m", ".dav"}
     | {".264", ".h264", ".265", ".h265", ".hevc", ".mjpg", ".mjpeg"}
-)
-# Formats whose first plane is 8-bit luma and nothing else.
-_LUMA_FIRST = frozenset(
-    {"gray", "nv12", "nv16", "nv21", "nv24", "nv42"}
-    | {f"yuv{kind}{ratio}p" for kind in ("", "j", "a") for ratio in (410, 411, 420, 422, 440, 444)}
 )
 # FFmpeg would draw a text file as a terminal, and follow a playlist wherever it points.
 _NOT_FOOTAGE = frozenset({"tty", "hls", "dash", "concat", "bin", "xbin", "adf", "idf"})
@@ -43,18 +37,7 @@ class UnreadableError(InputError):
     """A file or folder from which no frames can be read."""
 
 
-def luma_of(frame: VideoFrame) -> Picture:
-    """A decoded frame's grey levels, upright. For the usual formats nothing is copied."""
-    turns = round(frame.rotation / 90) % 4
-    if frame.format.name not in _LUMA_FIRST:
-        frame = frame.reformat(format="yuv420p", **scaler_matrix(frame))
-    plane = frame.planes[0]
-    rows = np.frombuffer(cast(bytes, plane), np.uint8, plane.height * abs(plane.line_size))
-    luma = rows.reshape(plane.height, -1)[:, : plane.width]
-    return np.ascontiguousarray(np.rot90(luma, turns)) if turns else luma
-
-
-class VideoFile:
+class VideoFile(IndexedRecording):
     """A `Recording` in a video file.
 
     The decoder says which frames there are. To number them before they are decoded, each packet is
@@ -91,7 +74,8 @@ class VideoFile:
             raise self._unreadable("it holds fewer than two frames")
 
         table = index_frames(stamps_s, fps or header_fps)
-        self._times_s, self._cuts = table.times_s, table.cuts
+        super().__init__(path, table, first, last)
+        self._cuts = table.cuts
         # For each packet, the position of its frame, or -1.
         self._positions = np.full(len(framed), -1, np.int32)
         self._positions[framed] = table.positions
@@ -100,15 +84,6 @@ class VideoFile:
         self._order_is_known = not reorders or bool(
             np.isfinite(stamps_s).all() and np.any(np.diff(table.positions) < 0)
         )
-        self._cut = cut_frames(path, len(stamps_s), first, last, self._times_s.item)
-        self._damaged: set[int] = set()
-        self.first = self._cut.start
-        self.skipped_s = float(self._times_s[self.first])
-        self.frame_count = len(self._cut)
-        self.fps = table.fps
-        self.has_timestamps = table.has_timestamps
-        self.duration_s = self.time_of(self._cut[-1]) + 1 / self.fps
-        self.notes: list[str] = []
         if not (fps or self.has_timestamps):
             self.notes.append(
                 f"{path} has no timestamps, so it is read at {self.fps:g} frames a second. "
@@ -121,13 +96,6 @@ class VideoFile:
                 "It may be damaged, or not copied whole."
             )
 
-    @property
-    def damaged(self) -> int:
-        return len(self._damaged)
-
-    def time_of(self, index: int) -> float:
-        return float(self._times_s[index]) - self.skipped_s
-
     def frames(
         self,
         from_s: float = 0.0,
@@ -137,7 +105,7 @@ class VideoFile:
         start = self._position_at(from_s)
         if start >= self._cut.stop:
             return
-        expected, after_cut, healing = start, True, False
+        expected, after_cut, recovering = start, True, False
         all_keys = len(self._keys) == len(self._positions)
         for index, decoded, after_error in self._decode(start, wants):
             if index < expected:
@@ -149,10 +117,10 @@ class VideoFile:
             dropped = self._drops_silently and index > expected + 1
             if index > expected and (after_error or dropped or expected == start):
                 self._damaged.update(range(expected, index))
-                after_cut = healing = True
+                after_cut = recovering = True
             # Damage smears on until a keyframe snaps the picture back, and neither is movement.
-            if healing and decoded is not None and decoded.key_frame:
-                after_cut, healing = True, False
+            if recovering and decoded is not None and decoded.key_frame:
+                after_cut, recovering = True, False
             after_cut |= not self._cuts.isdisjoint(range(expected, index + 1))
             expected = index + 1
             time_s = self.time_of(index)
@@ -174,9 +142,6 @@ class VideoFile:
                 return
             if index >= start and decoded is not None:
                 yield self.time_of(index), decoded
-
-    def _position_at(self, time_s: float) -> int:
-        return int(np.searchsorted(self._times_s, self.skipped_s + max(0.0, time_s) - 1e-6))
 
     def _frameless(self, begin: int, suspected: bool) -> list[int]:
         """The packets from `begin` on that are no frames, such as a frame's second field."""
@@ -217,7 +182,7 @@ class VideoFile:
         earlier = self._keys[self._positions[self._keys] <= start - margin]
         begin = int(earlier[-1]) if len(earlier) else 0
         sent = shown = int(np.count_nonzero(self._positions[:begin] >= 0))
-        doubted_until = -1
+        damaged_until = -1
         with self._open() as (container, stream):
             decoder = stream.codec_context
             # The file may have grown since it was opened.
@@ -228,19 +193,19 @@ class VideoFile:
                 sent += position >= 0
                 skippable = decoder.codec.intra_only and position >= start
                 if skippable and wants and not wants(self.time_of(position)):
-                    yield position, None, position <= doubted_until
+                    yield position, None, position <= damaged_until
                     continue
                 frames = _decoded(stream, packet, position)
                 if frames is None or any(frame.is_corrupt for frame in frames):
-                    doubted_until = len(self._times_s)
+                    damaged_until = len(self._times_s)
                 for frame in frames or ():
                     # Frames leave a decoder a fixed number of packets late, so a lost one shows.
                     shown = max(shown, sent - 1 - decoder.reorder_depth) + 1
                     index = frame.pts if self._order_is_known else None
                     index = shown - 1 if index is None else index
                     if not frame.is_corrupt:
-                        yield index, frame, index <= doubted_until
-                        doubted_until = min(doubted_until, index + REORDER_FRAMES)
+                        yield index, frame, index <= damaged_until
+                        damaged_until = min(damaged_until, index + REORDER_FRAMES)
 
     @contextmanager
     def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:

@@ -7,7 +7,7 @@ import av
 import cv2
 import numpy as np
 
-from edge_node.sources.connection import coding_of
+from edge_node.sources.connection import parameters_of
 from edge_node.sources.packets import Packet
 from viewfuse.demo.crowd import mill
 from viewfuse.demo.render import Renderer
@@ -79,13 +79,15 @@ def covered(pictures, seconds, level=25, fps=FPS):
         yield np.clip(picture * (1 - hidden) + cover * hidden, 0, 255).astype(np.uint8)
 
 
-def parcels_of(video):
+def packets_of(video):
     """A file's compressed frames, as if each had arrived on time from second 0."""
     with av.open(str(video)) as container:
         stream = container.streams.video[0]
-        coding, rate = coding_of(stream), float(stream.guessed_rate)
+        parameters, rate = parameters_of(stream), float(stream.guessed_rate)
         packets = (packet for packet in container.demux(stream) if packet.size)
         return [
-            Packet(bytes(p), coding, p.is_keyframe, float(p.pts * p.time_base), n / rate, n / rate)
+            Packet(
+                bytes(p), parameters, p.is_keyframe, float(p.pts * p.time_base), n / rate, n / rate
+            )
             for n, p in enumerate(packets)
         ]

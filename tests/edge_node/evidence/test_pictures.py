@@ -11,7 +11,7 @@ from edge_node.evidence.media import ClipEncoder, jpeg
 from edge_node.sources.packets import Decoder
 from edge_node.sources.recordings import open_recording
 from tests.support.rtsp import ffmpeg
-from tests.support.videos import parcels_of
+from tests.support.videos import packets_of
 
 
 def evidence(frame):
@@ -42,8 +42,8 @@ def test_pixels_that_are_not_square_are_made_so(tmp_path, aspect, shape):
     video = tmp_path / "a.mp4"
     source = f"testsrc=size=160x240:duration=0.2,setsar={aspect}"
     ffmpeg("-f", "lavfi", "-i", source, "-pix_fmt", "yuv420p", "-tune", "zerolatency", video)
-    first = parcels_of(video)[0]
-    [(_, frame)] = Decoder(first.coding).decode(first)
+    first = packets_of(video)[0]
+    [(_, frame)] = Decoder(first.parameters).decode(first)
     assert [picture.shape for picture in evidence(frame)] == [shape] * 2
     _, replayed = next(open_recording(video).colour_frames(0.0))
     assert [picture.shape for picture in evidence(replayed)] == [shape] * 2

@@ -13,7 +13,7 @@ import pytest
 from common.link.messages import EvidenceRequest
 from edge_node.evidence.responder import EvidenceResponder
 from edge_node.sources.packets import SPAN_S, Decoder, PacketRingBuffer
-from tests.support.videos import crowd, parcels_of, write_video
+from tests.support.videos import crowd, packets_of, write_video
 
 START_S = 1.8e9
 
@@ -30,10 +30,10 @@ def number_of(picture):
     return round(160 * float((picture[8, :, 0] > 150).mean()))
 
 
-def ring_of(parcels, ring=None):
+def ring_of(packets, ring=None):
     ring = ring or PacketRingBuffer()
-    for parcel in parcels:
-        ring.add(replace(parcel, time_s=START_S + parcel.stamp_s))
+    for packet in packets:
+        ring.add(replace(packet, time_s=START_S + packet.stamp_s))
     return ring
 
 
@@ -72,7 +72,7 @@ def decoded(jpeg):
 )
 def test_any_codec_gives_the_right_picture_and_a_clip_for_browsers(tmp_path, codec, options):
     video = write_video(tmp_path / "a.mkv", counting(40, (960, 540)), 10, codec, **options)
-    ring = ring_of(parcels_of(video))
+    ring = ring_of(packets_of(video))
     picture = ask(ring, "picture", 2.32)
     assert picture.start_s == pytest.approx(2.3)
     assert number_of(decoded(picture.data)) == 23
@@ -89,8 +89,8 @@ def test_any_codec_gives_the_right_picture_and_a_clip_for_browsers(tmp_path, cod
 
 
 def test_a_clip_keeps_true_time_across_a_reconnection_and_a_change_of_size(tmp_path):
-    first = parcels_of(write_video(tmp_path / "a.mp4", counting(10, (320, 180))))
-    second = parcels_of(write_video(tmp_path / "b.mp4", counting(10, (480, 270)), 5))
+    first = packets_of(write_video(tmp_path / "a.mp4", counting(10, (320, 180))))
+    second = packets_of(write_video(tmp_path / "b.mp4", counting(10, (480, 270)), 5))
     later = [replace(p, stamp_s=p.stamp_s + 4, received_s=p.received_s + 4) for p in second]
     frames = frames_of(ask(ring_of(first + later), "clip", -5, 10).data)
     expected_s = [*np.arange(10) / 10, *(4 + np.arange(10) / 5)]
@@ -99,9 +99,9 @@ def test_a_clip_keeps_true_time_across_a_reconnection_and_a_change_of_size(tmp_p
 
 
 def test_the_live_picture_has_arrows_where_things_move(tmp_path):
-    parcel = parcels_of(write_video(tmp_path / "a.mp4", counting(2)))[0]
+    packet = packets_of(write_video(tmp_path / "a.mp4", counting(2)))[0]
     ring = PacketRingBuffer()
-    ring.shown = (START_S, Decoder(parcel.coding).decode(parcel)[0][1])
+    ring.shown = (START_S, Decoder(packet.parameters).decode(packet)[0][1])
     velocity = np.zeros((2, 88, 160), np.float32)
     velocity[0, 44:, :40] = 0.1
     drawn = (
@@ -113,7 +113,7 @@ def test_the_live_picture_has_arrows_where_things_move(tmp_path):
 
 
 def test_what_cannot_be_had_is_refused_with_the_reason(tmp_path):
-    ring = ring_of(parcels_of(write_video(tmp_path / "a.mp4", counting(10, (320, 180)))))
+    ring = ring_of(packets_of(write_video(tmp_path / "a.mp4", counting(10, (320, 180)))))
     for kind in ("picture", "clip"):
         assert "no pictures of that time" in ask(ring, kind, -100, -90).refusal
     assert "No pictures are coming" in ask(ring, "live").refusal
@@ -125,10 +125,10 @@ def test_what_cannot_be_had_is_refused_with_the_reason(tmp_path):
 @pytest.mark.parametrize("codec", ["libx264", "mjpeg"])
 @pytest.mark.parametrize("most_bytes", [24_000_000, 800_000])
 def test_the_ring_holds_fifty_seconds_within_its_bytes(tmp_path, codec, most_bytes):
-    parcels = parcels_of(write_video(tmp_path / "a.mkv", crowd(6), codec=codec))[:60]
+    packets = packets_of(write_video(tmp_path / "a.mkv", crowd(6), codec=codec))[:60]
     ring = PacketRingBuffer(most_bytes)
-    for number, parcel in zip(range(1200), itertools.cycle(parcels)):
-        ring_of([replace(parcel, stamp_s=number / 10, received_s=number / 10)], ring)
+    for number, packet in zip(range(1200), itertools.cycle(packets)):
+        ring_of([replace(packet, stamp_s=number / 10, received_s=number / 10)], ring)
         assert ring.size_bytes <= most_bytes
     times_s = [time_s - START_S for time_s, _ in ring.between(0, 2 * START_S)]
     assert 120 - SPAN_S - 2 <= times_s[0] <= 120 - 40

@@ -60,8 +60,8 @@ def camera(rtsp):
 def outcome(address, password=None, **options):
     """None if a frame comes."""
     try:
-        with closing(receive(CameraAccess(address, password, **options))) as parcels:
-            next(parcels)
+        with closing(receive(CameraAccess(address, password, **options))) as packets:
+            next(packets)
     except StreamError as error:
         return error.fault
     return None
@@ -69,9 +69,9 @@ def outcome(address, password=None, **options):
 
 @contextmanager
 def receiving(folder, address, password):
-    guard, parcels = LoginGuard(folder, address, "secret", "1"), []
-    reader = receiver.StreamReceiver(CameraAccess(address, password), guard, parcels.append)
-    reader.parcels, reader.guard = parcels, guard
+    guard, packets = LoginGuard(folder, address, "secret", "1"), []
+    reader = receiver.StreamReceiver(CameraAccess(address, password), guard, packets.append)
+    reader.packets, reader.guard = packets, guard
     threading.Thread(target=reader.run, daemon=True).start()
     with closing(reader):
         yield reader
@@ -148,9 +148,9 @@ def test_a_chunked_stream_is_read():
     chunks = [b"%x\r\n%b\r\n" % (len(half), half) for half in (PICTURE[:900], PICTURE[900:])]
     with (
         scripted_camera(lambda _: iter([head, *chunks * 3])) as server,
-        closing(receive(CameraAccess(f"http://{server.host}/a"))) as parcels,
+        closing(receive(CameraAccess(f"http://{server.host}/a"))) as packets,
     ):
-        assert next(parcels).data == PICTURE
+        assert next(packets).data == PICTURE
 
 
 def test_a_track_with_a_space_in_its_address_gets_the_login():
@@ -264,7 +264,7 @@ def test_a_slow_camera_is_waited_for_though_it_is_full_meanwhile(
         camera(gate) as server,
         receiving(tmp_path, f"{scheme}://{server.host}/a", None) as reader,
     ):
-        eventually(lambda: reader.parcels, "frames come")
+        eventually(lambda: reader.packets, "frames come")
         assert sum(request.startswith(("OPTIONS", "GET /")) for request in server.requests) == 2
 
 
@@ -273,7 +273,7 @@ def test_an_edge_waits_for_a_slow_camera_and_risks_only_one_login(camera, tmp_pa
         camera(lambda request: time.sleep(5 * request.startswith("DESCRIBE"))) as server,
         receiving(tmp_path, f"rtsp://me@{server.host}/a", "pw") as reader,
     ):
-        eventually(lambda: reader.parcels, "frames come")
+        eventually(lambda: reader.packets, "frames come")
         assert sum(request.startswith("DESCRIBE") for request in server.requests) == 1
 
 
@@ -283,13 +283,13 @@ def test_a_dead_connection_does_not_use_up_the_patience(camera, method, tmp_path
         return b"" if request.startswith(method) and next(numbers) == 0 else None
 
     monkeypatch.setattr(receiver, "_BRIEF_S", 1.5)
-    monkeypatch.setattr(receiver, "PATIENCE_S", 600.0)
+    monkeypatch.setattr(receiver, "HANDSHAKE_TIMEOUT_S", 600.0)
     numbers, scheme = itertools.count(), "http" if method == "GET /" else "rtsp"
     with (
         camera(gate) as server,
         receiving(tmp_path, f"{scheme}://{server.host}/a", None) as reader,
     ):
-        eventually(lambda: reader.parcels, "frames come")
+        eventually(lambda: reader.packets, "frames come")
 
 
 def test_a_full_camera_is_tried_again_soon_and_holds_back_no_other(camera, tmp_path, monkeypatch):
@@ -308,7 +308,7 @@ def test_a_full_camera_is_tried_again_soon_and_holds_back_no_other(camera, tmp_p
         eventually(lambda: one.fault is two.fault is StreamFault.FORBIDDEN, "both are turned away")
         assert one.guard.wait_s() == 0
         is_full = False
-        eventually(lambda: one.parcels and two.parcels, "both are back")
+        eventually(lambda: one.packets and two.packets, "both are back")
 
 
 def test_a_changed_password_in_the_query_slows_the_attempts_down(tmp_path):
@@ -320,7 +320,7 @@ def test_a_changed_password_in_the_query_slows_the_attempts_down(tmp_path):
         receiving(tmp_path, f"http://{server.host}/a?password={{password}}", "old") as reader,
     ):
         eventually(lambda: reader.fault is StreamFault.MAYBE_LOGIN, "the doubt is shown")
-        assert reader.parcels
+        assert reader.packets
         assert reader.guard.wait_s() > 0 or len(server.requests) > 2
 
 

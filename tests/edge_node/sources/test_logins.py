@@ -70,13 +70,13 @@ def test_a_password_that_may_have_changed_is_tried_five_times_in_half_an_hour(gu
         guard.now_s = start_s + second
         for channel in range(cameras):
             if not guard(channel).wait_s():
-                guard(channel).doubted()
+                guard(channel).possibly_refused()
                 tried_s.append(second)
     assert (tried_s[:2], len(tried_s)) == ([0, 5], 5)
 
 
 def test_a_channel_that_keeps_hanging_up_holds_back_no_other(guard):
     for _ in range(5):
-        guard(1).doubted()
+        guard(1).possibly_refused()
         guard.now_s += 10
     assert (guard(1).wait_s(), guard(2).wait_s()) == (RETRY_S - 10, 0)

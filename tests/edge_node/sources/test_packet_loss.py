@@ -9,35 +9,35 @@ import pytest
 from edge_node.sources import stream as stream_module
 from edge_node.sources.clock import ServerClock
 from edge_node.sources.connection import CameraAccess
-from tests.support.videos import FPS, crowd, parcels_of, write_video
+from tests.support.videos import FPS, crowd, packets_of, write_video
 
 
-def played(parcels):
-    """The frames by their number, the condition after each parcel, and the stream."""
+def played(packets):
+    """The frames by their number, the condition after each packet, and the stream."""
     now_s, frames, conditions = 0.0, {}, []
     with mock.patch.object(stream_module, "Receiver") as receiver:
         receiver.return_value.fault = None
         clock = ServerClock(lambda: now_s, lambda: now_s)
         stream = stream_module.StreamSource(CameraAccess("rtsp://camera/1"), None, clock)
     deliver, source = receiver.call_args.args[2], stream.frames(lambda _: True, 320)
-    for parcel in parcels:
-        now_s = parcel.received_s
-        deliver(replace(parcel))
+    for packet in packets:
+        now_s = packet.received_s
+        deliver(replace(packet))
         if frame := next(source):
             frames[round(frame.time_s * FPS)] = replace(frame, luma=frame.luma.copy())
         conditions.append(stream.condition)
     return frames, conditions, stream
 
 
-def with_a_hole(parcel):
-    middle = len(parcel.data) // 2
-    return replace(parcel, data=parcel.data[:middle] + parcel.data[middle + 900 :], incomplete=True)
+def with_a_hole(packet):
+    middle = len(packet.data) // 2
+    return replace(packet, data=packet.data[:middle] + packet.data[middle + 900 :], incomplete=True)
 
 
 @pytest.fixture(scope="module")
 def h265(tmp_path_factory):
     video = tmp_path_factory.mktemp("loss") / "a.ts"
-    return parcels_of(write_video(video, crowd(6) * 2, codec="libx265"))
+    return packets_of(write_video(video, crowd(6) * 2, codec="libx265"))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -63,7 +63,7 @@ def test_h265_is_stalled_only_after_eight_seconds_without_a_whole_keyframe(h265)
 
 
 def test_h264_goes_on_after_a_lost_frame_with_no_flow_across_it_or_its_repair(tmp_path):
-    parcels = parcels_of(write_video(tmp_path / "a.ts", crowd(6)))[:30]
-    frames = played([*parcels[:13], replace(parcels[13], incomplete=True), *parcels[15:]])[0]
+    packets = packets_of(write_video(tmp_path / "a.ts", crowd(6)))[:30]
+    frames = played([*packets[:13], replace(packets[13], incomplete=True), *packets[15:]])[0]
     assert sorted(frames) == [*range(13), *range(15, 30)]
     assert [number for number, frame in frames.items() if frame.after_cut] == [0, 15, 20]

@@ -12,11 +12,11 @@ from edge_node.sources.clock import ServerClock
 from edge_node.sources.connection import CameraAccess
 from edge_node.sources.packets import CodecParameters, Decoder, Packet, PacketQueue
 from edge_node.sources.stream import StreamSource
-from tests.support.videos import crowd, parcels_of, write_video
+from tests.support.videos import crowd, packets_of, write_video
 
 
 def stream_of(now_s, **options):
-    """A stream on the clock `now_s`, and the function that hands it a parcel."""
+    """A stream on the clock `now_s`, and the function that hands it a packet."""
     with mock.patch.object(stream_module, "Receiver") as receiver:
         clock = ServerClock(now_s, lambda: now_s() + 1000)
         stream = StreamSource(CameraAccess("rtsp://camera/1"), None, clock, **options)
@@ -25,10 +25,10 @@ def stream_of(now_s, **options):
 
 
 def test_an_edge_that_is_behind_skips_to_the_newest_frame(tmp_path):
-    parcels = parcels_of(write_video(tmp_path / "a.mp4", crowd(6)))[:56]
+    packets = packets_of(write_video(tmp_path / "a.mp4", crowd(6)))[:56]
     stream, deliver = stream_of(lambda: 5.5)
-    for parcel in parcels:
-        deliver(parcel)
+    for packet in packets:
+        deliver(packet)
     frames = list(itertools.islice(filter(None, stream.frames(lambda _: True, 320)), 3))
     assert [frame.time_s for frame in frames] == pytest.approx([1005.3, 1005.4, 1005.5])
     assert [frame.after_cut for frame in frames] == [True, False, False]
@@ -37,13 +37,13 @@ def test_an_edge_that_is_behind_skips_to_the_newest_frame(tmp_path):
 
 @pytest.mark.parametrize("codec", ["libx264", "mjpeg"])
 def test_only_frames_that_are_analysed_are_converted(tmp_path, codec):
-    parcels = parcels_of(write_video(tmp_path / "a.mkv", crowd(6), 30, codec, keyframe_s=2))
+    packets = packets_of(write_video(tmp_path / "a.mkv", crowd(6), 30, codec, keyframe_s=2))
     now_s, describer, converted = 0.0, Describer(Recipe()), []
     stream, deliver = stream_of(lambda: now_s, delay_s=0.2)
     frames = stream.frames(describer.wants, 320)
-    for parcel in parcels:
-        now_s = parcel.received_s
-        deliver(parcel)
+    for packet in packets:
+        now_s = packet.received_s
+        deliver(packet)
         if frame := next(frames):
             describer.add(frame)
             converted.append(frame.time_s)
@@ -52,31 +52,31 @@ def test_only_frames_that_are_analysed_are_converted(tmp_path, codec):
 
 def test_frames_out_of_order_come_out_in_order_at_even_times(tmp_path):
     video = write_video(tmp_path / "a.mp4", crowd(6), preset="veryfast", tune="psnr", bf="2")
-    parcels = parcels_of(video)
-    assert [parcel.stamp_s for parcel in parcels] != sorted(parcel.stamp_s for parcel in parcels)
+    packets = packets_of(video)
+    assert [packet.stamp_s for packet in packets] != sorted(packet.stamp_s for packet in packets)
     now_s, times_s = 0.0, []
     stream, deliver = stream_of(lambda: now_s)
     frames = stream.frames(lambda _: True, 320)
-    for parcel in parcels:
-        now_s = parcel.received_s
-        deliver(parcel)
+    for packet in packets:
+        now_s = packet.received_s
+        deliver(packet)
         times_s += [frame.time_s] if (frame := next(frames)) else []
-    assert len(times_s) >= len(parcels) - 2
+    assert len(times_s) >= len(packets) - 2
     assert [b - a for a, b in itertools.pairwise(times_s)] == pytest.approx(
         [0.1] * (len(times_s) - 1)
     )
 
 
 def test_a_local_cameras_uncompressed_frames_decode():
-    coding = CodecParameters("rawvideo", True, None, (64, 48, "yuyv422"))
-    parcel = Packet(bytes([200, 128]) * 64 * 48, coding, True, 0.0, 0.0, 0.0)
-    [(_, picture)] = Decoder(coding).decode(parcel)
+    parameters = CodecParameters("rawvideo", True, None, (64, 48, "yuyv422"))
+    packet = Packet(bytes([200, 128]) * 64 * 48, parameters, True, 0.0, 0.0, 0.0)
+    [(_, picture)] = Decoder(parameters).decode(packet)
     assert (stream_module.luma_of(picture) == 200).all()
 
 
 def test_the_backlog_is_bounded_when_no_keyframe_comes():
-    backlog, coding = PacketQueue(), CodecParameters("h264", False)
+    backlog, parameters = PacketQueue(), CodecParameters("h264", False)
     for number in range(5000):
-        backlog.put(Packet(bytes(100_000), coding, number == 0, None, number, number))
+        backlog.put(Packet(bytes(100_000), parameters, number == 0, None, number, number))
         assert len(backlog) <= 161
     assert backlog.take(0) is None

@@ -62,9 +62,9 @@ def lab(tmp_path_factory):
         )
 
 
-def fault_of(access, patience_s=1.0):
-    with pytest.raises(StreamError) as failure, closing(receive(access, patience_s)) as parcels:
-        next(parcels)
+def fault_of(access, timeout_s=1.0):
+    with pytest.raises(StreamError) as failure, closing(receive(access, timeout_s)) as packets:
+        next(packets)
     shown = "".join(traceback.format_exception(failure.value))
     assert "w/rd" not in shown
     assert quote("w/rd", safe="") not in shown
@@ -203,8 +203,8 @@ def test_one_attempt_costs_one_failed_login(lab, protocol, scheme):
 def test_a_long_password_is_not_cut_short(lab):
     with Proxy(lab.rtsp.port, login=Login("Digest", USER, "%" * 200)) as proxy:
         access = CameraAccess(lab.rtsp.address("h264", proxy.port), "%" * 200)
-        with closing(receive(access)) as parcels:
-            assert next(parcels).coding.codec == "h264"
+        with closing(receive(access)) as packets:
+            assert next(packets).parameters.codec == "h264"
 
 
 def test_no_login_is_sent_to_a_host_whose_certificate_is_not_trusted(lab):
@@ -227,8 +227,8 @@ def test_a_certificate_that_the_system_trusts_must_also_name_the_host(lab, monke
     monkeypatch.setenv("SSL_CERT_FILE", str(named))
     with http_camera(lab.streams, certificate=named) as camera:
         host = f"127.0.0.1:{camera.server_port}"
-        with closing(receive(CameraAccess(f"https://{host}/mjpeg"), 8)) as parcels:
-            assert next(parcels).coding.codec == "mjpeg"
+        with closing(receive(CameraAccess(f"https://{host}/mjpeg"), 8)) as packets:
+            assert next(packets).parameters.codec == "mjpeg"
         assert camera.seen[0]["Host"] == host
 
 
@@ -246,8 +246,8 @@ def test_a_proxy_in_the_environment_is_not_handed_the_login(lab, monkeypatch):
         monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
         monkeypatch.delenv("no_proxy", raising=False)
         access = CameraAccess(f"http://127.0.0.1:{lab.http.server_port}/mjpeg")
-        with closing(receive(access, 8)) as parcels:
-            assert next(parcels).coding.codec == "mjpeg"
+        with closing(receive(access, 8)) as packets:
+            assert next(packets).parameters.codec == "mjpeg"
 
 
 def test_a_saved_certificate_pins_the_camera(lab, capsys):
