@@ -12,7 +12,7 @@ from fusion_server.console.access.cookies import SessionCookies
 from fusion_server.console.access.logins import LoginStore
 from fusion_server.console.access.middleware import AuthMiddleware
 from fusion_server.console.access.throttle import LoginThrottle
-from fusion_server.console.api import admin, events, models, scenes, status
+from fusion_server.console.api import admin, events, models, scenes, status, users
 from fusion_server.console.context import TOKEN_SCHEME, ConsoleContext
 from fusion_server.console.export import Exporter
 from fusion_server.console.schemas import API
@@ -69,7 +69,7 @@ def _application() -> FastAPI:
         # A trace would carry one-time links and passwords to wherever the environment says.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for part in (status, scenes, events, models, admin, people):
+    for part in (status, scenes, events, models, admin, users):
         app.include_router(
             part.router,
             prefix=API,

@@ -44,5 +44,5 @@ def with_token(site, role, name=None):
 
 def with_cookie(site, user):
     client = stranger(site)
-    assert client.get(f"/login/{Logins(site, 'main').make_link(user, 600)}").status_code == 303
+    assert client.get(f"/login/{LoginStore(site, 'main').make_link(user, 600)}").status_code == 303
     return client

@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 
 from common.errors import DamagedDatabaseError, StorageError
+from fusion_server.console.access import schema
 from fusion_server.console.access.first_login import login_link, make_first_login
 from fusion_server.console.access.logins import SHIFT_S, LoginStore
 from fusion_server.console.access.users import Role
@@ -22,7 +23,7 @@ def site(tmp_path):
 
 @contextmanager
 def full_disk():
-    with mock.patch.object(database, "writing", side_effect=StorageError("full")):
+    with mock.patch.object(schema, "writing", side_effect=StorageError("full")):
         yield
 
 

@@ -110,7 +110,7 @@ def test_the_login_never_leads_to_another_site(site, away):
 
 
 def test_a_link_logs_in_once(site):
-    link, first = f"/login/{Logins(site, 'main').make_link('night', 60)}", stranger(site)
+    link, first = f"/login/{LoginStore(site, 'main').make_link('night', 60)}", stranger(site)
     stranger(site).head(link)
     assert first.get(link).status_code == 303
     assert stranger(site).get(link).status_code == 401
