@@ -1,4 +1,4 @@
-"""Numbers and names as people read them."""
+"""Formatting numbers and names for messages."""
 
 from collections.abc import Iterable, Sequence
 

@@ -14,6 +14,8 @@ _LOGIN = re.compile(r"[^/]*:[^/]*@(?!\d*-\d*$)")
 
 
 class CameraConfig(Settings):
+    """The settings of one camera."""
+
     source: tuple[Annotated[str, Field(min_length=1)], ...] = Field(min_length=1, max_length=1000)
     """An RTSP or HTTP address with no password in it, a local camera, or a video file or frame
     folder to replay. Recordings may be a list, each cut as `PATH@FIRST-LAST`. Paths are relative
@@ -83,6 +85,8 @@ class CameraConfig(Settings):
 
 
 class ReplayConfig(Settings):
+    """The settings of a scene whose cameras replay recordings."""
+
     fps: float | None = Field(None, gt=0, le=240)
     """The rate of frame folders (7 if unset) and of raw video streams, which have no timestamps."""
 

@@ -178,7 +178,7 @@ class _Constructor(RoundTripConstructor):
 
 
 class _TooLargeError(Exception):
-    pass
+    """A document with too many values or levels."""
 
 
 def _check_size(node: Node, budget: list[int], above: tuple[Node, ...]) -> None:

@@ -17,6 +17,8 @@ _OURS = {*_PRIVATE, "deploy", "viewfuse.yml", "docker-compose.yml", "stack.yml",
 
 @dataclass(frozen=True, slots=True)
 class Site:
+    """The paths in a site folder."""
+
     folder: Path
 
     @property

@@ -51,7 +51,7 @@ def load_config(
 
     try:
         loaded = _load(site.config_path, check)
-        # A file that was cut short is valid, and would end all watching without a word.
+        # A file that was cut short is valid, and would silently stop every scene.
         lacks_scenes = "scenes" not in loaded.config.model_fields_set
         if lacks_scenes and (earlier := last_good()) and earlier.config.scenes:
             raise InputError(

@@ -6,9 +6,11 @@ from common.settings import Settings
 
 
 class LearningConfig(Settings):
+    """The settings of a scene's learning mode."""
+
     first_model_after_s: float = Field(600.0, ge=10, le=86_400)
     """How much footage a scene records before its first model, and a changed view before it is
-    judged again."""
+    scored again."""
 
     retrain_every_s: float = Field(86_400.0, ge=10)
     """The longest interval between scheduled models. The first ones follow each other faster."""

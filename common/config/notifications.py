@@ -24,8 +24,10 @@ def check_web_address(address: str) -> str:
 
 
 class TargetConfig(Settings):
+    """The settings that all notification targets share."""
+
     scenes: tuple[Name, ...] | None = Field(None, min_length=1)
-    """The scenes that it hears of. All, if unset."""
+    """The scenes whose notices it gets. All, if unset."""
 
     notices: tuple[NoticeType, ...] = Field(get_args(NoticeType), min_length=1)
     """The types of notice that it gets."""
@@ -43,6 +45,8 @@ class TargetConfig(Settings):
 
 
 class WebhookConfig(TargetConfig):
+    """The settings of one webhook."""
+
     url: str | None = None
     """The address to post to, if there is no token or password in it."""
 
@@ -71,6 +75,8 @@ class WebhookConfig(TargetConfig):
 
 
 class MqttConfig(TargetConfig):
+    """The settings of one MQTT broker."""
+
     host: str = Field(max_length=253)
     """The broker's host name or IP address."""
 
@@ -94,7 +100,7 @@ class MqttConfig(TargetConfig):
 
     @field_validator("protocol", mode="before")
     @classmethod
-    def _as_it_is_usually_written(cls, protocol: object) -> object:
+    def _from_version_text(cls, protocol: object) -> object:
         return {"3": 3, "3.1.1": 3, "5": 5, "5.0": 5}.get(str(protocol), protocol)
 
     @field_validator("host")
@@ -126,6 +132,8 @@ class MqttConfig(TargetConfig):
 
 
 class HeartbeatConfig(Settings):
+    """The settings of one server's heartbeat."""
+
     url_secret: Name
     """The file under `secrets/` that holds the address to call."""
 
@@ -137,6 +145,8 @@ class HeartbeatConfig(Settings):
 
 
 class NotificationsConfig(Settings):
+    """A site's notification targets and heartbeats."""
+
     webhooks: dict[Name, WebhookConfig] = Field(default_factory=dict, max_length=20)
     """The addresses that get a signed POST for each notice, by name."""
 

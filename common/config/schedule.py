@@ -22,6 +22,8 @@ _FORM = "Write a period as days and 24-hour times, like `mon-fri 18:00-07:00` or
 
 @dataclass(frozen=True, slots=True)
 class Period:
+    """One armed period of a weekly schedule."""
+
     days: tuple[int, ...]
     """The days on which it starts; Monday is 0."""
     start_min: int = 0
@@ -55,6 +57,8 @@ class Period:
 
 
 class ScheduleConfig(Settings):
+    """A scene's weekly arming schedule."""
+
     time_zone: str
     """The zone whose wall clock the periods follow, such as `Europe/Berlin`."""
 

@@ -6,6 +6,8 @@ from common.settings import Settings
 
 
 class StorageConfig(Settings):
+    """The retention limits of a server's events and evidence."""
+
     event_days: float = Field(400.0, gt=0, le=36_500)
     """Events and the audit trail are deleted at this age, but for events that are kept."""
 

@@ -38,7 +38,7 @@ class EdgeLink:
         self.socket.curve_serverkey = server_public_key
         self.socket.curve_secretkey = secret_key
         self.socket.curve_publickey = zmq.curve_public(secret_key)
-        # Nothing is queued for a server that is not there: fresh beats complete.
+        # Nothing is queued for a server that is not there: late data is of no use.
         self.socket.immediate = 1
         self._monitor = self.socket.get_monitor_socket(
             zmq.EVENT_HANDSHAKE_FAILED_AUTH
@@ -98,6 +98,8 @@ class EdgeLink:
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
+    """One message as the server received it."""
+
     key: str
     """The sender's public key, as proved in the handshake."""
     route: bytes
@@ -105,14 +107,14 @@ class Delivery:
 
 
 class _MessageSizeGuard:
-    """Hangs up on a connection that keeps sending without ever completing a message.
+    """A guard that closes a connection which keeps sending without completing a message.
 
     ZeroMQ limits the size of each frame, but holds any number of one message's frames in memory.
     So this reads from the kernel how much each silent connection has received.
     """
 
     def __init__(self, router: zmq.SyncSocket) -> None:
-        self.heard: set[int] = set()
+        self.active: set[int] = set()
         """The file descriptors that delivered a message since the last check."""
         self._monitor = router.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
         self._silent_from: dict[int, int | None] = {}
@@ -130,8 +132,8 @@ class _MessageSizeGuard:
             else:
                 self._silent_from.pop(int(change["value"]), None)
         for handle, before in self._silent_from.items():
-            self._silent_from[handle] = None if handle in self.heard else _limit(handle, before)
-        self.heard.clear()
+            self._silent_from[handle] = None if handle in self.active else _limit(handle, before)
+        self.active.clear()
 
 
 def _limit(handle: int, before: int | None) -> int | None:
@@ -152,15 +154,15 @@ def _limit(handle: int, before: int | None) -> int | None:
 
 
 class ServerLink:
-    """Admits the edges whose public keys are in `admitted`, for one thread."""
+    """The server's socket, for one thread. It admits the public keys in `admitted`."""
 
     def __init__(self, host: str, port: int, secret_key: bytes) -> None:
         self.admitted: Container[str] = ()
         self.refused = 0
         # ZeroMQ allows one authenticator a context, so this link has a context of its own.
         self._context: zmq.SyncContext = zmq.Context()
-        self._gate = self._context.socket(zmq.REP)
-        self._gate.bind("inproc://zeromq.zap.01")
+        self._authenticator = self._context.socket(zmq.REP)
+        self._authenticator.bind("inproc://zeromq.zap.01")
         self._socket = self._context.socket(zmq.ROUTER)
         self._socket.curve_server = True
         self._socket.curve_secretkey = secret_key
@@ -181,13 +183,13 @@ class ServerLink:
             self.close()
             raise cannot_listen("link", host, port, error.errno) from None
         self._poller = zmq.Poller()
-        self._poller.register(self._gate, zmq.POLLIN)
+        self._poller.register(self._authenticator, zmq.POLLIN)
         self._poller.register(self._socket, zmq.POLLIN)
 
     def receive(self, timeout_s: float, most: int = 20_000) -> Iterator[Delivery]:
         """What has arrived, taken from the edges in turn so that none can crowd out the others."""
-        if self._gate in dict(self._poller.poll(round(timeout_s * 1000))):
-            self._judge_handshakes()
+        if self._authenticator in dict(self._poller.poll(round(timeout_s * 1000))):
+            self._authenticate()
         for _ in range(most):
             try:
                 route = self._socket.recv(zmq.NOBLOCK)
@@ -195,7 +197,7 @@ class ServerLink:
                 self._sizes.check()
                 return
             frame = self._socket.recv(copy=False)
-            self._sizes.heard.add(int(frame.get(zmq.SRCFD)))
+            self._sizes.active.add(int(frame.get(zmq.SRCFD)))
             key, data = str(frame.get("User-Id")), frame.bytes
             while frame.more:
                 frame, data = self._socket.recv(copy=False), b""
@@ -210,16 +212,16 @@ class ServerLink:
     def close(self) -> None:
         self._context.destroy(linger=0)
 
-    def _judge_handshakes(self) -> None:
+    def _authenticate(self) -> None:
         """Answer in the ZeroMQ Authentication Protocol, RFC 27."""
         for _ in range(64):
-            if not self._gate.poll(0):
+            if not self._authenticator.poll(0):
                 return
-            version, request, *_fields, raw_key = self._gate.recv_multipart()
+            version, request, *_fields, raw_key = self._authenticator.recv_multipart()
             key = z85.encode(raw_key)
             known = key.decode() in self.admitted
             self.refused += not known
-            self._gate.send_multipart(
+            self._authenticator.send_multipart(
                 [version, request, b"200" if known else b"400", b"", key if known else b"", b""]
             )
 

@@ -1,4 +1,4 @@
-"""Files that are whole or absent, whenever the process dies or the disk fills."""
+"""Atomic writes: a file is whole or absent, even if the process dies or the disk fills."""
 
 import os
 import secrets
@@ -11,7 +11,7 @@ PARTIAL_SUFFIX = ".partial"
 
 
 def typed_path(text: str | os.PathLike[str]) -> Path:
-    """A path as people type it. A leading `~` is a home folder, or else part of a file's name."""
+    """A path as users type it. A leading `~` is a home folder, or else part of a file's name."""
     return Path(os.path.expanduser(text))  # noqa: PTH111 - Path.expanduser raises on ~clip.mp4
 
 

@@ -1,4 +1,4 @@
-"""Handing back memory that an edge needed only for a while. It does nothing but on Linux."""
+"""Returning memory that an edge no longer needs to the system. This works only on Linux."""
 
 import contextlib
 import ctypes

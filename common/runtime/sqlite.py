@@ -13,7 +13,7 @@ from common.runtime.files import PARTIAL_SUFFIX
 
 WAIT_S = 5.0
 SIDE_FILES = ("-wal", "-shm", "-journal")
-_MISTAKES = sqlite3.IntegrityError, sqlite3.ProgrammingError, sqlite3.DataError
+_STATEMENT_ERRORS = sqlite3.IntegrityError, sqlite3.ProgrammingError, sqlite3.DataError
 
 Migration = Sequence[str | Callable[[sqlite3.Connection], object]]
 
@@ -91,7 +91,7 @@ class SqliteFile:
         except UnicodeDecodeError:  # SQLite's message quoted a damaged schema.
             raise self.damaged() from None
         except (sqlite3.DatabaseError, OSError) as error:
-            if isinstance(error, _MISTAKES):
+            if isinstance(error, _STATEMENT_ERRORS):
                 raise
             if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise self.damaged() from None
@@ -139,7 +139,7 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
 
 def is_storage_failure(error: BaseException) -> bool:
     """Whether the disk or the file is at fault, and not the statement or its values."""
-    if isinstance(error, _MISTAKES) or _code(error) == sqlite3.SQLITE_ERROR:
+    if isinstance(error, _STATEMENT_ERRORS) or _code(error) == sqlite3.SQLITE_ERROR:
         return False
     return isinstance(error, sqlite3.DatabaseError | OSError | StorageError)
 

@@ -1,4 +1,4 @@
-"""Turning a request to stop into an orderly end."""
+"""Stopping a process in order, on a signal, a changed file or the end of its parent."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from common.runtime.file_watcher import FileWatcher
 from common.runtime.watchdog import Watchdog
 
 LIFELINE_VARIABLE = "VIEWFUSE_LIFELINE"
-"""Names a socket to `viewfuse up`. It carries signs of life, and closes when `up` is gone."""
+"""Names a socket to `viewfuse up`. It carries heartbeats, and closes when `up` is gone."""
 
 
 def stop_on_signals() -> threading.Event:
@@ -35,7 +35,7 @@ def run_supervised() -> threading.Event:
 
 
 def _stop_with_parent(lifeline: socket.socket, stop: threading.Event) -> None:
-    # A parent that dies with signs of life unread resets the connection.
+    # A parent that dies with heartbeats unread resets the connection.
     with contextlib.suppress(OSError):
         lifeline.recv(1)
     stop.set()

@@ -1,7 +1,7 @@
 """Ending a process whose loops have hung, and showing its supervisor that it still runs.
 
 A process can notice that one of its threads is blocked. It cannot notice that it is stopped as a
-whole, so it also sends a sign of life to `viewfuse up` or systemd each second.
+whole, so it also sends a heartbeat to `viewfuse up` or systemd each second.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 HUNG_S = 15.0
 """How long a loop may be blocked, or a process silent."""
 BUSY_S = 120.0
-"""How much CPU time one turn of a loop may take. A small machine compiles its kernels in this."""
+"""How much CPU time one loop iteration may take. A small machine compiles its kernels in this."""
 START_S = 600.0
 """How long a process may take to reach its first loop."""
 _CHECK_S = 1.0
@@ -34,8 +34,8 @@ _WORKING_SHARE = 0.002
 
 
 @dataclass(slots=True)
-class _Turn:
-    """The current turn of one thread's loop."""
+class _Iteration:
+    """The current iteration of one thread's loop."""
 
     clock: int
     """The id of the thread's CPU clock."""
@@ -45,23 +45,23 @@ class _Turn:
     blocked_s: float = 0.0
 
 
-_turns: WeakKeyDictionary[threading.Thread, _Turn] = WeakKeyDictionary()
+_iterations: WeakKeyDictionary[threading.Thread, _Iteration] = WeakKeyDictionary()
 
 
 def beat() -> None:
-    """Note a turn of the calling thread's loop. The thread is watched from now until it ends."""
+    """Note an iteration of the calling thread's loop, which is watched from now until it ends."""
     if sys.platform == "linux":
         clock = time.pthread_getcpuclockid(threading.get_ident())
     else:
         clock = time.CLOCK_PROCESS_CPUTIME_ID
-    _turns[threading.current_thread()] = _Turn(clock)
+    _iterations[threading.current_thread()] = _Iteration(clock)
 
 
 class SystemdNotifier:
     """A client of systemd's notification socket. It does nothing outside a unit."""
 
     def __init__(self) -> None:
-        # Removed from the environment, so that child processes do not speak for this one.
+        # Removed from the environment, so that child processes cannot notify in its name.
         address = os.environ.pop("NOTIFY_SOCKET", "")
         self._address = f"\0{address[1:]}" if address.startswith("@") else address
 
@@ -91,7 +91,7 @@ class Watchdog:
 
     def check(self) -> str:
         """Call this once a second. Returns a sentence that says what has hung, or nothing."""
-        if not _turns:
+        if not _iterations:
             self._starting_s += _CHECK_S
             if self._starting_s > START_S:
                 return f"This process has not started within {START_S:.0f} s."
@@ -100,14 +100,15 @@ class Watchdog:
         if self._overdue_s >= _OVERDUE_S:
             return overdue
         for thread in threading.enumerate():
-            if (turn := _turns.get(thread)) is None:
+            if (iteration := _iterations.get(thread)) is None:
                 continue
-            cpu_s = _cpu_s(turn.clock)
-            used_s, turn.cpu_s = 0.0 if turn.cpu_s is None else cpu_s - turn.cpu_s, cpu_s
-            turn.busy_s += used_s
+            cpu_s = _cpu_s(iteration.clock)
+            used_s = 0.0 if iteration.cpu_s is None else cpu_s - iteration.cpu_s
+            iteration.cpu_s = cpu_s
+            iteration.busy_s += used_s
             working = used_s > _WORKING_SHARE * _CHECK_S
-            turn.blocked_s = 0.0 if working else turn.blocked_s + _CHECK_S
-            if turn.blocked_s >= HUNG_S or turn.busy_s >= BUSY_S:
+            iteration.blocked_s = 0.0 if working else iteration.blocked_s + _CHECK_S
+            if iteration.blocked_s >= HUNG_S or iteration.busy_s >= BUSY_S:
                 return f'The thread "{thread.name}" has hung.'
         return ""
 
@@ -118,7 +119,7 @@ class Watchdog:
             if self._lifeline:
                 with contextlib.suppress(OSError):
                     self._lifeline.send(b".", socket.MSG_DONTWAIT)
-            if _turns:
+            if _iterations:
                 self._systemd.alive()
             time.sleep(_CHECK_S)
         signal.alarm(3)  # In case the log is what blocks.

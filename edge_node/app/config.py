@@ -1,4 +1,4 @@
-"""What a site folder asks of one edge, and noticing when that changes."""
+"""One edge's part of the site config, and watching its files for changes."""
 
 import hashlib
 import logging
@@ -26,11 +26,13 @@ log = logging.getLogger(__name__)
 
 
 class NotConfiguredError(InputError):
-    """The site has no such camera."""
+    """A camera that is not in the site's config."""
 
 
 @dataclass(frozen=True, slots=True)
 class StreamFeed:
+    """The settings of a live camera."""
+
     access: CameraAccess
     secret: str
     secret_version: str
@@ -45,12 +47,14 @@ Feed = StreamFeed | ReplayFeed
 
 @dataclass(frozen=True, slots=True)
 class EdgeConfig:
+    """One edge's source and its server's address."""
+
     feed: Feed
     server: tuple[str, int]
 
 
 class EdgeConfigReader:
-    """Reads one camera's assignment, and tells when the files that it came from have changed."""
+    """A reader of one camera's config, which also watches the files that it read."""
 
     def __init__(self, site: Site, camera: CameraId, server_address: str | None = None) -> None:
         self._site = site
@@ -60,7 +64,7 @@ class EdgeConfigReader:
         self._loaded: LoadedConfig | None = None
 
     def read(self) -> EdgeConfig:
-        """While the config is broken, the assignment follows the last good one."""
+        """While the config is broken, this returns the last good one."""
         self._files = FileWatcher([self._site.config_path])
         self._loaded = load_config(self._site, self._loaded, camera=self._camera)
         if self._loaded.fault:
@@ -69,7 +73,7 @@ class EdgeConfigReader:
         try:
             camera = config.camera(*self._camera)
         except InputError as error:
-            # The broken file may well have this camera, so the edge is not dismissed.
+            # The broken file may well have this camera, so the edge must not stop.
             fault = self._loaded.fault
             raise (InputError(fault) if fault else NotConfiguredError(str(error))) from None
         server = config.servers[config.scenes[self._camera.scene].server]

@@ -1,4 +1,4 @@
-"""Consecutive pictures of one size to flow and motion numbers."""
+"""Computing the flow and the motion vector between consecutive pictures."""
 
 import cv2
 import numpy as np
@@ -29,7 +29,7 @@ _LARGE_SHAKE_PX = 4.0
 
 
 class MotionAnalyser:
-    """Holds a reference picture, and measures the movement from it to the one shown last."""
+    """The motion stages of one view. It measures from a reference picture to the latest."""
 
     def __init__(self, resizer: Resizer, masks: Masks) -> None:
         height, width = shape = resizer.shape

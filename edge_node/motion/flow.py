@@ -47,7 +47,7 @@ class _Level:
 
 
 class HornSchunck:
-    """The flow between pictures of one size. It allocates once, and keeps nothing between calls."""
+    """A flow solver for pictures of one size. It allocates once, and keeps no state."""
 
     def __init__(self, height: int, width: int) -> None:
         self._levels = [_Level(height >> n, width >> n) for n in range(LEVELS)]
@@ -90,12 +90,8 @@ class HornSchunck:
 def _blur(grey: NDArray[np.uint8], blurred: Plane, row: Plane) -> None:
     height, width = grey.shape
     for y in range(height):
-        above, here, below, out = (
-            grey[max(y - 1, 0)],
-            grey[y],
-            grey[min(y + 1, height - 1)],
-            blurred[y],
-        )
+        above, below = grey[max(y - 1, 0)], grey[min(y + 1, height - 1)]
+        here, out = grey[y], blurred[y]
         for x in range(width):
             centre = np.float32(here[x])
             row[x + 1] = np.float32(above[x]) + centre + centre + np.float32(below[x])

@@ -1,4 +1,4 @@
-"""A flow to the histograms of `common.features.motion`."""
+"""Computing the histograms of `common.features.motion` from a flow."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""From one frame's flow to the velocity of things that really move.
+"""Filtering a frame's flow down to the velocity of things that really move.
 
 Flow also appears in noise, at keyframes, in changing digits and around a mover. Real movement
 changes the picture, is explained by its flow, and goes on in the next frame.
@@ -13,13 +13,13 @@ from common.features.motion import CELLS, GRID_COLUMNS, GRID_ROWS
 from common.runtime.compiled import Plane, kernel
 
 _MEMORY_S = 0.1
-"""Velocities are averaged along their paths over about this long, which calms swinging limbs."""
+"""Velocities are averaged along their paths over about this long, to smooth out limbs."""
 _OVER_NOISE = 4.0
 """A moving block's squared change is this many times the picture's median."""
 _FAINTEST_CHANGE = 0.05  # of the contrast
 _UNEXPLAINED = 0.5
 """The most of a moving block's squared change that its flow may leave."""
-_LINGERING = 1.5
+_MOST_REMEMBERED = 1.5
 """A remembered speed counts up to this many times the present one, so a jump is gone at once."""
 _PATCH = (5, 5)  # squares of 2×2 blocks: 20 pixels a side
 _LEAST_SHARE = 0.4
@@ -27,7 +27,7 @@ _LEAST_SHARE = 0.4
 
 
 class BlockVelocityFilter:
-    """Follows the velocity of each block of the picture, in widths a second."""
+    """A temporal filter of each block's velocity, in picture widths a second."""
 
     def __init__(self, rows: int, columns: int, stretch: float) -> None:
         self._stretch = stretch
@@ -74,7 +74,7 @@ class BlockVelocityFilter:
         self._age_s += step_s
         self._field, self._earlier = self._earlier, self._field
         self._field.fill(0)
-        _follow(
+        _filter_velocity(
             flow,
             self._no_shake if shake is None else shake,
             change,
@@ -124,7 +124,7 @@ def _misfit(
 
 
 @kernel
-def _follow(
+def _filter_velocity(
     flow: Plane,
     shake: Plane,
     change: Plane,
@@ -153,7 +153,7 @@ def _follow(
             from_y = min(max(int(y - v / 2 + 0.5), 0), rows - 1)
             u, v = u * to_speed, v * to_speed * stretch
             old_u, old_v = earlier[0, from_y, from_x], earlier[1, from_y, from_x]
-            limit = _LINGERING * math.sqrt(
+            limit = _MOST_REMEMBERED * math.sqrt(
                 (u * u + v * v) / (old_u * old_u + old_v * old_v + 1e-12)
             )
             kept = (1 - fresh) * min(limit, 1.0)

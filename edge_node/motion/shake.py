@@ -9,7 +9,7 @@ _STEADY_PX = 0.08
 
 
 class GlobalMotionEstimator:
-    """Finds the movement that most of the picture shares."""
+    """An estimator of the movement that most of the picture shares."""
 
     def __init__(self, rows: int, columns: int) -> None:
         tiles = (rows // _TILE) * (columns // _TILE)
@@ -83,12 +83,8 @@ def _fit(places: np.ndarray, moves: np.ndarray, errors: np.ndarray, flow: Plane)
     cosine, sine = np.float32(turn.real), np.float32(turn.imag)
     for y in range(flow.shape[1]):
         start = shift + turn * complex(0, y)
-        start_u, start_v, u, v = (
-            np.float32(start.real),
-            np.float32(start.imag),
-            flow[0, y],
-            flow[1, y],
-        )
+        start_u, start_v = np.float32(start.real), np.float32(start.imag)
+        u, v = flow[0, y], flow[1, y]
         for x in range(flow.shape[2]):
             u[x], v[x] = start_u + cosine * np.float32(x), start_v + sine * np.float32(x)
     return True

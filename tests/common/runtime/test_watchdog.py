@@ -19,7 +19,7 @@ from common.runtime.watchdog import HUNG_S, START_S, SystemdNotifier, Watchdog, 
 def cpu(monkeypatch):
     """The CPU time of every thread, which the tests advance. Earlier threads are forgotten."""
     used = {"seconds": 0.0}
-    monkeypatch.setattr(watchdog, "_turns", WeakKeyDictionary())
+    monkeypatch.setattr(watchdog, "_iterations", WeakKeyDictionary())
     monkeypatch.setattr(watchdog, "_cpu_s", lambda _clock: used["seconds"])
     return used
 

@@ -15,7 +15,7 @@ from tests.support.videos import FPS, crowd, packets_of, write_video
 def played(packets):
     """The frames by their number, the condition after each packet, and the stream."""
     now_s, frames, conditions = 0.0, {}, []
-    with mock.patch.object(stream_module, "Receiver") as receiver:
+    with mock.patch.object(stream_module, "StreamReceiver") as receiver:
         receiver.return_value.fault = None
         clock = ServerClock(lambda: now_s, lambda: now_s)
         stream = stream_module.StreamSource(CameraAccess("rtsp://camera/1"), None, clock)

@@ -17,7 +17,7 @@ from tests.support.videos import crowd, packets_of, write_video
 
 def stream_of(now_s, **options):
     """A stream on the clock `now_s`, and the function that hands it a packet."""
-    with mock.patch.object(stream_module, "Receiver") as receiver:
+    with mock.patch.object(stream_module, "StreamReceiver") as receiver:
         clock = ServerClock(now_s, lambda: now_s() + 1000)
         stream = StreamSource(CameraAccess("rtsp://camera/1"), None, clock, **options)
     deliver = receiver.call_args.args[2]
