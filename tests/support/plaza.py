@@ -9,7 +9,7 @@ import pytest
 import viewfuse
 from viewfuse.cli.main import main
 from viewfuse.demo.crowd import mill
-from viewfuse.demo.footage import write_pets_sequence
+from viewfuse.demo.render import write_pets_sequence
 
 SIZE = (256, 144)
 BOLT_FRAMES = (28, 58)

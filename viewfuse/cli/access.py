@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from common.config.folder import Site, read_password
 from common.errors import InputError
 from fusion_server.console.access.users import MAX_TOKEN_DAYS, Role
 from viewfuse.cli.site_options import ServerName, SiteFolder
@@ -15,13 +16,14 @@ if TYPE_CHECKING:
     from viewfuse.site.access import SiteAccess
 
 Person = Annotated[str, typer.Argument(metavar="NAME", help="The user's name.")]
-Purpose = Annotated[str, typer.Argument(metavar="NAME", help="What uses the token.")]
+Purpose = Annotated[str, typer.Argument(metavar="NAME", help="A name for the token.")]
 OneServer = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Only this server. Else all of the site's.")
+    str | None, typer.Option(metavar="NAME", help="Only this server. Default: all servers.")
 ]
-RoleOption = Annotated[Role, typer.Option(case_sensitive=False, help="What it allows.")]
+RoleOption = Annotated[Role, typer.Option(case_sensitive=False, help="An admin may do everything.")]
 OwnPasswordFile = Annotated[
-    Path | None, typer.Option(metavar="F", help="A file with the password. Else it is asked for.")
+    Path | None,
+    typer.Option(metavar="FILE", help="A file with the password. Without it, you are asked."),
 ]
 
 user_app = typer.Typer(
@@ -47,10 +49,10 @@ token_app = typer.Typer(
 def login_link(
     folder: SiteFolder,
     user: Annotated[
-        str | None, typer.Option(metavar="NAME", help="As whom. Else the oldest administrator.")
+        str | None, typer.Option(metavar="NAME", help="The user. Default: the oldest admin.")
     ] = None,
     server: ServerName = None,
-    minutes: Annotated[int, typer.Option(min=1, max=1440, help="How long it is valid.")] = 15,
+    minutes: Annotated[int, typer.Option(min=1, max=1440, help="Minutes until it expires.")] = 15,
 ) -> None:
     """Print a link that logs in to the console once, with no password.
 
@@ -136,7 +138,7 @@ def add_token(
     role: RoleOption = Role.OPERATOR,
     days: Annotated[
         int | None,
-        typer.Option(min=1, max=MAX_TOKEN_DAYS, help="How long it is valid. Else until revoked."),
+        typer.Option(min=1, max=MAX_TOKEN_DAYS, help="Days until it expires. Default: never."),
     ] = None,
     server: OneServer = None,
 ) -> None:
@@ -170,7 +172,6 @@ def revoke_token(folder: SiteFolder, name: Purpose, server: OneServer = None) ->
 
 
 def _access(folder: Path, server: str | None) -> "SiteAccess":
-    from common.config.folder import Site
     from viewfuse.deployment.write import state_in_swarm
     from viewfuse.site.access import SiteAccess
 
@@ -180,13 +181,12 @@ def _access(folder: Path, server: str | None) -> "SiteAccess":
 
 
 def _password(password_file: Path | None) -> str:
-    from common.config.folder import read_password
 
     if password_file:
         return read_password(password_file)
     if not sys.stdin.isatty():
         raise InputError("There is no terminal to ask for the password. Give --password-file.")
     password = getpass.getpass("New password: ")
-    if password != getpass.getpass("Once more: "):
+    if password != getpass.getpass("Repeat it: "):
         raise InputError("The two passwords differ. Nothing was changed.")
     return password

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Iterable
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from common.config.folder import CameraId, Site, read_password
+from common.config.site import SiteConfig
 from common.errors import InputError
 from viewfuse.cli.site_options import (
     NewCameras,
@@ -15,10 +16,8 @@ from viewfuse.cli.site_options import (
     ServerName,
     SiteFolder,
     password_asker,
+    report_change,
 )
-
-if TYPE_CHECKING:
-    from common.config.site import CameraId, SiteConfig
 
 camera_app = typer.Typer(
     no_args_is_help=True,
@@ -41,13 +40,12 @@ def add(
     ] = False,
     server: ServerName = None,
 ) -> None:
-    """Add cameras, to a new scene or to one that exists. Their views learn; the others watch on.
+    """Add cameras to a new or existing scene. Its other cameras keep watching while these learn.
 
     Examples:
       viewfuse camera add site plaza/west=rtsp://admin@192.0.2.13/stream2
       viewfuse camera add site --replace plaza/west=rtsp://admin@192.0.2.14/stream2
     """
-    from common.config.folder import Site, read_password
     from viewfuse.site.editing import NewCamera, add_cameras
 
     new = [NewCamera.parse(text) for text in cameras]
@@ -59,9 +57,9 @@ def add(
     earlier = site.read_config().cameras()
     add_cameras(site, new, password_asker(password_file), replace=replace, server=server)
     config, ids = site.read_config(), [camera.id for camera in new]
-    _audit(folder, config, "added a camera", (each for each in ids if each not in earlier))
-    _audit(folder, config, "replaced a camera", (each for each in ids if each in earlier))
-    _done(folder, f"Added {', '.join(str(camera.id) for camera in new)}.")
+    _audit(site, config, "added a camera", (each for each in ids if each not in earlier))
+    _audit(site, config, "replaced a camera", (each for each in ids if each in earlier))
+    report_change(site, f"Added {', '.join(str(camera.id) for camera in new)}.")
 
 
 @camera_app.command()
@@ -71,14 +69,13 @@ def remove(folder: SiteFolder, camera: OneCamera) -> None:
     Examples:
       viewfuse camera remove site plaza/west
     """
-    from common.config.folder import CameraId, Site
     from viewfuse.site.editing import remove_camera
 
     site, which = Site(folder), CameraId.parse(camera)
     config = site.read_config()
     remove_camera(site, which)
-    _audit(folder, config, "removed a camera", [which])
-    _done(folder, f"Removed {camera}.")
+    _audit(site, config, "removed a camera", [which])
+    report_change(site, f"Removed {camera}.")
 
 
 @camera_app.command()
@@ -88,13 +85,14 @@ def rekey(folder: SiteFolder, camera: OneCamera) -> None:
     Examples:
       viewfuse camera rekey site plaza/west
     """
-    from common.config.folder import CameraId, Site
     from viewfuse.site.editing import rekey_camera
 
     site, which = Site(folder), CameraId.parse(camera)
     rekey_camera(site, which)
-    _audit(folder, site.read_config(), "changed a camera's key", [which])
-    _done(folder, f"{camera} has a new key. If its edge is elsewhere, `viewfuse export` it again.")
+    _audit(site, site.read_config(), "changed a camera's key", [which])
+    report_change(
+        site, f"{camera} has a new key. If its edge is elsewhere, `viewfuse export` it again."
+    )
 
 
 @camera_app.command()
@@ -112,7 +110,6 @@ def password(
       viewfuse camera password site plaza/west
       viewfuse camera password site plaza/west --password-file pw
     """
-    from common.config.folder import CameraId, Site
     from viewfuse.site.editing import set_password, try_password
 
     site, which = Site(folder), CameraId.parse(camera)
@@ -120,41 +117,31 @@ def password(
     given = password_asker(password_file)(camera)
     if not no_check and (untried := try_password(site, which, given)):
         print(f"warning: the password could not be tried. {untried}", file=sys.stderr)
-        if sys.stdin.isatty() and not typer.confirm("Store it all the same?"):
+        if sys.stdin.isatty() and not typer.confirm("Store it anyway?"):
             raise InputError("The password was not stored.")
     sharing = set_password(site, which, given)
-    _audit(folder, site.read_config(), "changed a camera's password", sharing)
-    _done(folder, f"Stored the password of {', '.join(map(str, sharing))}.")
+    _audit(site, site.read_config(), "changed a camera's password", sharing)
+    report_change(site, f"Stored the password of {', '.join(map(str, sharing))}.")
 
 
 @camera_app.command()
 def reaim(folder: SiteFolder, camera: OneCamera) -> None:
-    """Confirm that a camera now points elsewhere. Its view relearns; the others watch on.
+    """Confirm that a camera now points elsewhere, so that its view is learned again.
 
     Examples:
       viewfuse camera reaim site plaza/west
     """
-    from common.config.folder import CameraId, Site
     from viewfuse.site.editing import reaim_camera
 
     site, which = Site(folder), CameraId.parse(camera)
     reaim_camera(site, which)
-    _audit(folder, site.read_config(), "re-aimed a camera", [which])
-    _done(folder, f"{camera} will relearn its view.")
+    _audit(site, site.read_config(), "re-aimed a camera", [which])
+    report_change(site, f"{camera} will relearn its view.")
 
 
-def _audit(folder: Path, config: "SiteConfig", action: str, cameras: Iterable["CameraId"]) -> None:
-    from common.config.folder import Site
+def _audit(site: Site, config: SiteConfig, action: str, cameras: Iterable[CameraId]) -> None:
     from viewfuse.site.access import record_command
 
     for camera in cameras:
         server = config.scenes[camera.scene].server
-        record_command(Site(folder), server, action, str(camera), camera.scene)
-
-
-def _done(folder: Path, news: str) -> None:
-    """Say what changed, and carry the change into the site's written deployment."""
-    from common.config.folder import Site
-    from viewfuse.deployment.write import refresh
-
-    print(news, *refresh(Site(folder)), sep="\n")
+        record_command(site, server, action, str(camera), camera.scene)

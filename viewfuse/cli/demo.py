@@ -6,8 +6,15 @@ from typing import Annotated
 
 import typer
 
+from common.config.site import ServerConfig
 from common.errors import InputError
 from common.runtime.files import typed_path
+from common.runtime.stopping import stop_on_signals
+from viewfuse.cli.site_options import (
+    ConsolePort,
+    LinkPort,
+    MetricsPort,
+)
 
 _CHOICE = "Choosing from --footage"
 
@@ -17,8 +24,8 @@ def demo(
         Path | None,
         typer.Option(
             metavar="DIR",
-            help="A folder above PETS 2009, or a data set with train/ and test/. Without it, the "
-            "footage is generated.",
+            help="A folder that holds PETS 2009, or a data set with train/ and test/. Default: "
+            "generated footage.",
         ),
     ] = None,
     train: Annotated[
@@ -26,7 +33,7 @@ def demo(
         typer.Option(
             metavar="NAME,...",
             envvar="PETS_TRAIN",
-            help="Normal sequences or takes, each perhaps cut: 14-55@0-399.",
+            help="The normal sequences or takes to train on, whole or cut: 14-55@0-399.",
             rich_help_panel=_CHOICE,
         ),
     ] = "",
@@ -44,7 +51,7 @@ def demo(
         typer.Option(
             metavar="VIEW,...",
             envvar="PETS_VIEWS",
-            help="Which views become cameras. In PETS, 1,2,3 unless told.",
+            help="Which views become cameras. Default for PETS: 1,2,3.",
             rich_help_panel=_CHOICE,
         ),
     ] = "",
@@ -56,9 +63,9 @@ def demo(
             show_default="~/.cache/viewfuse/demo",
         ),
     ] = None,
-    link_port: Annotated[int, typer.Option(min=1, max=65535, help="For the edges.")] = 5570,
-    metrics_port: Annotated[int, typer.Option(min=1, max=65535, help="For Prometheus.")] = 9470,
-    console_port: Annotated[int, typer.Option(min=1, max=65535, help="For browsers.")] = 8470,
+    link_port: LinkPort = 5570,
+    metrics_port: MetricsPort = 9470,
+    console_port: ConsolePort = 8470,
     # Compose runs the edges and the server itself, and has this many edge containers.
     compose_edges: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
@@ -72,21 +79,20 @@ def demo(
       viewfuse demo --footage ~/data/pets
       viewfuse demo --footage ~/data/pets --train 14-55@0-399 --replay 14-17 --views 1,3
     """
-    from common.config.site import ServerConfig
-    from common.runtime.stopping import stop_on_signals
-    from viewfuse.demo.generated import generated_playlist
     from viewfuse.demo.playlist import FootageSelection, choose_playlist
-    from viewfuse.demo.prepare import DemoFolder, prepare
+    from viewfuse.demo.prepare import DemoFolder, generated_playlist, prepare
     from viewfuse.demo.run import check_ports, run
     from viewfuse.offline.progress import Progress
 
-    wishes = FootageSelection(*(text.replace(",", " ").split() for text in (train, replay, views)))
+    selection = FootageSelection(
+        *(text.replace(",", " ").split() for text in (train, replay, views))
+    )
     if footage is None and (train or replay or views):
         raise InputError(
             "Sequences and views are chosen from real footage. Name its folder with --footage "
             "(under Compose: PETS_DIR)."
         )
-    playlist = choose_playlist(typed_path(footage), wishes) if footage else None
+    playlist = choose_playlist(typed_path(footage), selection) if footage else None
     if playlist and compose_edges and len(playlist.cameras) > compose_edges:
         raise InputError(f"The stack has {compose_edges} edges. Choose that many with PETS_VIEWS.")
     server = ServerConfig(link_port=link_port, metrics_port=metrics_port, console_port=console_port)

@@ -1,18 +1,27 @@
-"""`viewfuse deploy` and `viewfuse export`."""
+"""The commands that keep a site running: `deploy`, `export`, `backup` and `restore`."""
 
 import shlex
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from common.errors import InputError
-from viewfuse.cli.site_options import OneCamera, SiteFolder
+from common.config.folder import CameraId, Site
+from common.errors import InputError, ViewfuseError
+from viewfuse.cli.site_options import (
+    OneCamera,
+    SiteFolder,
+    server_config,
+)
 
 
-class Target(StrEnum):
+class DeployTarget(StrEnum):
+    """The choices of `deploy --for`."""
+
     compose = "compose"
     swarm = "swarm"
     systemd = "systemd"
@@ -22,11 +31,11 @@ class Target(StrEnum):
 def deploy(
     folder: SiteFolder,
     target: Annotated[
-        Target | None,
+        DeployTarget | None,
         typer.Option(
             "--for",
             case_sensitive=False,
-            help="What will run it; prometheus writes only what your own Prometheus needs.",
+            help="What will run the site. prometheus only writes files for your own Prometheus.",
             show_default="compose",
         ),
     ] = None,
@@ -35,7 +44,7 @@ def deploy(
         typer.Option(metavar="SCENE/CAMERA", help="Leave out an edge that runs elsewhere."),
     ] = None,
 ) -> None:
-    """Write what runs a site for good: a Compose file, a Swarm stack or a systemd unit.
+    """Write a Compose file, a Swarm stack or a systemd unit that runs the site as a service.
 
     A stack has an edge for each camera, the fusion servers, Prometheus and Alertmanager. Run this
     again after editing viewfuse.yml; with no option, it writes the same stack as last time.
@@ -45,15 +54,16 @@ def deploy(
       viewfuse deploy site --without gate/north
       viewfuse deploy site --for systemd && viewfuse deploy site --for prometheus
     """
-    from common.config.folder import CameraId, Site
     from viewfuse.deployment import compose, write
 
     site = Site(folder)
     config = site.read_config()
-    if target in (Target.systemd, Target.prometheus):
+    if target in (DeployTarget.systemd, DeployTarget.prometheus):
         if without:
             raise InputError("--without leaves an edge out of a stack. Drop it, or drop --for.")
-        writer = write.write_unit if target is Target.systemd else write.write_for_own_prometheus
+        writer = (
+            write.write_unit if target is DeployTarget.systemd else write.write_for_own_prometheus
+        )
         print(*writer(site), sep="\n")
         return
     deployment = write.last_deployment(site) or write.Deployment()
@@ -62,7 +72,7 @@ def deploy(
         for camera in deployment.without:
             config.camera(*camera)
     if target:
-        deployment.orchestrator = "swarm" if target is Target.swarm else "compose"
+        deployment.orchestrator = "swarm" if target is DeployTarget.swarm else "compose"
     print(*write.write_containers(site, deployment), sep="\n")
     if deployment.orchestrator == "compose":
         for warning in compose.engine_warnings():
@@ -79,30 +89,96 @@ def export(
     address: Annotated[
         str | None,
         typer.Option(
-            metavar="HOST", help="Where the edge reaches the server, if not as configured."
+            metavar="HOST", help="The server's address from there, if not the configured one."
         ),
     ] = None,
 ) -> None:
-    """Write what one edge on another machine needs, and nothing else.
+    """Write a folder for running one camera's edge on another machine.
 
-    That is the server's address and public key, the edge's own key, and its camera's address and
-    password.
+    It holds only the server's address and public key, the edge's own key, and its camera's
+    address and password.
 
     Examples:
       viewfuse export site gate/north && scp -rp gate-north gatehouse:
     """
-    from pydantic import ValidationError
 
-    from common.config.folder import CameraId, Site
-    from common.config.site import ServerConfig
     from viewfuse.deployment.write import export_edge
 
     which = CameraId.parse(camera)
-    try:
-        ServerConfig.model_validate({"address": address})
-    except ValidationError:
-        raise InputError("--address takes a host name or an IP address, with no port.") from None
+    server_config(address=address)
     out = out or Path(f"{which.scene}-{which.camera}")
     export_edge(Site(folder), which, out, address)
     print(f"Wrote {out}, which holds secrets. Move it to the edge's machine, and run there:")
     print(f"  viewfuse edge {shlex.quote(out.resolve().name)} {which}")
+
+
+if TYPE_CHECKING:
+    from viewfuse.site.backup import BackupSummary
+
+
+def backup(
+    folder: SiteFolder,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The zip file to write.")],
+    replace: Annotated[bool, typer.Option("--replace", help="Replace an earlier backup.")] = False,
+    folder_only: Annotated[
+        bool,
+        typer.Option("--folder-only", help="Under Swarm: succeed without the servers' volumes."),
+    ] = False,
+) -> None:
+    """Save a whole site to one file, also while it runs.
+
+    The file holds the site's keys and passwords, so only its owner can read it.
+
+    Examples:
+      viewfuse backup site site.zip
+      viewfuse backup site /mnt/backups/site.zip --replace
+    """
+    from viewfuse.deployment.write import state_in_swarm
+    from viewfuse.site.backup import back_up
+
+    with _progress("Backing up") as progress:
+        summary = back_up(Site(folder), file, replace=replace, progress=progress)
+    command = "backup /site /site/state/backup.zip --replace"
+    if not folder_only and (elsewhere := state_in_swarm(Site(folder), command)):
+        raise ViewfuseError(
+            f"{file} has the site's config, keys and passwords, but not what its servers store.\n"
+            f"{elsewhere}\nTo save only this folder without this error, add --folder-only."
+        )
+    _report(summary, f"Saved {folder} to {file}", "It holds keys and passwords: keep it private.")
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file from `viewfuse backup`.")],
+    folder: Annotated[Path, typer.Argument(metavar="SITE", help="A new or empty folder.")],
+) -> None:
+    """Unpack a backup into a new site folder. Nothing that exists is overwritten.
+
+    Examples:
+      viewfuse restore site.zip site
+    """
+    from viewfuse.site.backup import restore as unpack
+
+    with _progress("Restoring") as progress:
+        summary = unpack(file, Site(folder), progress=progress)
+    Site(folder).keep_out_of_git()
+    _report(summary, f"Restored {folder}", f"Start it with: viewfuse up {folder}")
+
+
+@contextmanager
+def _progress(title: str) -> Iterator[Callable[[int], None]]:
+    from rich.console import Console
+    from rich.progress import FileSizeColumn, Progress, SpinnerColumn
+
+    console = Console(stderr=True)
+    columns = SpinnerColumn(), title, FileSizeColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda size: bar.advance(task, size)
+
+
+def _report(summary: "BackupSummary", done: str, advice: str) -> None:
+    for warning in summary.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    print(f"{done}: {summary.files:,} files, {summary.size / 1e6:,.1f} MB. {advice}")

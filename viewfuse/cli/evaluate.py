@@ -55,10 +55,8 @@ def evaluate(
       viewfuse evaluate --preset paper --report paper.html footage
       viewfuse evaluate --fps 10 UCSD_Anomaly_Dataset.v1p2/UCSDped2
     """
-    from common.text import table
-    from viewfuse.evaluation import figures
     from viewfuse.evaluation.dataset import open_dataset
-    from viewfuse.evaluation.report import report_html
+    from viewfuse.evaluation.report import json_fields, report_html, summary_text
     from viewfuse.evaluation.run import evaluate_dataset
     from viewfuse.offline.outputs import check_outputs, is_standard_output, is_writable, text_output
     from viewfuse.offline.progress import Progress
@@ -77,14 +75,11 @@ def evaluate(
     check_outputs({"--json": json_file, "--report": report}, [opened.labels_path, *inputs])
 
     evaluation = evaluate_dataset(opened, method, progress, cache=cache)
-    rows = [figures.table_row(*named) for named in figures.named_results(evaluation)]
     out = sys.stderr if is_standard_output(json_file) or is_standard_output(report) else sys.stdout
-    print(f"{evaluation.dataset}: {figures.settings_sentence(evaluation)}\n", file=out)
-    print(table([figures.HEADINGS, *rows]), end="\n\n", file=out)
-    print(*figures.basis_sentences(evaluation), sep="\n", file=out)
+    print(summary_text(evaluation), file=out)
     if json_file:
         with text_output(json_file) as file:
-            print(json.dumps(figures.json_fields(evaluation), indent=2), file=file)
+            print(json.dumps(json_fields(evaluation), indent=2), file=file)
     if report:
         with text_output(report) as file:
             print(report_html(evaluation), file=file)

@@ -1,4 +1,4 @@
-"""The entry point: the list of commands, and how failures reach people."""
+"""The entry point: the list of commands, and how errors are printed."""
 
 import errno
 import io
@@ -14,19 +14,15 @@ import typer
 
 from common.errors import ViewfuseError
 from viewfuse.cli.access import login_link, token_app, user_app
-from viewfuse.cli.backup import backup, restore
 from viewfuse.cli.camera import camera_app
 from viewfuse.cli.demo import demo
-from viewfuse.cli.deploy import deploy, export
-from viewfuse.cli.edge import edge
+from viewfuse.cli.deploy import backup, deploy, export, restore
 from viewfuse.cli.evaluate import evaluate
-from viewfuse.cli.init import init
 from viewfuse.cli.notify import notify_app
 from viewfuse.cli.paper import paper_app
 from viewfuse.cli.probe import probe
 from viewfuse.cli.scan import scan
-from viewfuse.cli.serve import fusion, up
-from viewfuse.cli.status import status
+from viewfuse.cli.serve import edge, fusion, init, status, up
 from viewfuse.cli.train import train
 
 app = typer.Typer(
@@ -52,7 +48,7 @@ def _viewfuse(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Learn normal movement across several cameras, and say when it stops being normal.
+    """Learn normal movement across several cameras, and report when it stops being normal.
 
     Examples:
       viewfuse demo

@@ -7,11 +7,20 @@ from typing import Annotated
 
 import typer
 
+from common.config.folder import Site, read_password
 from common.errors import InputError, ViewfuseError
-from viewfuse.cli.site_options import SiteFolder, password_asker
+from viewfuse.cli.site_options import (
+    ServerName,
+    SiteFolder,
+    password_asker,
+    report_change,
+)
 
-TargetName = Annotated[str, typer.Argument(metavar="NAME", help="Your name for it.")]
-
+TargetName = Annotated[str, typer.Argument(metavar="NAME", help="Your name for the destination.")]
+AddressFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A file with the address.")]
+Certificate = Annotated[
+    Path | None, typer.Option(metavar="PEM", help="Trust this certificate for TLS.")
+]
 
 notify_app = typer.Typer(
     no_args_is_help=True,
@@ -36,18 +45,14 @@ def add(
             "Leave it out to be asked, which keeps a token out of the shell's history.",
         ),
     ] = None,
-    address_file: Annotated[
-        Path | None, typer.Option(metavar="F", help="A file with the address.")
-    ] = None,
+    address_file: AddressFile = None,
     password_file: Annotated[
-        Path | None, typer.Option(metavar="F", help="A file with the broker's password.")
+        Path | None, typer.Option(metavar="FILE", help="A file with the broker's password.")
     ] = None,
     scene: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this scene. It may be repeated.")
     ] = None,
-    certificate: Annotated[
-        Path | None, typer.Option(metavar="PEM", help="Trust this certificate for TLS.")
-    ] = None,
+    certificate: Certificate = None,
 ) -> None:
     """Add a webhook or an MQTT broker. Its address or password goes to a secret file.
 
@@ -56,19 +61,16 @@ def add(
       viewfuse notify add site chat --address-file chat-address.txt --scene plaza
       viewfuse notify add site home mqtts://viewfuse@broker.example --password-file password.txt
     """
-    from common.config.folder import Site
     from common.config.notifications import WebhookConfig
-    from viewfuse.deployment.write import refresh
     from viewfuse.site.notifications import add_target
 
     address = _address(address, address_file, "the name")
     site, ask = Site(folder), password_asker(password_file)
     target = add_target(site, name, address, ask, scenes=scene or (), certificate=certificate)
-    print(f"Added {name}. Try it with: viewfuse notify test {folder} {name}")
+    text = f"Added {name}. Try it with: viewfuse notify test {folder} {name}"
     if isinstance(target, WebhookConfig):
-        print(f"Its receiver verifies signatures with {site.secret_path(target.signing_secret)}")
-    for line in refresh(site):
-        print(line)
+        text += f"\nIts receiver verifies signatures with {site.secret_path(target.signing_secret)}"
+    report_change(site, text)
 
 
 @notify_app.command("heartbeat")
@@ -82,18 +84,12 @@ def heartbeat(
             "shell's history.",
         ),
     ] = None,
-    address_file: Annotated[
-        Path | None, typer.Option(metavar="F", help="A file with the address.")
-    ] = None,
+    address_file: AddressFile = None,
     every: Annotated[
         int, typer.Option(metavar="SECONDS", min=1, max=86_400, help="The time between calls.")
     ] = 60,
-    server: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Which server, if the site has several.")
-    ] = None,
-    certificate: Annotated[
-        Path | None, typer.Option(metavar="PEM", help="Trust this certificate for TLS.")
-    ] = None,
+    server: ServerName = None,
+    certificate: Certificate = None,
     remove: Annotated[bool, typer.Option("--remove", help="Stop calling.")] = False,
 ) -> None:
     """Have a server call an address regularly, so that an outside service notices when it dies.
@@ -102,25 +98,21 @@ def heartbeat(
       viewfuse notify heartbeat site --address-file ping-address.txt
       viewfuse notify heartbeat site --remove
     """
-    from common.config.folder import Site
-    from viewfuse.deployment.write import refresh
     from viewfuse.site.notifications import remove_heartbeat, set_heartbeat
 
     if remove and (address or address_file):
         raise InputError("Give an address or --remove, not both.")
     if remove:
         remove_heartbeat(Site(folder), server)
-        print("Removed the heartbeat.", *refresh(Site(folder)), sep="\n")
+        report_change(Site(folder), "Removed the heartbeat.")
         return
     address = _address(address, address_file, "the folder")
     set_heartbeat(Site(folder), server, address, every, certificate)
-    print(f"The server calls it every {every} s while it runs. The console shows if that fails.")
-    for line in refresh(Site(folder)):
-        print(line)
+    text = f"The server calls it every {every} s while it runs. The console shows if that fails."
+    report_change(Site(folder), text)
 
 
 def _address(address: str | None, address_file: Path | None, after: str) -> str:
-    from common.config.folder import read_password
 
     if address and address_file:
         raise InputError("Give the address or --address-file, not both.")
@@ -138,7 +130,6 @@ def show(folder: SiteFolder) -> None:
     Examples:
       viewfuse notify list site
     """
-    from common.config.folder import Site
     from fusion_server.notify.notifier import whereabouts
 
     notifications = Site(folder).read_config().notifications
@@ -156,7 +147,7 @@ def show(folder: SiteFolder) -> None:
 @notify_app.command("test")
 def send_test(
     folder: SiteFolder,
-    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Which. Else all.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Default: all.")] = None,
 ) -> None:
     """Send a test notice from this host. Exits with 1 if one is not delivered.
 
@@ -164,7 +155,6 @@ def send_test(
       viewfuse notify test site
       viewfuse notify test site pager
     """
-    from common.config.folder import Site
     from fusion_server.notify import notifier
     from fusion_server.notify.notices import Sender
     from viewfuse.deployment.write import unreachable_targets
@@ -193,9 +183,7 @@ def remove(folder: SiteFolder, name: TargetName) -> None:
     Examples:
       viewfuse notify remove site pager
     """
-    from common.config.folder import Site
-    from viewfuse.deployment.write import refresh
     from viewfuse.site.notifications import remove_target
 
     remove_target(Site(folder), name)
-    print(f"Removed {name}.", *refresh(Site(folder)), sep="\n")
+    report_change(Site(folder), f"Removed {name}.")

@@ -10,10 +10,9 @@ import typer
 
 from common.errors import InputError
 from viewfuse.cli import footage_options as options
-from viewfuse.cli.paper_behaviour import behave, caviar
 
 if TYPE_CHECKING:
-    from viewfuse.evaluation.pets_paper import Experiment, Row
+    from viewfuse.evaluation.pets_paper import Experiment, StrategyResult
 
 paper_app = typer.Typer(
     no_args_is_help=True,
@@ -45,7 +44,7 @@ def pets(
     ] = None,
     cache: options.Cache = True,
 ) -> None:
-    """The multikernel paper's two experiments on PETS 2009, beside its published figures.
+    """Run the multikernel paper's experiments on PETS 2009, and compare with its figures.
 
     They need views 1 to 3 of the archives S0_CC, S1_L2, S1_L3 and S3_HL.
 
@@ -78,7 +77,7 @@ def pets(
         raise InputError("\n".join([f"{folder} lacks what these experiments need.", *missing]))
 
 
-def _pets_table(experiment: "Experiment", rows: "list[Row]") -> str:
+def _pets_table(experiment: "Experiment", rows: "list[StrategyResult]") -> str:
     from common.text import listed, table
 
     def auc(value: float | None) -> str:
@@ -99,5 +98,45 @@ def _pets_table(experiment: "Experiment", rows: "list[Row]") -> str:
     )
 
 
-paper_app.command()(caviar)
-paper_app.command()(behave)
+_Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of your download.")]
+_Quick = Annotated[
+    bool, typer.Option("--quick", help="Run only the default detector and the baselines.")
+]
+
+
+@paper_app.command()
+def caviar(folder: _Folder, quick: _Quick = False) -> None:
+    """Detect fights, falls and left bags in the CAVIAR lobby's tracks.
+
+    DIR holds the ground truth XML files, at any depth, gzipped or not.
+
+    Examples:
+      viewfuse paper caviar ~/Downloads/CAVIAR
+    """
+    from viewfuse.evaluation.behaviour import protocol, results
+    from viewfuse.offline.progress import Progress
+
+    progress = Progress(shown=True)
+    sequences = results.describe_all(protocol.caviar(folder), progress)
+    for title, chosen in (
+        ("CAVIAR, idling left out", results.without_idling(sequences)),
+        ("CAVIAR, idling counts as normal", sequences),
+    ):
+        progress.say(results.report(title, chosen, progress, quick))
+
+
+@paper_app.command()
+def behave(folder: _Folder, quick: _Quick = False) -> None:
+    """Detect fights, chases and running in BEHAVE's tracks.
+
+    DIR holds the ViPER XML files and markup.txt, at any depth.
+
+    Examples:
+      viewfuse paper behave ~/Downloads/BEHAVE
+    """
+    from viewfuse.evaluation.behaviour import protocol, results
+    from viewfuse.offline.progress import Progress
+
+    progress = Progress(shown=True)
+    sequences = results.describe_all(protocol.behave(folder), progress)
+    progress.say(results.report("BEHAVE", sequences, progress, quick))

@@ -33,7 +33,7 @@ def probe(
     ] = None,
     udp: Annotated[bool, typer.Option("--udp", help="Carry RTSP over UDP, not TCP.")] = False,
     certificate: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Trust this TLS certificate alone.")
+        Path | None, typer.Option(metavar="FILE", help="Trust only this TLS certificate.")
     ] = None,
     save_certificate: Annotated[
         Path | None,
@@ -42,7 +42,7 @@ def probe(
     seconds: Annotated[float, typer.Option(min=1, max=60, help="How long to watch.")] = 4.0,
     fps: Annotated[float | None, typer.Option(help="The rate of a frame folder.")] = None,
 ) -> None:
-    """Try a camera: what it sends, what watching it will cost, or why it cannot be opened.
+    """Test a camera: show what it sends and its CPU cost, or why it cannot be opened.
 
     Examples:
       viewfuse probe rtsp://admin@192.0.2.10/Streaming/Channels/102

@@ -1,12 +1,32 @@
-"""`viewfuse up` and `viewfuse fusion`."""
+"""The commands that create and run a site: `init`, `up`, `fusion`, `edge` and `status`."""
 
+import json
+import os
+import shlex
+import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from common.config.folder import CameraId, Site
 from common.errors import ViewfuseError
-from viewfuse.cli.site_options import Models, ServerName, SiteFolder, parse_models
+from common.logs import start_logging
+from common.runtime.stopping import run_supervised, stop_on_change, stop_on_signals
+from viewfuse.cli.site_options import (
+    ConsolePort,
+    LinkPort,
+    MetricsPort,
+    Models,
+    NewCameras,
+    PasswordFile,
+    ServerName,
+    SiteFolder,
+    parse_models,
+    password_asker,
+    server_config,
+)
 
 
 def up(folder: SiteFolder, model: Models = None) -> None:
@@ -18,9 +38,6 @@ def up(folder: SiteFolder, model: Models = None) -> None:
       viewfuse up site
       viewfuse up site --model plaza=plaza.model
     """
-    from common.config.folder import Site
-    from common.logs import start_logging
-    from common.runtime.stopping import stop_on_signals
     from viewfuse.site.supervisor import StartFailedError, Supervisor
 
     start_logging("up")
@@ -31,7 +48,7 @@ def up(folder: SiteFolder, model: Models = None) -> None:
         except StartFailedError as failure:
             raise typer.Exit(failure.exit_status) from None
         while not stop.wait(0.25):
-            supervisor.tend()
+            supervisor.poll()
 
 
 def fusion(
@@ -40,12 +57,14 @@ def fusion(
     server: ServerName = None,
     bind: Annotated[
         str | None,
-        typer.Option(metavar="HOST", help="Listen here, whatever the config says: for containers."),
+        typer.Option(
+            metavar="HOST", help="Listen on this address, not the config's. For containers."
+        ),
     ] = None,
     scores: Annotated[
         Path | None, typer.Option(metavar="CSV", help="Add every live score to this file.")
     ] = None,
-    # For the demo under Compose, which restarts what fails but not what a new model concerns.
+    # For the demo under Compose, which restarts a server that exits but cannot see a new model.
     end_on_new_model: Annotated[bool, typer.Option("--end-on-new-model", hidden=True)] = False,
 ) -> None:
     """Run a site's fusion server, until interrupted.
@@ -54,13 +73,10 @@ def fusion(
       viewfuse fusion site
       viewfuse fusion site --server east --model plaza=plaza.model
     """
-    from common.logs import start_logging
-    from common.runtime.stopping import run_supervised, stop_on_change
 
     start_logging("fusion")
     stop = run_supervised()
 
-    from common.config.folder import Site
     from fusion_server.app.main import serve
 
     models = parse_models(model)
@@ -68,3 +84,138 @@ def fusion(
     serve(Site(folder), stop, server=server, bind=bind, models=models, scores=scores)
     if outdated and outdated.is_set():
         raise ViewfuseError("The model's file was replaced. Start the server again to use it.")
+
+
+def init(
+    folder: SiteFolder,
+    cameras: NewCameras,
+    password_file: PasswordFile = None,
+    address: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST",
+            help="The address at which edges on other machines reach this one. The server then "
+            "accepts edges on every network interface.",
+        ),
+    ] = None,
+    link_port: LinkPort = 5570,
+    metrics_port: MetricsPort = 9470,
+    console_port: ConsolePort = 8470,
+) -> None:
+    """Create a site folder: its viewfuse.yml, a key for each camera, and its secrets.
+
+    Examples:
+      viewfuse init site plaza/north=rtsp://admin@192.0.2.10/stream2
+      viewfuse init site --password-file pw hall/a=rtsp://admin@nvr/102 hall/b=rtsp://admin@nvr/202
+      viewfuse init site plaza/north=north.mp4 plaza/south=south.mp4
+    """
+
+    from fusion_server.console.access.first_login import make_first_login
+    from fusion_server.console.access.users import FIRST_USER
+    from viewfuse.site.editing import NewCamera, init_site
+
+    site = Site(folder)
+    remote = {"address": address, "link_bind": "0.0.0.0"} if address else {}
+    ports = {"link_port": link_port, "metrics_port": metrics_port, "console_port": console_port}
+    server = server_config(**remote, **ports)
+    new = [NewCamera.parse(text) for text in cameras]
+    init_site(site, new, password_asker(password_file), server)
+    print(f"Wrote {site.config_path}, with {', '.join(str(camera.id) for camera in new)}.")
+    print(f"Start watching with: viewfuse up {shlex.quote(str(folder))}")
+    if path := make_first_login(site):
+        print(f"Then log in at {server.console_link} as {FIRST_USER}; the password is in {path}")
+        print("That file is deleted at the first login, so keep the password or change it.")
+    if address:
+        print(
+            f"The console answers on this machine only. To open it at {address} too, set "
+            f"`console_bind: 0.0.0.0` in {site.config_path}."
+        )
+
+
+def edge(
+    site: Annotated[Path, typer.Argument(metavar="SITE", help="The site folder.")],
+    camera: Annotated[str, typer.Argument(metavar="SCENE/CAMERA", help="The camera to run.")],
+    server_address: Annotated[
+        str | None,
+        typer.Option(metavar="HOST[:PORT]", help="Use this server address, not the config's."),
+    ] = None,
+    alive_file: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            envvar="VIEWFUSE_ALIVE_FILE",
+            help="Touch this file every second, for a health check.",
+        ),
+    ] = None,
+    optional: Annotated[
+        bool, typer.Option("--optional", help="Exit with 0 if the site has no such camera.")
+    ] = False,
+) -> None:
+    """Run one camera: measure the motion in its pictures, and send that to the fusion server.
+
+    It reconnects by itself, and follows changes to its settings, password and key.
+
+    Examples:
+      viewfuse edge site plaza/north
+      viewfuse edge site plaza/north --server-address fusion.example.org:5570
+    """
+    # A machine runs many edges, so each keeps to one thread. NumPy reads these as it loads.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"):
+        os.environ[variable] = "1"
+    # numba would load SciPy and its BLAS, which no kernel uses.
+    sys.modules.setdefault("scipy", None)  # type: ignore[arg-type]
+
+    stop = run_supervised()
+    camera_id = CameraId.parse(camera)
+    start_logging(f"edge {camera_id}")
+
+    from edge_node.app.config import NotConfiguredError
+    from edge_node.app.main import Edge
+
+    try:
+        service = Edge(Site(site), camera_id, server_address)
+    except NotConfiguredError:
+        if not optional:
+            raise
+        print(f"The site has no camera {camera_id}, so this edge is not needed.", file=sys.stderr)
+        return
+    if alive_file:
+        alive_file.touch()
+    service.run(stop, alive_file)
+
+
+def status(
+    folder: SiteFolder,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+) -> None:
+    """Show every scene and camera of a running site. Exits with 1 if a server does not answer.
+
+    Examples:
+      viewfuse status site
+      viewfuse status site --json
+    """
+    from common.config.last_good import load_config
+    from viewfuse.site.status import (
+        describe_server,
+        describe_silent_server,
+        fetch_status,
+        status_url,
+    )
+
+    loaded = load_config(Site(folder))
+    config = loaded.config
+    answers = {name: fetch_status(server) for name, server in config.servers.items()}
+    if as_json:
+        print(json.dumps({name: answer and asdict(answer) for name, answer in answers.items()}))
+    else:
+        for name, answer in answers.items():
+            scenes = config.scenes_on(name)
+            print(describe_server(answer) if answer else describe_silent_server(scenes))
+    reported = any(answer and answer.config_error for answer in answers.values())
+    if loaded.fault and (as_json or not reported):
+        print(f"warning: {loaded.fault}", file=sys.stderr)
+    if silent := [status_url(config.servers[name]) for name in answers if not answers[name]]:
+        raise ViewfuseError(
+            f"No fusion server answers at {', '.join(silent)}. Start it with `viewfuse up`, or "
+            "check the service or containers that run it."
+        )

@@ -1,4 +1,4 @@
-"""Arguments and options that the commands for sites share."""
+"""Arguments, options and output that the commands for sites share."""
 
 import getpass
 import sys
@@ -7,12 +7,17 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic import ValidationError
 
+from common.config.folder import Site, read_password
+from common.config.site import ServerConfig
 from common.errors import InputError
 from common.runtime.files import typed_path
 
 SiteFolder = Annotated[Path, typer.Argument(metavar="SITE", help="The site's folder.")]
-OneCamera = Annotated[str, typer.Argument(metavar="SCENE/CAMERA", help="Which camera.")]
+OneCamera = Annotated[
+    str, typer.Argument(metavar="SCENE/CAMERA", help="The camera, as plaza/north.")
+]
 NewCameras = Annotated[
     list[str],
     typer.Argument(
@@ -22,7 +27,9 @@ NewCameras = Annotated[
 ]
 PasswordFile = Annotated[
     Path | None,
-    typer.Option(metavar="F", help="A file with the cameras' password. Else it is asked for."),
+    typer.Option(
+        metavar="FILE", help="A file with the cameras' password. Without it, you are asked."
+    ),
 ]
 Models = Annotated[
     list[str] | None,
@@ -31,12 +38,30 @@ Models = Annotated[
     ),
 ]
 ServerName = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Which server, if the site has several.")
+    str | None, typer.Option(metavar="NAME", help="The server, if the site has several.")
 ]
+LinkPort = Annotated[int, typer.Option(min=1, max=65535, help="The port that edges connect to.")]
+MetricsPort = Annotated[int, typer.Option(min=1, max=65535, help="The port for Prometheus.")]
+ConsolePort = Annotated[int, typer.Option(min=1, max=65535, help="The web console's port.")]
+
+
+def server_config(**settings: object) -> ServerConfig:
+    try:
+        return ServerConfig.model_validate(settings)
+    except ValidationError:
+        raise InputError("--address takes a host name or an IP address, with no port.") from None
+
+
+def report_change(site: Site, text: str) -> None:
+    """Print what changed, and update the site's deployment files."""
+    from viewfuse.deployment.write import refresh
+
+    print(text)
+    for line in refresh(site):
+        print(line)
 
 
 def password_asker(password_file: Path | None) -> Callable[[str], str]:
-    from common.config.folder import read_password
 
     def ask(login: str) -> str:
         if password_file:

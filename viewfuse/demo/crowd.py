@@ -1,4 +1,4 @@
-"""A seeded crowd that mills about a square and, when told, bolts."""
+"""A seeded crowd that walks about a square, and runs at given times."""
 
 import math
 from collections.abc import Iterator, Sequence

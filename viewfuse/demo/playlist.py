@@ -23,12 +23,12 @@ _PETS_VIEWS = ("1", "2", "3")
 
 @dataclass(frozen=True, slots=True)
 class Playlist:
-    """A take is one source for each camera, in the cameras' order."""
+    """The takes to train on and to replay. A take has one source for each camera, in order."""
 
     training: Sequence[Sequence[str]]
     replay: Sequence[Sequence[str]]
     notes: Sequence[str]
-    """What was chosen and what is missing, for people."""
+    """Lines to print about what was chosen and what is missing."""
 
     @property
     def cameras(self) -> list[str]:
@@ -37,7 +37,7 @@ class Playlist:
 
 @dataclass(frozen=True, slots=True)
 class FootageSelection:
-    """Sequences or takes by name, each perhaps cut as `NAME@FIRST-LAST`. Empty leaves it open."""
+    """The user's choice of takes, as `NAME` or `NAME@FIRST-LAST`. Empty means the default."""
 
     train: Sequence[str] = ()
     replay: Sequence[str] = ()
@@ -60,14 +60,14 @@ class _Part:
         return [str(Cut(self.views[view], self.first, self.last)) for view in views]
 
 
-def choose_playlist(folder: Path, wishes: FootageSelection) -> Playlist:
+def choose_playlist(folder: Path, selection: FootageSelection) -> Playlist:
     """From a data set with `train/` and `test/`, or from any folder above PETS 2009."""
     if folder.is_dir() and not os.access(folder, os.R_OK | os.X_OK):
         raise InputError(f"User {os.getuid()} cannot read {folder}. Allow it: chmod -R a+rX")
     if (folder / "train").is_dir() and (folder / "test").is_dir():
-        training = _takes(folder.resolve() / "train", wishes.train)
-        replay = _takes(folder.resolve() / "test", wishes.replay)
-        return _playlist(training, replay, wishes.views or list(training[0].views), [])
+        training = _takes(folder.resolve() / "train", selection.train)
+        replay = _takes(folder.resolve() / "test", selection.replay)
+        return _playlist(training, replay, selection.views or list(training[0].views), [])
 
     sequences = pets.find_sequences(folder)
     if not sequences:
@@ -76,8 +76,8 @@ def choose_playlist(folder: Path, wishes: FootageSelection) -> Playlist:
             "data set (train/ and test/). Name a folder above the unpacked archives."
         )
     notes: list[str] = []
-    training = [_sequence(sequences, wish) for wish in wishes.train]
-    replay = [_sequence(sequences, wish) for wish in wishes.replay]
+    training = [_sequence(sequences, name) for name in selection.train]
+    replay = [_sequence(sequences, name) for name in selection.replay]
     remainder = []
     if not training:
         normal = _find(sequences, _NORMAL)
@@ -88,7 +88,7 @@ def choose_playlist(folder: Path, wishes: FootageSelection) -> Playlist:
         replay = remainder + _abnormal(sequences, {part.name for part in training}, notes)
     if not replay:
         raise InputError("Nothing is left to replay. Choose sequences with --replay.")
-    numbers = (view.lower().removeprefix("view_") for view in wishes.views or _PETS_VIEWS)
+    numbers = (view.lower().removeprefix("view_") for view in selection.views or _PETS_VIEWS)
     views = [pets.view_name(int(number)) if number.isdecimal() else number for number in numbers]
     return _playlist(training, replay, views, notes)
 
@@ -143,12 +143,12 @@ def _whole(sequence: pets.PetsSequence) -> _Part:
     return _Part(sequence.name, views)
 
 
-def _sequence(sequences: Sequence[pets.PetsSequence], wish: str) -> _Part:
-    cut = parse_cut(wish)
+def _sequence(sequences: Sequence[pets.PetsSequence], name: str) -> _Part:
+    cut = parse_cut(name)
     return replace(_whole(_find(sequences, str(cut.path))), first=cut.first, last=cut.last)
 
 
-def _takes(folder: Path, wishes: Sequence[str]) -> list[_Part]:
+def _takes(folder: Path, selection: Sequence[str]) -> list[_Part]:
     paths = [Path(entry.path) for entry in visible_entries(folder)]
     takes = {}
     for path in sorted(paths, key=lambda path: natural_order(path.name)):
@@ -162,7 +162,7 @@ def _takes(folder: Path, wishes: Sequence[str]) -> list[_Part]:
     if not takes:
         raise InputError(f"{folder} holds no take. Put videos or frame folders in it.")
     chosen = []
-    for cut in map(parse_cut, wishes or takes):
+    for cut in map(parse_cut, selection or takes):
         if (take := takes.get(cut.path.name) or takes.get(cut.path.stem)) is None:
             raise InputError(f"{folder} has no take {cut.path}. It has {listed(takes)}.")
         chosen.append(replace(take, first=cut.first, last=cut.last))

@@ -1,7 +1,8 @@
-"""Making the demo's site and model. `viewfuse demo` and the Compose stack both start here."""
+"""Making the demo's footage, site and model. `viewfuse demo` and the Compose stack start here."""
 
 import fcntl
 import hashlib
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,11 @@ from edge_node.sources.replay import open_takes as open_replay
 from edge_node.sources.replay import take_seconds
 from fusion_server.models.model_file import load_model, save_model
 from viewfuse.api import train
+from viewfuse.demo.crowd import mill
 from viewfuse.demo.playlist import Playlist
+from viewfuse.demo.render import write_pets_sequence
+from viewfuse.demo.world import CAMERAS, Moment
+from viewfuse.offline import pets
 from viewfuse.offline.progress import Progress
 from viewfuse.offline.training import summary_lines
 from viewfuse.site.editing import create_site
@@ -31,6 +36,8 @@ _STARTING_S = 8
 
 @dataclass(frozen=True, slots=True)
 class DemoFolder:
+    """The folder that holds a demo's footage, site, model and log."""
+
     path: Path
 
     @property
@@ -119,3 +126,38 @@ def _digest(takes: Sequence[Sequence[str]]) -> str:
             status = file.stat() if file.exists() else file.lstat()
             digest.update(repr((file.name, status.st_size, status.st_mtime_ns)).encode())
     return digest.hexdigest()
+
+
+BOLTS_S = (12, 42)
+REPLAY_S = 60
+_TRAINING_S = 90
+_SCRIPTS = {
+    "Calm/Time_12-00": (_TRAINING_S, 1, ()),
+    "Bolting/Time_12-30": (REPLAY_S, 2, BOLTS_S),
+}
+
+
+def generated_playlist(folder: Path, progress: Progress) -> Playlist:
+    """Write the footage into `folder`, unless this version has done so before."""
+    stamp, wanted = folder / "complete", f"{version('viewfuse')} {_SCRIPTS}\n"
+    sequences = [folder / "S0" / name for name in _SCRIPTS]
+    if not stamp.exists() or stamp.read_text() != wanted:
+        shutil.rmtree(folder, ignore_errors=True)
+        with progress.stage("Generating a crowd", (_TRAINING_S + REPLAY_S) * pets.FPS) as advance:
+
+            def counted(moments: Iterator[Moment]) -> Iterator[Moment]:
+                for moment in moments:
+                    yield moment
+                    advance(1)
+
+            for sequence, (seconds, seed, bolts) in zip(sequences, _SCRIPTS.values(), strict=True):
+                moments = mill(seconds, seed=seed, fps=pets.FPS, bolts=bolts)
+                write_pets_sequence(sequence, counted(moments))
+        replace_text(stamp, wanted)
+    views = [pets.view_name(number + 1) for number in range(len(CAMERAS))]
+    calm, bolting = ([str(sequence / view) for view in views] for sequence in sequences)
+    note = (
+        "This footage is generated, not filmed: a crowd that runs every half minute. "
+        "The model is trained on another crowd, which only walks."
+    )
+    return Playlist(training=[calm], replay=[bolting], notes=[note])

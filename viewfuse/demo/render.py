@@ -1,14 +1,15 @@
-"""What one camera sees of a generated scene."""
+"""Rendering a generated scene from one camera, to pictures or to files in the PETS 2009 layout."""
 
+from collections.abc import Iterable
 from functools import lru_cache
+from pathlib import Path
 
 import cv2
 import numpy as np
 
-from viewfuse.demo.figures import bag_capsules, person_capsules
-from viewfuse.demo.painter import Picture, paint, project
+from viewfuse.demo.painter import Picture, bag_capsules, paint, person_capsules, project
 from viewfuse.demo.scenery import empty_square
-from viewfuse.demo.world import Bag, Camera, Floats, Moment, Person
+from viewfuse.demo.world import CAMERAS, Bag, Floats, Moment, Person, PinholeCamera
 
 SIZE = (640, 360)
 
@@ -17,7 +18,9 @@ _NOISE_LEVELS = 1.2
 
 
 class Renderer:
-    def __init__(self, camera: Camera, size: tuple[int, int] = SIZE) -> None:
+    """A renderer of one camera's pictures, with sensor noise."""
+
+    def __init__(self, camera: PinholeCamera, size: tuple[int, int] = SIZE) -> None:
         self._camera = camera
         self._size = size
         empty = empty_square(camera, size)
@@ -54,3 +57,24 @@ def _all_capsules(moment: Moment) -> Floats:
 
 def _capsules(thing: Person | Bag) -> Floats:
     return person_capsules(thing) if isinstance(thing, Person) else bag_capsules(thing)
+
+
+def write_pets_sequence(
+    folder: Path,
+    moments: Iterable[Moment],
+    *,
+    views: int = len(CAMERAS),
+    size: tuple[int, int] = SIZE,
+) -> Path:
+    """Write `folder/View_001/frame_0000.jpg` and so on, and return `folder`."""
+    renderers = {
+        folder / f"View_{number:03}": Renderer(camera, size)
+        for number, camera in enumerate(CAMERAS[:views], start=1)
+    }
+    for view in renderers:
+        view.mkdir(parents=True, exist_ok=True)
+    for number, moment in enumerate(moments):
+        for view, renderer in renderers.items():
+            _, jpeg = cv2.imencode(".jpg", renderer.draw(moment), [cv2.IMWRITE_JPEG_QUALITY, 80])
+            (view / f"frame_{number:04}.jpg").write_bytes(jpeg.tobytes())
+    return folder

@@ -1,4 +1,4 @@
-"""Running a prepared demo as separate processes, and showing what its server says."""
+"""Running a prepared demo as separate processes, and showing its server's status."""
 
 import shlex
 import threading
@@ -11,9 +11,8 @@ from common.config.site import ServerConfig, endpoint
 from common.errors import InputError, ViewfuseError
 from fusion_server.console.access.first_login import login_link
 from fusion_server.control.web import listen
-from viewfuse.demo.lines import Lines
 from viewfuse.demo.prepare import SCENE, DemoFolder
-from viewfuse.demo.screen import Screen
+from viewfuse.demo.screen import LogDisplay, TerminalDisplay
 from viewfuse.site.status import fetch_status
 from viewfuse.site.supervisor import StartFailedError, Supervisor
 
@@ -22,7 +21,7 @@ _LINK_VALID_S = 12 * 3600
 
 
 def check_ports(server: ServerConfig) -> None:
-    """So that a port in use is found before the training, not after it."""
+    """Refuse a port that is in use, before time is spent on training."""
     ports = {"link": server.link_port, "metrics": server.metrics_port}
     with ExitStack() as stack:
         for purpose, port in (ports | {"console": server.console_port}).items():
@@ -43,7 +42,7 @@ def run(folder: DemoFolder, server: ServerConfig, stop: threading.Event) -> None
             supervisor.start(stop)
         except StartFailedError as failure:
             said = folder.log.read_text(errors="replace").strip()
-            raise ViewfuseError(f"{failure} It said:\n{said}") from None
+            raise ViewfuseError(f"{failure} Its log:\n{said}") from None
         link = login_link(folder.site, valid_s=_LINK_VALID_S)
         print(f"Console (this link logs in once): {link}")
         print(f"Another link: viewfuse login-link {shlex.quote(str(folder.site.folder))}")
@@ -51,12 +50,12 @@ def run(folder: DemoFolder, server: ServerConfig, stop: threading.Event) -> None
         print(f"Log: {folder.log}", flush=True)
 
         console = Console()
-        view = Screen() if console.is_interactive else Lines()
+        view = TerminalDisplay() if console.is_interactive else LogDisplay()
         live = None
-        if isinstance(view, Screen):
+        if isinstance(view, TerminalDisplay):
             live = stack.enter_context(Live(view, console=console, auto_refresh=False))
         while not stop.is_set():
-            supervisor.tend()
+            supervisor.poll()
             status = fetch_status(server, local=True)
             view.show(status.scenes[0] if status and status.scenes else None)
             if live:

@@ -6,9 +6,8 @@ from functools import cache
 import cv2
 import numpy as np
 
-from viewfuse.demo.figures import Capsule, Colour, capsule
-from viewfuse.demo.painter import Picture, paint
-from viewfuse.demo.world import Camera
+from viewfuse.demo.painter import Capsule, Colour, Picture, capsule, paint
+from viewfuse.demo.world import PinholeCamera
 
 _HALF_SIDE_M = 20
 _WALL_M = 10
@@ -17,7 +16,7 @@ _PLASTERS = ((150, 186, 216), (112, 132, 186), (190, 204, 212), (168, 176, 160),
 _AWNINGS = ((62, 62, 168), (84, 112, 48), (128, 84, 44), (60, 140, 200))
 
 
-def empty_square(camera: Camera, size: tuple[int, int]) -> Picture:
+def empty_square(camera: PinholeCamera, size: tuple[int, int]) -> Picture:
     # Drawn at twice the size, so that far paving does not shimmer into patterns.
     picture = _surfaces(camera, (2 * size[0], 2 * size[1]))
     furniture = np.array(_furniture())
@@ -26,7 +25,7 @@ def empty_square(camera: Camera, size: tuple[int, int]) -> Picture:
     return np.asarray(cv2.resize(picture, size, interpolation=cv2.INTER_AREA), np.uint8)
 
 
-def _surfaces(camera: Camera, size: tuple[int, int]) -> Picture:
+def _surfaces(camera: PinholeCamera, size: tuple[int, int]) -> Picture:
     """Follow each pixel's ray to the ground or to the first of the four walls."""
     focal = camera.focal_px(size[0])
     across, down = ((np.arange(side, dtype=np.float32) - (side - 1) / 2) / focal for side in size)

@@ -1,5 +1,6 @@
-"""The running demo on a terminal: the score, each camera's state, and the events."""
+"""Showing the running demo: as a live panel on a terminal, or as lines in a pipe or a log."""
 
+import time
 from collections import deque
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -23,19 +24,19 @@ def time_of_day(time_s: float) -> str:
 
 
 def describe_event(event: EventStatus) -> str:
-    length = f"{event.end_s - event.start_s:.1f} s" if event.closed else "going on"
+    length = f"{event.end_s - event.start_s:.1f} s" if event.closed else "ongoing"
     return f"{length}, peak {event.peak:.1f}: {event.reason}"
 
 
-class Screen:
-    """Fits 80 by 24 with three cameras, the links above it included."""
+class TerminalDisplay:
+    """The demo's live panel. It fits 80 by 24 with three cameras and the links above it."""
 
     def __init__(self) -> None:
         self._scene: SceneStatus | None = None
         self._scores: deque[float | None] = deque(maxlen=400)
 
     def show(self, scene: SceneStatus | None) -> None:
-        """Take the next sample. None says that the server does not answer."""
+        """Take the next sample. None means that the server does not answer."""
         self._scene = scene
         self._scores.append(scene.score if scene else None)
 
@@ -97,3 +98,41 @@ def _camera_table(cameras: Sequence[CameraStatus]) -> Table:
             Text(printable(camera.playing), no_wrap=True),
         )
     return table
+
+
+_SCORE_EVERY_S = 5.0
+
+
+class LogDisplay:
+    """The demo's plain output: a line for each change, and the score every few seconds."""
+
+    def __init__(self) -> None:
+        self._printed: dict[object, str] = {}
+        self._score_due_s = 0.0
+
+    def show(self, scene: SceneStatus | None) -> None:
+        now_s = time.time()
+        if scene is None:
+            self._print_change("scene", now_s, "the fusion server does not answer")
+            return
+        for camera in scene.cameras:
+            state = "up" if camera.up else f"down: {camera.state.replace('_', ' ')}"
+            playing = f", playing {printable(camera.playing)}" if camera.playing else ""
+            self._print_change(camera.name, now_s, f"{camera.name} is {state}{playing}")
+        self._print_change("scene", now_s, f"the scene is {scene.state}")
+        # Only the latest two can have changed, so only they need remembering.
+        for age, event in reversed(list(enumerate(scene.recent_events[: min(scene.events, 2)]))):
+            number = scene.events - age
+            raised = f"EVENT {number} raised"
+            self._print_change(("raised", number % 2), event.raised_s, raised, f": {event.reason}")
+            if event.closed:
+                ended = f"event {number} ended after {describe_event(event)}"
+                self._print_change(("ended", number % 2), now_s, ended)
+        if scene.score is not None and now_s >= self._score_due_s:
+            self._score_due_s = now_s + _SCORE_EVERY_S
+            print(f"{time_of_day(now_s)} score {scene.score:.2f}", flush=True)
+
+    def _print_change(self, topic: object, time_s: float, text: str, detail: str = "") -> None:
+        if self._printed.get(topic) != text:
+            self._printed[topic] = text
+            print(f"{time_of_day(time_s)} {text}{detail}", flush=True)

@@ -18,6 +18,8 @@ WALKING_RADIUS_M = 7.5
 
 @dataclass(frozen=True, slots=True)
 class Person:
+    """One generated person's position and pose."""
+
     id: int
     """Decides height, clothes and hair."""
     x: float
@@ -35,6 +37,8 @@ class Person:
 
 @dataclass(frozen=True, slots=True)
 class Bag:
+    """One generated bag's position."""
+
     id: int
     x: float
     y: float
@@ -45,13 +49,15 @@ class Bag:
 
 @dataclass(frozen=True, slots=True)
 class Moment:
+    """The people and bags of a generated scene at one instant."""
+
     time_s: float
     people: tuple[Person, ...]
     bags: tuple[Bag, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Camera:
+class PinholeCamera:
     """A pinhole on a pole, aimed at the middle of the square."""
 
     bearing: float
@@ -78,7 +84,7 @@ class Camera:
 
 
 CAMERAS = (
-    Camera(math.radians(-104), 17.5, 6.5),
-    Camera(math.radians(24), 17.0, 5.5),
-    Camera(math.radians(142), 18.0, 7.5),
+    PinholeCamera(math.radians(-104), 17.5, 6.5),
+    PinholeCamera(math.radians(24), 17.0, 5.5),
+    PinholeCamera(math.radians(142), 18.0, 7.5),
 )

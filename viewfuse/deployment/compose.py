@@ -9,22 +9,22 @@ from common.config.folder import CameraId, Site
 from common.config.site import endpoint
 from common.config.sources import is_local_camera
 from common.errors import InputError
-from viewfuse.deployment.edge_folder import relative
 from viewfuse.deployment.stack import (
     EDGES,
     MONITORING,
     SITE_IN_CONTAINER,
     Service,
-    Stack,
+    ServiceStack,
     bind,
     files_in,
     fingerprint,
     listeners,
     literal,
+    relative,
 )
 
 
-def compose_document(stack: Stack) -> dict[str, Any]:
+def compose_document(stack: ServiceStack) -> dict[str, Any]:
     status = stack.site.folder.stat()
     as_owner = {"user": f"{status.st_uid}:{status.st_gid}"}
     ports = _published_ports(stack)
@@ -81,7 +81,7 @@ def engine_warnings() -> list[str]:
     ]
 
 
-def server_address(stack: Stack, camera: CameraId) -> str:
+def server_address(stack: ServiceStack, camera: CameraId) -> str:
     name = stack.server_of(camera)
     if not stack.needs_host_network(camera):
         return stack.servers[name]
@@ -89,8 +89,8 @@ def server_address(stack: Stack, camera: CameraId) -> str:
     return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
 
 
-def writable_folders(stack: Stack) -> list[Path]:
-    """What must exist beforehand: Docker would make it as root, or cannot make it at all."""
+def writable_folders(stack: ServiceStack) -> list[Path]:
+    """The folders to make first: Docker would make them as root, or could not make them."""
     site = stack.site
     folders = [site.state / "alertmanager"]
     for camera in stack.edges:
@@ -100,11 +100,11 @@ def writable_folders(stack: Stack) -> list[Path]:
 
 
 def _edge_state(site: Site, camera: CameraId) -> list[str]:
-    """Its own, and the record of refused logins, which edges share so as not to lock a recorder."""
+    """An edge's state folder, and the shared record of refused logins that prevents lockouts."""
     return [relative(site, site.edge_state(camera)), "state/edges/.logins"]
 
 
-def _edge(stack: Stack, camera: CameraId) -> Service:
+def _edge(stack: ServiceStack, camera: CameraId) -> Service:
     service = stack.edge(camera)
     service["depends_on"] = [stack.servers[stack.server_of(camera)]]
     service["volumes"][:0] = [
@@ -131,8 +131,8 @@ def _edge(stack: Stack, camera: CameraId) -> Service:
     return service
 
 
-def _published_ports(stack: Stack) -> dict[str, list[str]]:
-    """Each on the interface that the config names."""
+def _published_ports(stack: ServiceStack) -> dict[str, list[str]]:
+    """Each server's ports, on the interfaces that the config names."""
     owners: dict[tuple[str, int], str] = {}
     ports: dict[str, list[str]] = {}
     for name, server in stack.config.servers.items():

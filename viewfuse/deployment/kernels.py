@@ -26,8 +26,13 @@ def compile_kernels() -> None:
         # Through a file, since the arrays of a loaded model may be of other types.
         model = Path(folder, "model")
         viewfuse.save(viewfuse.train(take, fps=_FPS, masks={"masked": [_CORNER]}), model)
-        upset = [*frames[:20], frames[20] // 4 * 3, *frames[21:30], np.roll(frames[30], 6, axis=1)]
-        viewfuse.scan(model, dict.fromkeys(take, upset), fps=_FPS)
+        disturbed = [
+            *frames[:20],
+            frames[20] // 4 * 3,
+            *frames[21:30],
+            np.roll(frames[30], 6, axis=1),
+        ]
+        viewfuse.scan(model, dict.fromkeys(take, disturbed), fps=_FPS)
     viewfuse.describe(frames[:40], fps=_FPS, detector="behaviour")
 
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from common.config.site import SiteConfig, endpoint
-from viewfuse.deployment.project import project_file, project_yaml
-from viewfuse.deployment.tree import as_yaml
+from viewfuse.deployment.tree import as_yaml, project_file, project_yaml
 
 RULES = "viewfuse.rules.yml"
 ALERTMANAGER = "deploy/alertmanager/alertmanager.yml"

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import ipaddress
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -10,11 +11,12 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from common.config.folder import CameraId, Site
-from common.config.site import ServerConfig, SiteConfig, endpoint
-from common.config.sources import is_address
-from common.link.keys import read_key
-from viewfuse.deployment.edge_folder import is_loopback, recordings
-from viewfuse.deployment.project import project_yaml
+from common.config.site import SceneConfig, ServerConfig, SiteConfig, endpoint
+from common.config.sources import Cut, is_address, parse_cut
+from common.link.keys import public_key_path, read_key
+from edge_node.sources.network import read_certificate
+from edge_node.sources.replay import open_takes, take_seconds
+from viewfuse.deployment.tree import as_yaml, project_yaml
 
 Service = dict[str, Any]
 Key = TypeVar("Key")
@@ -27,8 +29,8 @@ _LONGEST_NAME = 40  # Swarm puts the stack's name before it, and allows 63 in al
 _DEMO_ONLY = ("depends_on", "environment", "restart", "volumes", "pull_policy")
 
 
-class Stack:
-    """The services start as the demo's, so that health checks and confinement are written once."""
+class ServiceStack:
+    """A site's services. They are copies of the demo's, for its health checks and confinement."""
 
     def __init__(
         self, site: Site, config: SiteConfig, image: str, without: Collection[CameraId]
@@ -53,7 +55,7 @@ class Stack:
         }
 
     def fusion(self, name: str) -> Service:
-        service = self._like("fusion")
+        service = self._demo_service("fusion")
         check, port = service["healthcheck"], self.config.servers[name].metrics_port
         test = [
             word.replace(f":{ServerConfig().metrics_port}/", f":{port}/") for word in check["test"]
@@ -73,7 +75,7 @@ class Stack:
 
     def edge(self, camera: CameraId) -> Service:
         paths = dict.fromkeys(cut.path for cut in recordings(self.site, self.config, camera))
-        return self._like("edge-1") | {
+        return self._demo_service("edge-1") | {
             "image": self._image,
             "command": ["viewfuse", "edge", SITE_IN_CONTAINER, str(camera)],
             "networks": [EDGES],
@@ -81,7 +83,7 @@ class Stack:
         }
 
     def monitor(self, name: str) -> Service:
-        return self._like(name) | {"networks": [MONITORING]}
+        return self._demo_service(name) | {"networks": [MONITORING]}
 
     def server_of(self, camera: CameraId) -> str:
         return self.config.scenes[camera.scene].server
@@ -93,7 +95,7 @@ class Stack:
             settings.transport == "udp" or is_loopback(urlsplit(settings.source[0]).hostname or "")
         )
 
-    def _like(self, name: str) -> Service:
+    def _demo_service(self, name: str) -> Service:
         return {key: value for key, value in self._demo[name].items() if key not in _DEMO_ONLY}
 
 
@@ -129,7 +131,7 @@ def literal(text: str) -> str:
 
 
 def _service_names(wanted: Mapping[Key, str]) -> dict[Key, str]:
-    """Host names, told apart by a digest where two would come out the same."""
+    """Host names, with a digest added where two would come out the same."""
     plain = {
         key: re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-") for key, name in wanted.items()
     }
@@ -139,3 +141,56 @@ def _service_names(wanted: Mapping[Key, str]) -> dict[Key, str]:
             digest = hashlib.sha256(wanted[key].encode()).hexdigest()[:8]
             plain[key] = f"{name[: _LONGEST_NAME - 9]}-{digest}"
     return plain
+
+
+_CERTIFICATE = "camera.pem"
+_HEADING = "One edge of a viewfuse site. Change the site's own viewfuse.yml, not this copy."
+
+
+def edge_files(site: Site, config: SiteConfig, camera: CameraId, address: str) -> dict[str, bytes]:
+    """`address` is the host at which this edge reaches its fusion server."""
+    settings, scene = config.camera(*camera), config.scenes[camera.scene]
+    keys = (public_key_path(site.server_key), site.camera_key(camera))
+    files = {relative(site, key): read_key(key) + b"\n" for key in keys}
+    # Masks reach an edge over the link.
+    own = settings.model_dump(mode="json", exclude_defaults=True, exclude={"masks"})
+    for name in settings.secret_names:
+        files[relative(site, site.secret_path(name))] = f"{site.read_secret(name)}\n".encode()
+    if settings.certificate:
+        files[_CERTIFICATE] = read_certificate(site.folder / settings.certificate).encode()
+        own["certificate"] = _CERTIFICATE
+    cut_down: dict[str, Any] = {"server": scene.server, "cameras": {camera.camera: own}}
+    if not settings.is_live:
+        own["source"] = [str(cut) for cut in recordings(site, config, camera)]
+        cut_down |= {"wait_s": scene.wait_s, "replay": _replay(site, scene)}
+    server = {"address": address, "link_port": config.servers[scene.server].link_port}
+    document = {"version": 1, "servers": {scene.server: server}, "scenes": {camera.scene: cut_down}}
+    return files | {relative(site, site.config_path): as_yaml(document, _HEADING)}
+
+
+def recordings(site: Site, config: SiteConfig, camera: CameraId) -> list[Cut]:
+    """What a camera replays, by absolute path."""
+    settings = config.camera(*camera)
+    sources = () if settings.is_live else settings.source
+    cuts = (parse_cut(source, site.folder) for source in sources)
+    return [Cut(cut.path.resolve(), cut.first, cut.last) for cut in cuts]
+
+
+def relative(site: Site, path: Path) -> str:
+    return path.relative_to(site.folder).as_posix()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _replay(site: Site, scene: SceneConfig) -> dict[str, Any]:
+    """With the takes' lengths, which this edge cannot read off the other views."""
+    replayed = [camera.source for camera in scene.cameras.values() if not camera.is_live]
+    seconds = scene.replay.take_seconds or take_seconds(
+        [open_takes(sources, site.folder, scene.replay.fps) for sources in replayed]
+    )
+    return scene.replay.model_dump(exclude_defaults=True) | {"take_seconds": list(seconds)}

@@ -9,15 +9,15 @@ from common.config.folder import CameraId, Site
 from common.config.sources import is_local_camera
 from common.errors import InputError
 from common.link.keys import public_key_path
-from viewfuse.deployment.edge_folder import is_loopback
 from viewfuse.deployment.stack import (
     EDGES,
     MONITORING,
     SITE_IN_CONTAINER,
     Service,
-    Stack,
+    ServiceStack,
     files_in,
     fingerprint,
+    is_loopback,
     listeners,
     literal,
 )
@@ -26,7 +26,7 @@ _VIEWFUSE_USER, _NOBODY = "10001", "65534"
 _COMPOSE_ONLY = ("security_opt", "ports", "tmpfs")
 
 
-def stack_document(stack: Stack) -> dict[str, Any]:
+def stack_document(stack: ServiceStack) -> dict[str, Any]:
     """The files that it names must have been written."""
     writer = _StackWriter(stack)
     for name in stack.servers:
@@ -38,12 +38,12 @@ def stack_document(stack: Stack) -> dict[str, Any]:
     return writer.document
 
 
-def node_labels(stack: Stack) -> list[str]:
+def node_labels(stack: ServiceStack) -> list[str]:
     scenes = dict.fromkeys(camera.scene for camera in stack.edges)
     return [*map(_server_label, stack.servers), *map(_scene_label, scenes), _MONITORING_LABEL]
 
 
-def check_site(stack: Stack) -> None:
+def check_site(stack: ServiceStack) -> None:
     """Refuse what Swarm cannot run as the config says."""
     for name, server in stack.config.servers.items():
         for purpose, (host, _) in listeners(server).items():
@@ -85,7 +85,7 @@ def _named_files(site: Site, settings: Mapping[str, Any]) -> Iterator[Path]:
 
 
 class _StackWriter:
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: ServiceStack) -> None:
         self._stack, self._site = stack, stack.site
         self.document: dict[str, Any] = {
             "version": "3.8",

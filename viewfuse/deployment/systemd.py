@@ -9,7 +9,7 @@ from pathlib import Path
 from common.config.folder import Site
 from common.config.site import SiteConfig
 from common.errors import InputError
-from viewfuse.deployment.project import project_file
+from viewfuse.deployment.tree import project_file
 
 INSTALLED_UNITS = Path("/etc/systemd/system")
 

@@ -14,11 +14,25 @@ from common.config.notifications import MqttConfig, WebhookConfig
 from common.config.site import SiteConfig
 from common.errors import InputError
 from viewfuse.deployment import compose, monitoring, swarm
-from viewfuse.deployment.edge_folder import edge_files, is_loopback
-from viewfuse.deployment.project import build_context, image_tag, project_file
-from viewfuse.deployment.stack import SITE_IN_CONTAINER, Stack, fingerprint
+from viewfuse.deployment.stack import (
+    SITE_IN_CONTAINER,
+    ServiceStack,
+    edge_files,
+    fingerprint,
+    is_loopback,
+)
 from viewfuse.deployment.systemd import INSTALLED_UNITS, unit_name, unit_text
-from viewfuse.deployment.tree import Tree, as_yaml, make_folder, prune, under, write_tree
+from viewfuse.deployment.tree import (
+    Tree,
+    as_yaml,
+    build_context,
+    image_tag,
+    make_folder,
+    project_file,
+    prune,
+    under,
+    write_tree,
+)
 
 Orchestrator = Literal["compose", "swarm"]
 
@@ -32,7 +46,7 @@ _HEADING = "Written by `viewfuse deploy`, which overwrites it. Put changes in a 
 
 
 class Deployment(BaseModel):
-    """What was asked for, so that it can be written again when a camera changes."""
+    """The options of the last `viewfuse deploy`, kept to rewrite its files after a change."""
 
     version: Literal[1] = 1
     orchestrator: Orchestrator = "compose"
@@ -45,7 +59,7 @@ class _Export(BaseModel):
 
 
 class _Exports(BaseModel):
-    """What each exported edge was given, by SCENE/CAMERA, to tell when its copy is out of date."""
+    """What each exported edge was given, by SCENE/CAMERA, to detect an outdated copy."""
 
     version: Literal[1] = 1
     edges: dict[str, _Export] = {}
@@ -83,7 +97,7 @@ def refresh(site: Site) -> list[str]:
 
 
 def write_containers(site: Site, deployment: Deployment) -> list[str]:
-    """Returns what to tell the user."""
+    """Write the Compose or Swarm files. Returns the lines to print."""
     before = last_deployment(site)
     _, steps = _write_containers(site, deployment)
     path = site.folder / _FILE_NAMES[deployment.orchestrator]
@@ -95,7 +109,7 @@ def write_containers(site: Site, deployment: Deployment) -> list[str]:
             f"Each server has a volume of its own, without the models and logins in {site.state}.",
             f"To log in, run on its node: {_IN_SWARM} login-link {SITE_IN_CONTAINER}",
         ]
-    lines.append(f"Say where alerts go in {site.folder / 'alertmanager' / 'alertmanager.yml'}.")
+    lines.append(f"Set where alerts go in {site.folder / 'alertmanager' / 'alertmanager.yml'}.")
     lines += _outdated_exports(site)
     return lines + [f"warning: {line}" for line in unreachable_targets(site).values()]
 
@@ -135,7 +149,7 @@ def _write_containers(site: Site, deployment: Deployment) -> tuple[bool, list[st
     site.keep_out_of_git()
     context = build_context()
     image = image_tag(context)
-    stack = Stack(site, config, image, deployment.without)
+    stack = ServiceStack(site, config, image, deployment.without)
     if deployment.orchestrator == "compose":
         # What Compose cannot run is refused before anything that running edges read is written.
         document = compose.compose_document(stack)
@@ -240,7 +254,7 @@ def _remote_address(config: SiteConfig, camera: CameraId) -> str:
     return server.address
 
 
-def _write_mounted(stack: Stack, context: Tree, addresses: Sequence[str]) -> None:
+def _write_mounted(stack: ServiceStack, context: Tree, addresses: Sequence[str]) -> None:
     """What the services read: the image's sources, each edge's folder and the monitors' config."""
     folder = stack.site.folder
     edges: dict[str, bytes] = {}

@@ -23,6 +23,8 @@ _LAYOUT = "A data set holds train/ (normal takes), test/ and labels.csv."
 
 @dataclass(frozen=True, slots=True)
 class Dataset:
+    """A data set's opened training and test takes, with the labels of the test takes."""
+
     name: str
     train: Sequence[Take]
     test: Sequence[Take]
@@ -125,7 +127,7 @@ def _spans(labels: Sequence[Label], takes: Sequence[Take]) -> dict[str, list[Spa
 
 
 def _spelling(name: str) -> str:
-    """What is left of a name when spreadsheets and people have had their way with it."""
+    """A name without the differences that spreadsheets and typing introduce."""
     plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).lstrip("'")
     return re.sub(r"^0+(?=[0-9]+$)", "", plain)
 

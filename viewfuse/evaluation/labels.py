@@ -27,9 +27,11 @@ _GROUPED = re.compile(r"[1-9][0-9]{0,2}([.,' ’])[0-9]{3}(?:\1[0-9]{3}){0,3}(?:
 
 @dataclass(frozen=True, slots=True)
 class Label:
+    """One row of a labels file."""
+
     take: str
     frames: tuple[int, int] | None
-    """The first and last abnormal frame, from 0. None says that the take is normal."""
+    """The first and last abnormal frame, from 0. None means that the take is normal."""
     place: str
     """The file and line, for messages."""
 

@@ -1,13 +1,17 @@
-"""Scores and events against labels."""
+"""Measuring a model's scores and events against the labels of a data set's test takes."""
 
-from collections.abc import Sequence
+import statistics
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import roc_curve
 
+from fusion_server.detectors.interfaces import Model
 from fusion_server.domain.events import Event
+from viewfuse.offline.describing import DescribedTake
+from viewfuse.offline.scanning import Scan, scan_take
 
 TOLERANCE_S = 1.0
 """How long before a span an event may start, and how long after it the event may be raised."""
@@ -17,6 +21,8 @@ _ROUNDING_S = 1e-6
 
 @dataclass(frozen=True, slots=True)
 class Roc:
+    """A receiver operating characteristic (ROC) curve."""
+
     false_rate: NDArray[np.float64]
     """The share of normal frames at or above each threshold, rising from 0 to 1."""
     true_rate: NDArray[np.float64]
@@ -71,3 +77,88 @@ def delay_s(events: Sequence[Event], span: Span) -> float | None:
 
 def is_false(event: Event, spans: Sequence[Span]) -> bool:
     return not any(finds(event, span) for span in spans)
+
+
+@dataclass(frozen=True, slots=True)
+class TakeResult:
+    """One test take's scan, matched against its labelled spans."""
+
+    scan: Scan
+    spans: tuple[Span, ...]
+    delays_s: tuple[float | None, ...]
+    """For each span; None if it was missed."""
+    false: tuple[bool, ...]
+    """For each of the scan's events."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """One model's measures on a test set. Scores are pooled over takes, and never rescaled."""
+
+    views: tuple[str, ...]
+    roc: Roc
+    takes: tuple[TakeResult, ...]
+    normal_frames: int
+    abnormal_frames: int
+    normal_hours: float
+    """The normal test footage that the rate of false events rests on."""
+
+    @property
+    def auc(self) -> float:
+        return self.roc.auc
+
+    @property
+    def equal_error_rate(self) -> float:
+        return self.roc.equal_error_rate
+
+    @property
+    def spans(self) -> int:
+        return sum(len(take.spans) for take in self.takes)
+
+    @property
+    def delays_s(self) -> list[float]:
+        return [delay for take in self.takes for delay in take.delays_s if delay is not None]
+
+    @property
+    def found(self) -> int:
+        return len(self.delays_s)
+
+    @property
+    def median_delay_s(self) -> float | None:
+        return statistics.median(self.delays_s) if self.found else None
+
+    @property
+    def false_events(self) -> int:
+        return sum(sum(take.false) for take in self.takes)
+
+    @property
+    def false_events_per_hour(self) -> float:
+        return self.false_events / self.normal_hours
+
+
+def measure(
+    model: Model, test: Sequence[DescribedTake], spans: Mapping[str, Sequence[Span]]
+) -> Result:
+    takes, scores, labels, normal_s = [], [], [], 0.0
+    for described in test:
+        take, scan = described.take, scan_take(model, described)
+        labelled, frames = tuple(spans[take.name]), take.frames
+        abnormal = np.zeros(len(frames), bool)
+        normal_s += take.duration_s
+        for span in labelled:
+            abnormal[span.first_frame - frames.start : span.last_frame + 1 - frames.start] = True
+            normal_s -= min(take.time_of(span.last_frame + 1), take.duration_s) - span.start_s
+        scores.append(held_scores(frames, scan.frames, scan.scores))
+        labels.append(abnormal)
+        delays_s = tuple(delay_s(scan.events, span) for span in labelled)
+        false = tuple(is_false(event, labelled) for event in scan.events)
+        takes.append(TakeResult(scan, labelled, delays_s, false))
+    pooled = np.concatenate(labels)
+    return Result(
+        views=tuple(model.recipes),
+        roc=roc(np.concatenate(scores), pooled),
+        takes=tuple(takes),
+        normal_frames=int((~pooled).sum()),
+        abnormal_frames=int(pooled.sum()),
+        normal_hours=normal_s / 3600,
+    )

@@ -9,8 +9,7 @@ from common.errors import InputError
 from common.features.recipe import Recipe
 from common.text import listed
 from viewfuse.evaluation.dataset import make_span
-from viewfuse.evaluation.measures import Span
-from viewfuse.evaluation.results import Result, measure
+from viewfuse.evaluation.measures import Result, Span, measure
 from viewfuse.offline import pets
 from viewfuse.offline.describing import DescribedTake, TakeExtractor
 from viewfuse.offline.progress import Advance, Progress
@@ -25,7 +24,7 @@ SIGMAS = (None, 0.1, 0.3, 1.0)
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
+class SequenceCut:
     """Some frames of one sequence."""
 
     archive: str
@@ -45,6 +44,8 @@ class Piece:
 
 @dataclass(frozen=True, slots=True)
 class Strategy:
+    """One row of the paper's tables: which views are fused, and their weights μ."""
+
     name: str
     views: tuple[int, ...]
     mu: tuple[float, ...] | None = None
@@ -52,9 +53,11 @@ class Strategy:
 
 @dataclass(frozen=True, slots=True)
 class Experiment:
+    """One of the paper's experiments: its footage, labels and published results."""
+
     title: str
-    train: tuple[Piece, ...]
-    test: tuple[Piece, ...]
+    train: tuple[SequenceCut, ...]
+    test: tuple[SequenceCut, ...]
     published: tuple[float, ...]
     """The paper's AUC for each of `STRATEGIES`."""
     labels: str
@@ -71,10 +74,10 @@ _AUTOMATIC = Strategy("automatic μ", VIEWS)
 EXPERIMENTS = (
     Experiment(
         "Experiment 1: a crowd that moves one way",
-        train=(Piece("S0_CC", "S0/City_Center", "14-55", 0, 399),),
+        train=(SequenceCut("S0_CC", "S0/City_Center", "14-55", 0, 399),),
         test=(
-            Piece("S0_CC", "S0/City_Center", "14-55", 400, 489),
-            Piece("S1_L3", "S1/L3", "14-17", 0, 89, ((0, 89),)),
+            SequenceCut("S0_CC", "S0/City_Center", "14-55", 400, 489),
+            SequenceCut("S1_L3", "S1/L3", "14-17", 0, 89, ((0, 89),)),
         ),
         published=(0.9036, 0.7807, 0.9270, 0.9441, 0.9643),
         labels="The paper counts 89 abnormal frames but names frames 0-89, which are 90; all 90 "
@@ -83,8 +86,11 @@ EXPERIMENTS = (
     ),
     Experiment(
         "Experiment 2: running",
-        train=(Piece("S1_L3", "S1/L3", "14-17", 0, 60), Piece("S1_L2", "S1/L2", "14-31", 0, 49)),
-        test=(Piece("S3_HL", "S3/High_Level", "14-16", 0, 221, ((37, 106), (166, 221))),),
+        train=(
+            SequenceCut("S1_L3", "S1/L3", "14-17", 0, 60),
+            SequenceCut("S1_L2", "S1/L2", "14-31", 0, 49),
+        ),
+        test=(SequenceCut("S3_HL", "S3/High_Level", "14-16", 0, 221, ((37, 106), (166, 221))),),
         published=(0.8637, 0.8071, 0.9205, 0.9312, 0.9403),
         labels="The paper counts 104 normal and 118 abnormal frames, and does not say which. The "
         "labels here are Pereira and Maia's (arXiv 2307.00562): frames 37-106 and 166-221, which "
@@ -94,7 +100,7 @@ EXPERIMENTS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Tuned:
+class TunedAuc:
     """The best AUC over a grid of settings, picked with the test labels: an upper bound."""
 
     auc: float
@@ -103,23 +109,25 @@ class Tuned:
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class StrategyResult:
+    """One strategy's published AUC, beside the AUCs measured here."""
+
     strategy: str
     published: float | None
-    tuned: Tuned | None
+    tuned: TunedAuc | None
     paper_preset: float | None
     default: float
 
 
 def what_is_missing(experiment: Experiment, sequences: Sequence[pets.PetsSequence]) -> list[str]:
-    """A sentence for each sequence that is absent or incomplete. No namesake stands in for one."""
+    """A sentence for each sequence that is absent or incomplete. Paths must match exactly."""
     sentences = []
     needed = sorted((*experiment.train, *experiment.test), key=lambda piece: piece.last)
     for piece in {piece.sequence: piece for piece in needed}.values():
         if (found := _find(piece, sequences)) is None:
             sentence = f"{piece.sequence} is missing: unpack the archive {piece.archive}."
-            if namesakes := [each.name for each in sequences if each.time == piece.time]:
-                sentence += f" {listed(namesakes)} has that time but another path, and is not used."
+            if same_time := [each.name for each in sequences if each.time == piece.time]:
+                sentence += f" {listed(same_time)} has that time but another path, and is not used."
             sentences.append(sentence)
             continue
         counts = {n: found.views[n].frame_count if n in found.views else 0 for n in VIEWS}
@@ -133,37 +141,42 @@ def what_is_missing(experiment: Experiment, sequences: Sequence[pets.PetsSequenc
 
 def run_experiment(
     experiment: Experiment, sequences: Sequence[pets.PetsSequence], progress: Progress, cache: bool
-) -> list[Row]:
+) -> list[StrategyResult]:
     takes = [_open(piece, sequences) for piece in (*experiment.train, *experiment.test)]
     count = len(experiment.train)
     spans = {
         take.name: [make_span(take, *frames) for frames in piece.abnormal]
         for piece, take in zip(experiment.test, takes[count:], strict=True)
     }
-    with TakeExtractor(progress, cache=cache) as spool:
-        described = list(spool.describe(takes, _recipes(VIEWS)))
+    with TakeExtractor(progress, cache=cache) as extractor:
+        described = list(extractor.describe(takes, _recipes(VIEWS)))
         models = len(STRATEGIES) * (len(NUS) * len(SIGMAS) + 2) + 1
         with progress.stage(f"Training {models} models", models) as advance:
-            trial = _Trial(described[:count], described[count:], spans, advance)
+            trial = _ExperimentRunner(described[:count], described[count:], spans, advance)
             rows = list(map(trial.row, STRATEGIES, experiment.published))
-            return [*rows, Row(_AUTOMATIC.name, None, None, None, trial.result(_AUTOMATIC).auc)]
+            return [
+                *rows,
+                StrategyResult(_AUTOMATIC.name, None, None, None, trial.result(_AUTOMATIC).auc),
+            ]
 
 
 @dataclass(frozen=True, slots=True)
-class _Trial:
+class _ExperimentRunner:
     train: Sequence[DescribedTake]
     test: Sequence[DescribedTake]
     spans: Mapping[str, Sequence[Span]]
     advance: Advance
 
-    def row(self, strategy: Strategy, published: float) -> Row:
+    def row(self, strategy: Strategy, published: float) -> StrategyResult:
         grid = {
             (nu, sigma): self.result(strategy, preset="paper", nu=nu, sigma=sigma).auc
             for nu, sigma in itertools.product(NUS, SIGMAS)
         }
         best = max(grid, key=grid.__getitem__)
         preset, default = self.result(strategy, preset="paper"), self.result(strategy)
-        return Row(strategy.name, published, Tuned(grid[best], *best), preset.auc, default.auc)
+        return StrategyResult(
+            strategy.name, published, TunedAuc(grid[best], *best), preset.auc, default.auc
+        )
 
     def result(self, strategy: Strategy, **settings: object) -> Result:
         chosen = TrainingSettings.model_validate({"mu": strategy.mu, **settings})
@@ -176,11 +189,11 @@ def _recipes(views: Sequence[int]) -> dict[str, Recipe]:
     return {pets.view_name(number): Recipe() for number in views}
 
 
-def _find(piece: Piece, sequences: Sequence[pets.PetsSequence]) -> pets.PetsSequence | None:
+def _find(piece: SequenceCut, sequences: Sequence[pets.PetsSequence]) -> pets.PetsSequence | None:
     return next((each for each in sequences if each.name.lower() == piece.sequence.lower()), None)
 
 
-def _open(piece: Piece, sequences: Sequence[pets.PetsSequence]) -> Take:
+def _open(piece: SequenceCut, sequences: Sequence[pets.PetsSequence]) -> Take:
     if (sequence := _find(piece, sequences)) is None:
         raise InputError(f"{piece.sequence} is missing: unpack the archive {piece.archive}.")
     views = {

@@ -22,7 +22,7 @@ def roc_path(roc: Roc) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Timeline:
+class ScoreAxes:
     """The axes of one take's scores. Above the threshold the scale is logarithmic."""
 
     duration_s: float

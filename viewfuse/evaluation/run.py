@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from common.config.training import TrainingSettings
 from fusion_server.detectors.interfaces import Model, TooLittleFootageError
 from viewfuse.evaluation.dataset import Dataset
-from viewfuse.evaluation.results import Result, measure
+from viewfuse.evaluation.measures import Result, measure
 from viewfuse.offline.describing import TakeExtractor
 from viewfuse.offline.options import TrainingOptions
 from viewfuse.offline.progress import Progress
@@ -16,6 +16,8 @@ from viewfuse.offline.training import fit, training_recipes
 
 @dataclass(frozen=True, slots=True)
 class Evaluation:
+    """The result of `evaluate`: the trained model and its measures."""
+
     dataset: str
     settings: TrainingSettings
     model: Model
@@ -26,25 +28,25 @@ class Evaluation:
 
 
 def evaluate_dataset(
-    dataset: Dataset, method: TrainingOptions, progress: Progress, *, cache: bool = True
+    dataset: Dataset, options: TrainingOptions, progress: Progress, *, cache: bool = True
 ) -> Evaluation:
-    recipes = training_recipes(dataset.train, method)
+    recipes = training_recipes(dataset.train, options)
     check_views(dataset.test, list(recipes), "the model", progress)
     lone_views = list(recipes) if len(recipes) > 1 else []
-    with TakeExtractor(progress, cache=cache) as spool:
-        described = list(spool.describe([*dataset.train, *dataset.test], recipes))
+    with TakeExtractor(progress, cache=cache) as extractor:
+        described = list(extractor.describe([*dataset.train, *dataset.test], recipes))
         train, test = described[: len(dataset.train)], described[len(dataset.train) :]
         with progress.stage("Learning and measuring", 1 + len(lone_views)) as advance:
-            model = fit(train, recipes, method.detector, method.settings)
+            model = fit(train, recipes, options.detector, options.settings)
             fusion = measure(model, test, dataset.spans)
             advance(1)
             alone = {}
-            settings = method.settings.model_copy(update={"mu": None})
+            settings = options.settings.model_copy(update={"mu": None})
             for view in lone_views:
                 try:
-                    lone = fit(train, {view: recipes[view]}, method.detector, settings)
+                    lone = fit(train, {view: recipes[view]}, options.detector, settings)
                     alone[view] = measure(lone, test, dataset.spans)
                 except TooLittleFootageError as error:
                     progress.note(f"{view} cannot be measured alone. {error}")
                 advance(1)
-    return Evaluation(dataset.name, method.settings, model, fusion, alone)
+    return Evaluation(dataset.name, options.settings, model, fusion, alone)

@@ -18,9 +18,9 @@ from fusion_server.store import audit
 
 
 class SiteAccess:
-    """Each server has its own logins. A change goes to every server for which it makes sense.
+    """The users and tokens of a site's servers, which each keep their own.
 
-    The methods return what to print.
+    A change goes to every server that it applies to. The methods return the text to print.
     """
 
     def __init__(self, folder: Path, server: str | None) -> None:
@@ -54,7 +54,7 @@ class SiteAccess:
         return f"Added {name} as {role}{self._where(lacking)}."
 
     def set_password(self, name: str, ask_password: Callable[[], str]) -> str:
-        having = self._having(name)
+        having = self._servers_with_user(name)
         password_hash = hash_password(ask_password())
         for logins in having:
             logins.set_password(name, password_hash)
@@ -62,14 +62,14 @@ class SiteAccess:
         return f"{name} has a new password{self._where(having)}, and is logged out."
 
     def set_role(self, name: str, role: Role) -> str:
-        having = self._having(name, stays_admin=role is Role.ADMIN)
+        having = self._servers_with_user(name, stays_admin=role is Role.ADMIN)
         for logins in having:
             logins.set_role(name, role)
             self._record(logins, "changed a role", f"{name}, {role}")
         return f"{name} is now an {role}{self._where(having)}."
 
     def remove_user(self, name: str) -> str:
-        having = self._having(name, stays_admin=False)
+        having = self._servers_with_user(name, stays_admin=False)
         for logins in having:
             logins.remove_user(name)
             self._record(logins, "removed a user", name)
@@ -84,7 +84,7 @@ class SiteAccess:
         return self._table(("name", "role", "last login"), rows) or "There are no users."
 
     def add_token(self, name: str, role: Role, days: int | None) -> str:
-        if self._holding(checked_name(name)):
+        if self._servers_with_token(checked_name(name)):
             raise InputError(f'There is a token "{name}" already. Revoke it, or choose a new name.')
         secret = new_token()
         for logins in self._servers:
@@ -93,7 +93,7 @@ class SiteAccess:
         return secret
 
     def revoke_token(self, name: str) -> str:
-        if not (holding := self._holding(name)):
+        if not (holding := self._servers_with_token(name)):
             raise InputError("There is no token of that name. See `viewfuse token list`.")
         for logins in holding:
             logins.revoke_token(name)
@@ -108,8 +108,8 @@ class SiteAccess:
         ]
         return self._table(("name", "role", "made by", "expires"), rows) or "There are no tokens."
 
-    def _having(self, name: str, *, stays_admin: bool = True) -> list[LoginStore]:
-        """The servers that have this user. If one would refuse the change, none is changed."""
+    def _servers_with_user(self, name: str, *, stays_admin: bool = True) -> list[LoginStore]:
+        """Raises if any of them would refuse the change, so that none is changed."""
         having = [logins for logins in self._servers if logins.user(name)]
         if not having:
             raise InputError("There is no user of that name. See `viewfuse user list`.")
@@ -117,7 +117,7 @@ class SiteAccess:
             logins.check_another_admin(name)
         return having
 
-    def _holding(self, token: str) -> list[LoginStore]:
+    def _servers_with_token(self, token: str) -> list[LoginStore]:
         return [
             logins
             for logins in self._servers

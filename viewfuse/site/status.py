@@ -7,9 +7,19 @@ import httpx
 from pydantic import TypeAdapter, ValidationError
 
 from common.config.site import SceneConfig, ServerConfig, endpoint
-from fusion_server.domain.status import ADVICE, CameraStatus, SceneStatus, ServerStatus
+from common.text import counted
+from fusion_server.domain.status import ADVICE, CameraStatus, DropReason, SceneStatus, ServerStatus
 
 _STATUS = TypeAdapter(ServerStatus)
+_DROPPED: Mapping[DropReason, str] = {
+    "malformed": "unreadable",
+    "oversized": "too large",
+    "flood": "sent too fast",
+    "future": "dated in the future",
+    "stale": "too old on arrival",
+    "late": "behind the other cameras",
+    "recipe": "made with outdated settings",
+}
 
 
 def status_url(server: ServerConfig, *, local: bool = False) -> str:
@@ -79,7 +89,10 @@ def _camera_facts(camera: CameraStatus) -> str:
         facts.append(f"coverage {camera.coverage:.0%}")
     if camera.score is not None:
         facts.append(f"score {camera.score:.2f}")
-    facts += [f"{count} dropped as {reason}" for reason, count in camera.dropped.items() if count]
+    dropped = camera.dropped.items()
+    facts += [
+        f"{counted(n, 'frame')} dropped ({_DROPPED.get(why, why)})" for why, n in dropped if n
+    ]
     if camera.playing:
         facts.append(f"playing {''.join(filter(str.isprintable, camera.playing))}")
     line = f"up    {', '.join(facts)}"

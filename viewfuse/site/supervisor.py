@@ -27,19 +27,19 @@ log = logging.getLogger(__name__)
 # -P keeps the working folder off the path, where a user's own common.py would shadow ours.
 COMMAND = (sys.executable, "-P", "-m", "viewfuse")
 _LONGEST_PAUSE_S = 8.0
-_LASTED_S = 15.0
+_STABLE_S = 15.0
 """A process that ran this long is restarted after the shortest pause."""
 _STOP_S = 10.0
-_USUAL_SILENCE_S = 2.0
+_NORMAL_SILENCE_S = 2.0
 _LONGEST_STEP_S = 6.0
 """The most silence that one check counts, so that a pause of the whole machine is not a hang."""
 
 Role = tuple[str, ...]
-"""The command and the arguments that tell one of a site's processes from the others."""
+"""The command and the arguments that distinguish one of a site's processes from the others."""
 
 
 class StartFailedError(ViewfuseError):
-    """A process that could not start has said why itself."""
+    """The error for a process that could not start. The process has printed the cause."""
 
     def __init__(self, name: str, status: int) -> None:
         super().__init__(f"{name} could not start.")
@@ -75,7 +75,7 @@ class _Child:
             if self._lifeline.recv(65_536, socket.MSG_DONTWAIT):
                 self._silent_s = 0.0
                 return False
-        busy = self._silent_s > _USUAL_SILENCE_S and _is_busy(self.process.pid)
+        busy = self._silent_s > _NORMAL_SILENCE_S and _is_busy(self.process.pid)
         self._silent_s += step_s * (HUNG_S / BUSY_S if busy else 1.0)
         return self._silent_s >= HUNG_S
 
@@ -84,9 +84,9 @@ class _Child:
 
 
 class Supervisor:
-    """Restarts what ends or hangs, and starts an edge for each camera that is added to the config.
+    """A process supervisor: it restarts what ends or hangs, and follows the config's cameras.
 
-    Use it as a context manager, and call `tend` a few times a second.
+    Use it as a context manager, and call `poll` a few times a second.
     """
 
     def __init__(
@@ -116,7 +116,7 @@ class Supervisor:
         supplied = [f"--model={scene}={path}" for scene, path in self._models]
         for name, server in self._loaded.config.servers.items():
             role = ("fusion", f"--server={name}")
-            # Only at first: after a restart the shelf knows which model is live.
+            # Only at first: after a restart the model store knows which model is live.
             child = self._spawn(role, supplied)
             while not stop.wait(0.1):
                 self._systemd.alive()
@@ -129,9 +129,9 @@ class Supervisor:
                 answer = fetch_status(server, local=True)
                 if answer and answer.process_id == child.process.pid:
                     break
-        self.tend()
+        self.poll()
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         self._systemd.alive()
         if self._config_file.changed():
             self._loaded = load_config(self._site, self._loaded)
@@ -145,7 +145,7 @@ class Supervisor:
                 self._kill_if_hung(role)
             elif child.restart_s is None:
                 backoff = self._backoffs.setdefault(role, Backoff(1.0, _LONGEST_PAUSE_S))
-                if time.monotonic() - child.started_s > _LASTED_S:
+                if time.monotonic() - child.started_s > _STABLE_S:
                     backoff.reset()
                 pause_s = backoff.fail()
                 child.restart_s = time.monotonic() + pause_s

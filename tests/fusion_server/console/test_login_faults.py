@@ -13,7 +13,7 @@ from fusion_server.console.access.logins import SHIFT_S, LoginStore
 from fusion_server.console.access.users import Role
 from tests.support.console import add_users, password_hash
 from tests.support.scripted import make_site
-from viewfuse.site.backup.pack import back_up
+from viewfuse.site.backup import back_up
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ from tests.support.receivers import Mosquitto, Receiver, add_broker, add_webhook
 from tests.support.scripted import ScriptedEdge, make_site, serving
 from tests.support.stored import made_up_evidence, raise_event, running_store
 from viewfuse.demo.crowd import mill
-from viewfuse.demo.footage import write_pets_sequence
+from viewfuse.demo.render import write_pets_sequence
 
 pytestmark = pytest.mark.live
 

@@ -8,7 +8,7 @@ import pytest
 from tests.support.containers import PROJECT, compose_project, container_test, fetch_json
 from tests.support.processes import eventually, metric
 from viewfuse.demo.crowd import BOLT_S
-from viewfuse.demo.generated import BOLTS_S, REPLAY_S
+from viewfuse.demo.prepare import BOLTS_S, REPLAY_S
 
 pytestmark = container_test
 

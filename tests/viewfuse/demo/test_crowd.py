@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from viewfuse.demo.crowd import BOLT_S, mill
-from viewfuse.demo.footage import write_pets_sequence
-from viewfuse.demo.render import SIZE, Renderer
+from viewfuse.demo.render import SIZE, Renderer, write_pets_sequence
 from viewfuse.demo.world import CAMERAS, Moment, Person
 from viewfuse.offline.pets import find_sequences
 

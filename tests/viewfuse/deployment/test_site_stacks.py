@@ -12,7 +12,7 @@ from tests.support.processes import eventually, free_port, metric, viewfuse
 from tests.support.rtsp import rtsp_server
 from tests.support.videos import crowd, there_and_back, write_video
 from viewfuse.demo.crowd import mill
-from viewfuse.demo.footage import write_pets_sequence
+from viewfuse.demo.render import write_pets_sequence
 from viewfuse.site.editing import create_site
 
 pytestmark = container_test

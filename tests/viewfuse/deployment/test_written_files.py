@@ -17,7 +17,7 @@ from tests.support.plaza import run_here
 from tests.support.processes import viewfuse
 from tests.support.receivers import Receiver
 from viewfuse.demo.crowd import mill
-from viewfuse.demo.footage import write_pets_sequence
+from viewfuse.demo.render import write_pets_sequence
 from viewfuse.deployment import systemd
 from viewfuse.deployment.compose import engine_warnings
 from viewfuse.deployment.write import (

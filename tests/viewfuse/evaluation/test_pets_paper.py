@@ -7,7 +7,7 @@ import pytest
 from common.features.recipe import Recipe
 from tests.support.plaza import run_here
 from viewfuse.demo.crowd import mill
-from viewfuse.demo.footage import write_pets_sequence
+from viewfuse.demo.render import write_pets_sequence
 from viewfuse.evaluation import pets_paper
 
 LENGTHS = {

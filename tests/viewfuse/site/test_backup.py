@@ -20,8 +20,7 @@ from fusion_server.store.records import Evidence
 from tests.support.processes import viewfuse
 from tests.support.scripted import make_site
 from tests.support.stored import made_up_event, running_store, store_events
-from viewfuse.site.backup.pack import back_up
-from viewfuse.site.backup.unpack import restore
+from viewfuse.site.backup import back_up, restore
 
 SOUND = {"viewfuse-backup.json": '{"version": 1}', "site/viewfuse.yml": "scenes:\n"}
 

@@ -25,12 +25,12 @@ def supervise(tmp_path, monkeypatch):
 
     def supervise(script):
         monkeypatch.setattr(supervisor, "COMMAND", (sys.executable, "-c", script))
-        up.tend()
+        up.poll()
         return child()
 
     def advance(seconds):
         clock.now_s += seconds
-        up.tend()
+        up.poll()
 
     def child():
         [only] = up._children.values()

@@ -12,7 +12,7 @@ from tests.support.edges import camera_site
 from tests.support.processes import COMMAND, eventually, free_port, running, viewfuse
 from tests.support.scripted import Server, model_of
 from viewfuse.demo.crowd import mill
-from viewfuse.demo.footage import write_pets_sequence
+from viewfuse.demo.render import write_pets_sequence
 
 pytestmark = pytest.mark.live
 

@@ -22,7 +22,7 @@ from fusion_server.detectors.behaviour.view_trainer import PRESETS, ViewTrainer
 from fusion_server.detectors.interfaces import Scorer, TooLittleFootageError, TrainingTake
 from fusion_server.domain.frames import FusedFrame
 from fusion_server.scoring.align import fuse
-from viewfuse.evaluation.behaviour.protocol import FPS, WINDOW_FRAMES, Labelled, Window
+from viewfuse.evaluation.behaviour.protocol import FPS, WINDOW_FRAMES, LabelledSequence, Window
 from viewfuse.offline.tracks.take import describe_boxes
 
 _VIEW = "tracks"
@@ -35,7 +35,7 @@ _LEAD_IN_FRAMES = round(MEMORY_S * FPS)
 
 
 @dataclass(frozen=True, slots=True)
-class Described:
+class DescribedSequence:
     """A sequence as the server would receive it, with the windows that an experiment uses."""
 
     name: str
@@ -50,28 +50,28 @@ class Described:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
-    """For each window of each sequence, in order."""
+class WindowScores:
+    """The score and the alarm of each window of each sequence, in order."""
 
     scores: Floats
     alarms: NDArray[np.bool_]
 
 
-Rating = Callable[[Described, Sequence[Window]], Floats]
-Method = Callable[[Sequence[Described]], Rating]
+WindowScorer = Callable[[DescribedSequence, Sequence[Window]], Floats]
+Method = Callable[[Sequence[DescribedSequence]], WindowScorer]
 """Learns from the normal windows of some sequences, and then scores windows of others."""
 
 
-def describe(sequence: Labelled) -> Described:
+def describe(sequence: LabelledSequence) -> DescribedSequence:
     descriptors = describe_boxes(sequence.tracks, _RECIPE, FPS)
     frames = list(fuse({_VIEW: descriptors}, _RECIPE.max_rate_hz))
     positions = np.array([frame.views[_VIEW].frame for frame in frames], float)
-    return Described(sequence.name, sequence.fold, sequence.windows, frames, positions)
+    return DescribedSequence(sequence.name, sequence.fold, sequence.windows, frames, positions)
 
 
 def cross_validate(
-    sequences: Sequence[Described], method: Method, threshold: float | None = None
-) -> Outcome:
+    sequences: Sequence[DescribedSequence], method: Method, threshold: float | None = None
+) -> WindowScores:
     """Each fold is scored after learning from the others.
 
     Without a `threshold`, each fold's is a high quantile of the normal windows among those others,
@@ -80,19 +80,19 @@ def cross_validate(
     scores = {}
     for fold in sorted({sequence.fold for sequence in sequences}):
         others = [sequence for sequence in sequences if sequence.fold != fold]
-        rate, limit = method(others), threshold or _inner_threshold(others, method)
+        score, limit = method(others), threshold or _inner_threshold(others, method)
         for sequence in sequences:
             if sequence.fold == fold:
-                scores[sequence.name] = rate(sequence, sequence.windows) / limit
+                scores[sequence.name] = score(sequence, sequence.windows) / limit
     joined = np.concatenate([scores[sequence.name] for sequence in sequences])
-    return Outcome(joined, joined > 1)
+    return WindowScores(joined, joined > 1)
 
 
 def detector(preset: Preset, without: Iterable[str] = ()) -> Method:
     """What `train` learns and `scan` scores, with the protocol's threshold in place of its own."""
     blocks = {block: weight for block, weight in PRESETS[preset].items() if block not in without}
 
-    def learn(sequences: Sequence[Described]) -> Rating:
+    def learn(sequences: Sequence[DescribedSequence]) -> WindowScorer:
         record = record_view(_normal_takes(sequences), _VIEW)
         if record.moving_seconds < MIN_MOVING_S:
             raise TooLittleFootageError
@@ -102,7 +102,7 @@ def detector(preset: Preset, without: Iterable[str] = ()) -> Method:
     return learn
 
 
-def as_shipped(sequences: Sequence[Described]) -> Rating:
+def as_shipped(sequences: Sequence[DescribedSequence]) -> WindowScorer:
     model = train(_normal_takes(sequences), {_VIEW: _RECIPE}, TrainingSettings())
     return partial(_mean_scores, model.scorer)
 
@@ -118,24 +118,24 @@ def lone_cue(cue: str) -> Method:
             np.mean([float(r[table][:, column].max()) if table in r else 0 for r in reports])
         )
 
-    def rate(sequence: Described, windows: Sequence[Window]) -> Floats:
+    def score(sequence: DescribedSequence, windows: Sequence[Window]) -> Floats:
         return np.array([mean(sequence.between(w.first, w.first + WINDOW_FRAMES)) for w in windows])
 
-    return lambda _: rate
+    return lambda _: score
 
 
-def _inner_threshold(sequences: Sequence[Described], method: Method) -> float:
+def _inner_threshold(sequences: Sequence[DescribedSequence], method: Method) -> float:
     useful = [sequence for sequence in sequences if _normal(sequence)]
     if len(useful) < _INNER_FOLDS:
         raise TooLittleFootageError
     scores = []
     for fold in range(_INNER_FOLDS):
-        rate = method([one for at, one in enumerate(useful) if at % _INNER_FOLDS != fold])
-        scores += [rate(one, _normal(one)) for one in useful[fold::_INNER_FOLDS]]
+        score = method([one for at, one in enumerate(useful) if at % _INNER_FOLDS != fold])
+        scores += [score(one, _normal(one)) for one in useful[fold::_INNER_FOLDS]]
     return max(float(np.quantile(np.concatenate(scores), _NORMAL_QUANTILE)), 1e-9)
 
 
-def _normal(sequence: Described) -> list[Window]:
+def _normal(sequence: DescribedSequence) -> list[Window]:
     return [window for window in sequence.windows if window.kind is None]
 
 
@@ -147,7 +147,7 @@ def _runs(windows: Sequence[Window]) -> list[Sequence[Window]]:
     return [windows[a:b] for a, b in pairwise([0, *breaks, len(windows)]) if b > a]
 
 
-def _normal_takes(sequences: Sequence[Described]) -> list[TrainingTake]:
+def _normal_takes(sequences: Sequence[DescribedSequence]) -> list[TrainingTake]:
     return [
         TrainingTake(one.name, partial(one.between, run[0].first, run[-1].first + WINDOW_FRAMES))
         for one in sequences
@@ -156,7 +156,7 @@ def _normal_takes(sequences: Sequence[Described]) -> list[TrainingTake]:
 
 
 def _mean_scores(
-    scorer: Callable[[], Scorer], sequence: Described, windows: Sequence[Window]
+    scorer: Callable[[], Scorer], sequence: DescribedSequence, windows: Sequence[Window]
 ) -> Floats:
     means = []
     for run in _runs(windows):

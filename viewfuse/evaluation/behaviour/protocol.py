@@ -26,6 +26,8 @@ _BEHAVE_KINDS = {"fight": "fight", "chase": "chase", "runtogether": "running"}
 
 @dataclass(frozen=True, slots=True)
 class Window:
+    """A window of `WINDOW_FRAMES` frames, with its label."""
+
     first: int
     kind: str | None
     """The behaviour that fills most of an abnormal window. None for a normal one."""
@@ -34,14 +36,16 @@ class Window:
 
 
 @dataclass(frozen=True, slots=True)
-class Labelled:
+class LabelledSequence:
+    """One sequence's tracks, labelled windows and cross-validation fold."""
+
     name: str
     tracks: Tracks
     windows: tuple[Window, ...]
     fold: int
 
 
-def caviar(folder: Path) -> list[Labelled]:
+def caviar(folder: Path) -> list[LabelledSequence]:
     """The lobby sequences found under a folder. Of several labellings, the first by name."""
     found: dict[str, Path] = {}
     for path in _xml_files(folder):
@@ -59,11 +63,11 @@ def caviar(folder: Path) -> list[Labelled]:
             for window in _windows(tracks, kinds)
             if window.kind or not _within(unclear, window).any()
         )
-        sequences.append(Labelled(name, tracks, windows, position % _CAVIAR_FOLDS))
+        sequences.append(LabelledSequence(name, tracks, windows, position % _CAVIAR_FOLDS))
     return sequences
 
 
-def behave(folder: Path) -> list[Labelled]:
+def behave(folder: Path) -> list[LabelledSequence]:
     """The files under a folder that the markup covers, each a fold of its own."""
     paths = _xml_files(folder)
     markup = _read_markup(folder)
@@ -72,7 +76,7 @@ def behave(folder: Path) -> list[Labelled]:
         if any(True for _ in xml_elements(path, "viper")):
             tracks = read_tracks(path)
             found.setdefault(tracks.first_frame, (path.name, tracks))
-    sequences: list[Labelled] = []
+    sequences: list[LabelledSequence] = []
     for _, (name, tracks) in sorted(found.items()):
         covered = np.zeros(tracks.frame_count, bool)
         kinds = {kind: covered.copy() for kind in _BEHAVE_KINDS.values()}
@@ -86,7 +90,9 @@ def behave(folder: Path) -> list[Labelled]:
             if window.kind or _within(covered, window).mean() >= 0.5
         )
         if windows:
-            sequences.append(Labelled(name.partition(".")[0], tracks, windows, len(sequences)))
+            sequences.append(
+                LabelledSequence(name.partition(".")[0], tracks, windows, len(sequences))
+            )
     _need_enough(len(sequences), folder, "BEHAVE's boxes, such as 1-11200.xml")
     return sequences
 

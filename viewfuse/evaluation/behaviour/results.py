@@ -12,8 +12,8 @@ from fusion_server.detectors.behaviour.codebooks import WORDS
 from fusion_server.detectors.interfaces import TooLittleFootageError
 from fusion_server.domain.events import THRESHOLD
 from viewfuse.evaluation.behaviour import experiments
-from viewfuse.evaluation.behaviour.experiments import Described, Method, Outcome
-from viewfuse.evaluation.behaviour.protocol import Labelled, Window
+from viewfuse.evaluation.behaviour.experiments import DescribedSequence, Method, WindowScores
+from viewfuse.evaluation.behaviour.protocol import LabelledSequence, Window
 from viewfuse.evaluation.measures import roc
 from viewfuse.offline.progress import Progress
 
@@ -22,7 +22,9 @@ _AS_SHIPPED = "default, at its own threshold"
 
 
 @dataclass(frozen=True, slots=True)
-class Figures:
+class WindowMeasures:
+    """The AUC, precision and recall of one method."""
+
     auc: float
     precision: float
     recall: float
@@ -33,24 +35,28 @@ class Figures:
         return 2 * self.precision * self.recall / total if total else 0.0
 
 
-def figures(outcome: Outcome, windows: Sequence[Window], chosen: Sequence[bool] = ()) -> Figures:
+def figures(
+    outcome: WindowScores, windows: Sequence[Window], chosen: Sequence[bool] = ()
+) -> WindowMeasures:
     """Over all windows, or the `chosen` ones."""
     kept = np.array(chosen or [True] * len(windows))
     abnormal = np.array([window.kind is not None for window in windows])[kept]
     alarms = outcome.alarms[kept]
     found = int((alarms & abnormal).sum())
     auc = roc(outcome.scores[kept], abnormal).auc if not abnormal.all() else np.nan
-    return Figures(auc, found / max(int(alarms.sum()), 1), found / int(abnormal.sum()))
+    return WindowMeasures(auc, found / max(int(alarms.sum()), 1), found / int(abnormal.sum()))
 
 
-def without_idling(sequences: Sequence[Described]) -> list[Described]:
+def without_idling(sequences: Sequence[DescribedSequence]) -> list[DescribedSequence]:
     return [
         replace(one, windows=tuple(window for window in one.windows if not window.idling))
         for one in sequences
     ]
 
 
-def describe_all(sequences: Sequence[Labelled], progress: Progress) -> list[Described]:
+def describe_all(
+    sequences: Sequence[LabelledSequence], progress: Progress
+) -> list[DescribedSequence]:
     described = []
     with progress.stage(
         f"Describing {counted(len(sequences), 'sequence')}", len(sequences)
@@ -61,7 +67,9 @@ def describe_all(sequences: Sequence[Labelled], progress: Progress) -> list[Desc
     return described
 
 
-def report(title: str, sequences: Sequence[Described], progress: Progress, quick: bool) -> str:
+def report(
+    title: str, sequences: Sequence[DescribedSequence], progress: Progress, quick: bool
+) -> str:
     windows = [window for sequence in sequences for window in sequence.windows]
     kinds = Counter(window.kind for window in windows)
     if None not in kinds or len(kinds) < 2:
@@ -79,7 +87,7 @@ def report(title: str, sequences: Sequence[Described], progress: Progress, quick
                 ) from None
             step(1)
     always = np.ones(len(windows))
-    outcomes["always alarm"] = Outcome(always, always > 0)
+    outcomes["always alarm"] = WindowScores(always, always > 0)
 
     abnormal = sorted(kind for kind in kinds if kind)
     counts = ", ".join(f"{kind} {kinds[kind]}" for kind in abnormal)
@@ -122,6 +130,6 @@ def _of_kind(windows: Sequence[Window], kind: str) -> list[bool]:
     return [window.kind in (None, kind) for window in windows]
 
 
-def _cells(found: Figures) -> list[str]:
+def _cells(found: WindowMeasures) -> list[str]:
     shares = found.precision, found.recall, found.f_measure
     return [f"{found.auc:.3f}", *(f"{share:.2f}" for share in shares)]

@@ -1,1 +1,0 @@
-"""A whole site as one private zip file, made while it runs, and unpacked elsewhere."""
