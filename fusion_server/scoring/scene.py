@@ -218,8 +218,9 @@ class Scene:
             camera.status(now_s, _view_score(fresh, name)) for name, camera in self.cameras.items()
         )
         fault = self._fault(now_s)
-        handled = now_s - self._handling_failed_s >= _FAULT_SHOWN_S
-        state = _state(cameras, whole=handled and not self._failing and not self._lost_model)
+        state = _state(cameras, whole=not self._failing and not self._lost_model)
+        if state == "watching" and now_s - self._handling_failed_s < _FAULT_SHOWN_S:
+            state = "degraded"
         events = list(self._recent_events)
         active = self.pipeline.tracker.active
         if active and events and events[0].raised_s == active.raised_s:
@@ -302,7 +303,7 @@ class Scene:
 
 
 def _state(cameras: tuple[CameraStatus, ...], *, whole: bool) -> SceneState:
-    """`whole` says that nothing has failed, and that no model is lost."""
+    """`whole` says that no detector has failed or lost its model."""
     if whole and all(camera.learning for camera in cameras):
         return "learning" if any(camera.up for camera in cameras) else "blind"
     if not any(camera.scored for camera in cameras):

@@ -12,6 +12,7 @@ from common.config.file import editing, entry
 from common.config.schedule import DAYS
 from common.errors import StorageError
 from fusion_server.events import gap_monitor
+from fusion_server.events.handler import EventHandler
 from fusion_server.store import gaps
 from fusion_server.store.database import Database
 from fusion_server.store.writer import DatabaseWriter, PendingWrite
@@ -184,6 +185,46 @@ def test_an_event_that_was_over_when_its_snooze_ended_stays_quiet(site):
         service.call(lambda: [observer.tick(time.time()) for observer in service.observers])
         [event] = store.events_between("plaza", 0, time.time())
         assert store.event(event.id).quiet == "snoozed"
+
+
+@pytest.mark.parametrize("method", ["observe", "on_event"])
+def test_an_error_in_handling_one_scene_fails_that_scene_only(
+    tmp_path, monkeypatch, caplog, method
+):
+    original = getattr(EventHandler, method)
+    monkeypatch.setattr(
+        EventHandler,
+        method,
+        lambda self, scene, what: 1 / 0 if scene.name == "plaza" else original(self, scene, what),
+    )
+    site = make_site(tmp_path / "site", {"plaza": ["north"], "yard": ["north"]})
+    with (
+        ScriptedEdge(site, "plaza/north") as plaza,
+        ScriptedEdge(site, "yard/north") as yard,
+        running_store(site) as (service, store),
+    ):
+        plaza.bolt(3600)
+        eventually(lambda: service.status().scenes[0].fault, "the fault")
+        yard.bolt(3600)
+        eventually(lambda: store.events_between("yard", 0, time.time()), "the other scene's event")
+        failed, other = service.status().scenes
+        assert failed.state != "watching"
+        assert (failed.fault.startswith("Handling its scores"), other.fault) == (True, "")
+    assert "ZeroDivisionError" in caplog.text
+
+
+def test_a_scrape_writes_nothing_and_the_next_tick_saves_its_time(site):
+    with running_store(site) as (service, _):
+        handler = service.observers[0]
+        raise_event(service, "plaza", ago_s=100)
+
+        def scrape():
+            handler.note_scrape()
+            return handler.flags.get("scraped")
+
+        assert service.call(scrape) is None
+        saved = eventually(lambda: handler.flags.get("scraped"), "the tick")
+        assert time.time() - 100 < saved.time_s < time.time()
 
 
 def test_an_event_that_no_scrape_saw_is_flagged_after_a_restart_until_one_has(site, state):

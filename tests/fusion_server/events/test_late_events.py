@@ -4,22 +4,25 @@ import json
 import os
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from common.link.messages import BacklogRequest, DescriptorMessage, Ping, Pong, decode, encode
+from edge_node.app.uplink import DescriptorBuffer
 from fusion_server.domain.events import EventTracker
 from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 from fusion_server.events import gap_monitor
+from fusion_server.events.handler import EventHandler
 from fusion_server.scoring.pipeline import ScoredFrame
 from fusion_server.store import gaps
 from fusion_server.store.flags import Flag
 from tests.support.processes import eventually
 from tests.support.receivers import Mosquitto, Receiver, add_broker, add_webhook
-from tests.support.scripted import ScriptedEdge
+from tests.support.scripted import FPS, ScriptedEdge, bolting, calm, make_site, open_link
 from tests.support.stored import made_up_event, raise_event, running_store, store_events
 from viewfuse.site.notifications import remove_heartbeat, set_heartbeat
 
@@ -98,6 +101,51 @@ def test_a_late_event_is_quiet_if_its_scene_was_snoozed_at_that_time(site):
             send_backlog(service, "plaza", now_s - ago_s)
         eventually(lambda: store.count() == 2, "both")
         assert [event.quiet for event in store.events().events] == ["snoozed", None]
+
+
+def serve_backlog(site, kept, fingerprint, until):
+    """Acts as an edge that has only a backlog, until a pong arrives after `until()` holds."""
+    with closing(open_link(site, "plaza/north")) as link:
+
+        def exchange():
+            done, sent_s = until(), time.time()
+            link.send(Ping(sent_s=sent_s, recipe=fingerprint, condition="ok", kept_s=kept.span_s))
+            answered = False
+            while data := link.receive(0.3):
+                message = decode(data)
+                if isinstance(message, BacklogRequest):
+                    link.send(kept.batch(message))
+                elif isinstance(message, Pong):
+                    kept.settle(message.settled_s or 0.0)
+                    answered = message.ping_sent_s == sent_s
+            return done and answered
+
+        eventually(exchange, "the backlog is handled")
+
+
+def test_an_edge_keeps_a_late_events_descriptors_until_the_event_is_stored(tmp_path, monkeypatch):
+    monkeypatch.setattr("fusion_server.scoring.scene._RECONNECT_S", 0)
+    site = make_site(tmp_path / "site", {"plaza": ["north"]})
+    kept, start_s = DescriptorBuffer(), int(time.time()) - 200
+    with monkeypatch.context() as crash:
+        # This run ends as a crash would, before it has stored what it found.
+        crash.setattr(EventHandler, "_store_late_events", lambda *_: None)
+        with running_store(site) as (service, store):
+            camera = service.scenes["plaza"].cameras["north"]
+            for number, descriptor in enumerate(calm()[:100] + bolting() + calm()[100:]):
+                descriptor = replace(descriptor, time_s=start_s + number / FPS)
+                message = DescriptorMessage(camera.fingerprint, descriptor)
+                kept.add(descriptor.time_s, encode(message))
+            serve_backlog(
+                site, kept, camera.fingerprint, lambda: camera.unscored.settled_s > start_s + 35
+            )
+            assert store.count() == 0
+    assert kept.span_s[0] < start_s + 10
+
+    with running_store(site) as (_, store):
+        serve_backlog(site, kept, camera.fingerprint, lambda: kept.span_s[0] > start_s + 35)
+        [event] = eventually(lambda: store.events().events, "the event")
+    assert (event.found_late, event.start_s) == (True, pytest.approx(start_s + 10, abs=1.5))
 
 
 def test_downtime_is_told_and_listed_though_the_database_cannot_be_written(site, state):
