@@ -1,4 +1,4 @@
-"""Failures that are shown to people as one message, with no traceback."""
+"""Failures that are shown to users as one message, with no traceback."""
 
 
 class ViewfuseError(Exception):
@@ -11,6 +11,13 @@ class InputError(ViewfuseError):
     """A file, option or setting is wrong. The text names the cause and the remedy."""
 
     exit_status = 2
+
+
+class UnavailableError(InputError):
+    """An extractor or detector cannot run on this host, as when its weights are missing.
+
+    The other detectors go on without it. The text names the cause and the remedy.
+    """
 
 
 class StorageError(ViewfuseError):

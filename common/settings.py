@@ -1,7 +1,7 @@
-"""The base of everything that people set, and the types that settings share."""
+"""The base of all settings, and the types that they share."""
 
 import re
-from typing import Annotated, Literal, get_origin
+from typing import TYPE_CHECKING, Annotated, Literal, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -13,7 +13,12 @@ from pydantic import (
     model_validator,
 )
 
-DetectorName = Literal["crowd", "behaviour"]
+from common.registry import DETECTORS
+
+if TYPE_CHECKING:
+    DetectorName = str
+else:
+    DetectorName = Literal[tuple(DETECTORS)]
 Preset = Literal["default", "paper"]
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -36,7 +41,7 @@ Name = Annotated[str, AfterValidator(check_name)]
 
 
 class Settings(BaseModel):
-    """A field's docstring is its help: the configuration reference is written from it."""
+    """The base class of settings. The configuration reference is made of the fields' docstrings."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -61,7 +66,7 @@ class Settings(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _as_people_type_it(cls, value: object, info: ValidationInfo) -> object:
+    def _check_as_typed(cls, value: object, info: ValidationInfo) -> object:
         kind = cls.model_fields[str(info.field_name)].annotation
         if isinstance(value, bool) and kind in (int, float, int | None, float | None):
             raise ValueError("this should be a number")

@@ -18,7 +18,7 @@ from fusion_server.detectors.interfaces import Model
 from fusion_server.models.model_file import load_model, save_model
 from viewfuse.evaluation.dataset import open_dataset
 from viewfuse.evaluation.run import Evaluation, evaluate_dataset
-from viewfuse.offline.describing import TakeExtractor
+from viewfuse.offline.describing import TakeExtractor, runnable_part
 from viewfuse.offline.options import choose_method
 from viewfuse.offline.progress import Progress
 from viewfuse.offline.scanning import Scan, check_views, scan_take
@@ -37,7 +37,7 @@ class Descriptors:
     motion: NDArray[np.float32]
     """The crowd detector's numbers, shape (frames, numbers)."""
     behaviour: Sequence[dict[str, Numbers]]
-    """The behaviour detector's tables for each frame. Empty without that detector."""
+    """The extractors' tables for each frame. Empty if the detectors read only `motion`."""
     start: datetime | None = None
     """The scene's local time at the take's time 0, if it is known."""
 
@@ -76,7 +76,8 @@ def train(
 
     A take is a path as `viewfuse train` accepts it, an array of frames, or a mapping from each
     view's name to either. The options are `detector`, `preset`, `false_events_per_day`, `scorer`,
-    `mu`, `nu`, `sigma`, `masks`, `site`, `scene`, `max_rate_hz` and `width_px`.
+    `mu`, `nu`, `sigma`, `masks`, `site`, `scene`, `max_rate_hz` and `width_px`. `detector` is one
+    name or a list of names.
     """
     shown, method = Progress(progress), choose_method(**options)
     opened = open_takes(takes, fps=fps, views=views, start=start, join=join, progress=shown)
@@ -105,7 +106,7 @@ def scan(
 ) -> list[Scan]:
     """The scores and events of each take, in the order given."""
     shown = Progress(progress)
-    loaded = load(model) if isinstance(model, str | os.PathLike) else model
+    loaded = runnable_part(load(model) if isinstance(model, str | os.PathLike) else model, shown)
     opened = open_takes(takes, fps=fps, views=views, start=start, join=join, progress=shown)
     note_unused_fps(opened, fps, shown)
     check_views(opened, list(loaded.recipes), "the model", shown)
@@ -140,6 +141,6 @@ def _in_memory(file: DescriptorFile, take: Take) -> Descriptors:
         motion=np.array([row.motion for row in rows], np.float32).reshape(
             len(rows), file.recipe.motion_size
         ),
-        behaviour=[dict(row.behaviour or {}) for row in rows] if file.recipe.behaviour else [],
+        behaviour=[dict(row.tables or {}) for row in rows] if file.recipe.extractor_names else [],
         start=take.clock_at(0),
     )

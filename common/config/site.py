@@ -12,6 +12,7 @@ from common.config.storage import StorageConfig
 from common.config.training import TrainingSettings
 from common.errors import InputError
 from common.features.recipe import MotionRecipe
+from common.registry import DEFAULT_DETECTORS
 from common.settings import DetectorName, Name, Settings, check_name
 
 DEFAULT_SERVER = "main"
@@ -76,7 +77,7 @@ class SceneConfig(Settings):
     server: Name = DEFAULT_SERVER
     """The fusion server that watches this scene."""
 
-    detectors: tuple[DetectorName, ...] = Field(("crowd",), min_length=1)
+    detectors: tuple[DetectorName, ...] = Field(DEFAULT_DETECTORS, min_length=1)
     """`[crowd, behaviour]` runs the behaviour detector beside the crowd detector."""
 
     wait_s: float = Field(0.25, ge=0, le=2)
@@ -89,6 +90,11 @@ class SceneConfig(Settings):
     learning: LearningConfig = LearningConfig()
     recipe: MotionRecipe = MotionRecipe()
     replay: ReplayConfig = ReplayConfig()
+
+    @property
+    def time_zone(self) -> str | None:
+        """The zone of the scene's local time. None stands for the server's own."""
+        return self.schedule.time_zone if self.schedule else None
 
     @field_validator("cameras", mode="before")
     @classmethod

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from common.settings import Settings
+
 # Half precision is what crosses the link. Rounding at the source makes a scan see the very
 # numbers that the live server sees.
 Numbers = NDArray[np.float16]
@@ -18,16 +20,37 @@ _TIME_ROUNDING_S = 0.0015
 
 @dataclass(frozen=True, slots=True)
 class Descriptor:
+    """The features of one frame of one view."""
+
     time_s: float
     """Capture time: since the epoch on the server's clock, or since the start of a take."""
     motion: Numbers
-    """The crowd detector's numbers, shape (recipe.motion_size,)."""
+    """The motion vector, shape (recipe.motion_size,)."""
     frame: int = 0
     """The frame's position in its source, from 0, damaged frames included."""
     after_cut: bool = False
     """Nothing before this descriptor continues into it: a start, a seam or a reconnection."""
-    behaviour: Mapping[str, Numbers] | None = None
-    """The behaviour detector's tables, each of shape (rows, columns)."""
+    tables: Mapping[str, Numbers] | None = None
+    """The tables of every extractor that reported on this frame, each of shape (rows, columns)."""
+
+
+class ExtractorSettings(Settings):
+    """The base class of an extractor's settings, from which both ends know its tables' shapes."""
+
+    @property
+    def table_limits(self) -> Mapping[str, tuple[int, int]]:
+        """The most rows, and the columns, of each table. No two extractors share a table's name."""
+        raise NotImplementedError
+
+    @property
+    def frames_hz(self) -> int | None:
+        """How many frames a second the extractor is given, chosen by capture time. None is all."""
+        return None
+
+    @property
+    def from_video(self) -> bool:
+        """False if the tables were read from files, so that no edge can compute them."""
+        return True
 
 
 def slot_of(time_s: float, rate_hz: int) -> int:

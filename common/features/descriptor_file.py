@@ -69,7 +69,7 @@ class DescriptorWriter:
 
     def add(self, descriptor: Descriptor) -> None:
         self._waiting.append(descriptor)
-        tables = descriptor.behaviour.values() if descriptor.behaviour else ()
+        tables = descriptor.tables.values() if descriptor.tables else ()
         self._waiting_bytes += 17 + descriptor.motion.nbytes + sum(t.nbytes for t in tables)
         if self._waiting_bytes >= _CHUNK_BYTES:
             self.flush()
@@ -181,8 +181,8 @@ def _blocks(file: BinaryIO) -> Iterator[bytes | None]:
 
 def _columns(descriptors: Sequence[Descriptor]) -> dict[str, Any]:
     tables = {}
-    for name in dict.fromkeys(name for d in descriptors for name in d.behaviour or ()):
-        found = [(d.behaviour or {}).get(name) for d in descriptors]
+    for name in dict.fromkeys(name for d in descriptors for name in d.tables or ()):
+        found = [(d.tables or {}).get(name) for d in descriptors]
         present = [table.ravel() for table in found if table is not None]
         shapes = [(-1, -1) if table is None else table.shape for table in found]
         tables[name] = {
@@ -194,7 +194,7 @@ def _columns(descriptors: Sequence[Descriptor]) -> dict[str, Any]:
         "frame": np.array([d.frame for d in descriptors], "<i8").tobytes(),
         "after_cut": bytes(bool(d.after_cut) for d in descriptors),
         "motion": np.array([d.motion for d in descriptors], "<f2").tobytes(),
-        "has_behaviour": bytes(d.behaviour is not None for d in descriptors),
+        "has_behaviour": bytes(d.tables is not None for d in descriptors),
         "behaviour": tables,
     }
 
@@ -209,13 +209,13 @@ def _descriptors(
     motion = np.frombuffer(chunk["motion"], "<f2")
     after_cut = np.frombuffer(chunk["after_cut"], np.bool_).tolist()
     after_cut[0] |= after_loss
-    behaviour: list[dict[str, Numbers] | None] = [
+    per_frame: list[dict[str, Numbers] | None] = [
         {} if present else None for present in chunk["has_behaviour"]
     ]
     for name, table in chunk["behaviour"].items():
         values, used = np.frombuffer(table["values"], "<f2"), 0
         shapes = np.frombuffer(table["shapes"], "<i4").reshape(-1, 2).tolist()
-        for tables, (rows, columns) in zip(behaviour, shapes, strict=True):
+        for tables, (rows, columns) in zip(per_frame, shapes, strict=True):
             if tables is not None and rows >= 0:
                 tables[name] = values[used : used + rows * columns].reshape(rows, columns)
                 used += rows * columns
@@ -224,7 +224,7 @@ def _descriptors(
         motion.reshape(len(times_s), len(motion) // len(times_s)),
         np.frombuffer(chunk["frame"], "<i8").tolist(),
         after_cut,
-        behaviour,
+        per_frame,
         strict=True,
     )
     return [Descriptor(*row) for row in rows_of_chunk if start_s <= row[0] <= end_s]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from pydantic import Field
 
-from common.settings import Settings
+from common.features.descriptor import ExtractorSettings
 
 REPORTS_HZ = 5
 """The tables are sent this often. The descriptors in between have none."""
@@ -36,7 +36,9 @@ SURF_SIZE, HOF_SIZE, PAIR_SIZE, GROUP_SIZE = 96, 108, 20, 8
 MAX_INDIVIDUALS, MAX_MOVERS, MAX_PAIRS, MAX_GROUPS, MAX_STAYS = 6, 12, 8, 6, 12
 
 
-class BehaviourRecipe(Settings):
+class BehaviourRecipe(ExtractorSettings):
+    """The settings of the trajectory extractor."""
+
     trajectory_frames: int = Field(15, ge=9, le=60)
     """How many frames a point is followed for."""
 
@@ -44,11 +46,14 @@ class BehaviourRecipe(Settings):
     """After this many seconds, something that has not moved becomes part of the background."""
 
     from_tracks: bool = False
-    """Set by training on files of tracks. Such a model cannot judge video."""
+    """Set by training on files of tracks. Such a model cannot score video."""
+
+    @property
+    def from_video(self) -> bool:
+        return not self.from_tracks
 
     @property
     def table_limits(self) -> Mapping[str, tuple[int, int]]:
-        """For each table that `Descriptor.behaviour` may hold: its most rows, and its columns."""
         shape_end = PATH.stop + 2 * self.trajectory_frames
         return {
             TRAJECTORIES: (MAX_INDIVIDUALS, shape_end + SURF_SIZE + HOF_SIZE),
@@ -58,3 +63,6 @@ class BehaviourRecipe(Settings):
             MOVERS: (MAX_MOVERS, PATH.stop + len(MOVER_CUES)),
             STAYS: (MAX_STAYS, BOX.stop + len(STAY_CUES)),
         }
+
+
+SETTINGS = BehaviourRecipe

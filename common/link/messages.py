@@ -11,10 +11,12 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from common.features.descriptor import Descriptor, Numbers
 from common.features.recipe import Recipe
 from common.features.trajectories import TRACKS
+from common.settings import Name
 
 WIRE_VERSION = 1
 MAX_MESSAGE_BYTES = 256 * 1024
 EVIDENCE_PIECE_BYTES = 64 * 1024
+MAX_FAULT_LENGTH = 300
 PING_INTERVAL_S = 0.5
 BACKLOG_LEAD_IN_S = 3.0
 """Descriptors from this long before an unscored span are fetched too, to warm the scorers."""
@@ -78,6 +80,8 @@ class Ping(_Control):
     """For each `MissCause`, the pictures that gave no descriptor since the edge started."""
     kept_s: tuple[float, float] | None = None
     """The capture times of the oldest and the newest descriptor that no server has settled."""
+    unavailable: dict[Name, Annotated[str, Field(max_length=MAX_FAULT_LENGTH)]] | None = None
+    """Why each extractor that cannot run does not. None from an edge of the first release."""
 
     @field_validator("condition", mode="before")
     @classmethod
@@ -188,8 +192,8 @@ def is_descriptor(data: bytes) -> bool:
 
 def checked(descriptor: Descriptor, recipe: Recipe) -> Descriptor:
     """The descriptor without the tables that its recipe does not know. Its shapes must fit."""
-    limits = recipe.behaviour.table_limits if recipe.behaviour else {}
-    tables = {name: table for name, table in (descriptor.behaviour or {}).items() if name in limits}
+    limits = recipe.table_limits
+    tables = {name: table for name, table in (descriptor.tables or {}).items() if name in limits}
     if (
         len(descriptor.motion) != recipe.motion_size
         or TRACKS in tables
@@ -199,18 +203,18 @@ def checked(descriptor: Descriptor, recipe: Recipe) -> Descriptor:
         )
     ):
         raise MalformedMessageError("it does not have its recipe's shapes")
-    if len(tables) == len(descriptor.behaviour or ()):
+    if len(tables) == len(descriptor.tables or ()):
         return descriptor
-    return replace(descriptor, behaviour=tables or None)
+    return replace(descriptor, tables=tables or None)
 
 
 def _descriptor_body(message: DescriptorMessage) -> list[object]:
     descriptor = message.descriptor
     tables = None
-    if descriptor.behaviour is not None:
+    if descriptor.tables is not None:
         tables = {
             name: [table.shape[1], table.astype(_HALF, copy=False).tobytes()]
-            for name, table in descriptor.behaviour.items()
+            for name, table in descriptor.tables.items()
         }
     motion = descriptor.motion.astype(_HALF, copy=False).tobytes()
     time_s, frame = float(descriptor.time_s), int(descriptor.frame)
@@ -224,14 +228,11 @@ def _described(
         raise TypeError
     if not math.isfinite(time_s) or not 0 <= frame < 2**53:
         raise MalformedMessageError("its time or frame number is out of range")
-    behaviour = None
     if tables is not None:
-        behaviour = {
+        tables = {
             name: _numbers(data).reshape(-1, columns) for name, (columns, data) in tables.items()
         }
-    return DescriptorMessage(
-        recipe, Descriptor(time_s, _numbers(motion), frame, after_cut, behaviour)
-    )
+    return DescriptorMessage(recipe, Descriptor(time_s, _numbers(motion), frame, after_cut, tables))
 
 
 def _numbers(data: bytes) -> Numbers:

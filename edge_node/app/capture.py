@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from common.features.descriptor import slot_of
 from common.features.recipe import Recipe
-from common.link.messages import Condition, MissCause
+from common.link.messages import MAX_FAULT_LENGTH, Condition, MissCause
 from common.runtime.memory import release_compiler, release_freed_memory
 from common.runtime.watchdog import beat
 from edge_node.app.uplink import Uplink
@@ -73,6 +73,12 @@ class CaptureLoop:
         """Whether frames are being described later than usual."""
         return self._clock.monotonic() < self._behind_until_s
 
+    @property
+    def unavailable(self) -> dict[str, str]:
+        """Why each extractor that cannot run does not."""
+        causes = self._describer.extractors.unavailable if self._describer else {}
+        return {name: cause[:MAX_FAULT_LENGTH] for name, cause in causes.items()}
+
     def velocity(self) -> NDArray[Any] | None:
         """The latest flow, in picture widths and heights a second."""
         describer = self._describer
@@ -102,6 +108,8 @@ class CaptureLoop:
         release_freed_memory()
         pipeline = FramePipeline(recipe, self._reference, cuts_change_view=self._reference is None)
         self._describer = pipeline.describer
+        for name, cause in self._describer.extractors.unavailable.items():
+            log.error("the %s extractor cannot run. %s", name, cause)
         for frame in self.source.frames(pipeline.wants, recipe.width_px):
             beat()
             if self._uplink.recipe is not recipe:

@@ -160,5 +160,6 @@ class Edge:
             damaged_frames=self._earlier_damaged + capture.source.damaged,
             skipped_frames=self._earlier_skipped + capture.source.skipped,
             missed=dict(self._missed.items()),
+            unavailable=capture.unavailable,
             sent_s=self._clock.monotonic(),
         )

@@ -8,12 +8,12 @@ import av
 import cv2
 import numpy as np
 from av.video import VideoFrame
-from av.video.reformatter import ColorRange, VideoReformatter
+from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from common.features.descriptor import slot_of
 from edge_node.images.frames import Picture
-from edge_node.sources.libav import quarter_turns, scaler_matrix
+from edge_node.sources.libav import quarter_turns, upright
 
 WIDTH_PX = 640
 _QUALITY = 82
@@ -22,7 +22,6 @@ _ARROWS_ACROSS = 32
 _ARROW_S = 0.4
 _SLOWEST = 0.012  # picture widths a second
 _ARROW_COLOUR = (60, 230, 255)
-_YCGCO = 8  # as ITU-T H.273 numbers colour matrices
 
 
 def fitted_size(frame: VideoFrame) -> tuple[int, int]:
@@ -39,34 +38,12 @@ def fitted_size(frame: VideoFrame) -> tuple[int, int]:
     return (height, width) if quarter_turns(frame) % 2 else (width, height)
 
 
-def upright(frame: VideoFrame, size: tuple[int, int], scaler: VideoReformatter) -> Picture:
-    """Blue, green and red, shape (height, width, 3)."""
-    turns = quarter_turns(frame)
-    width, height = size[::-1] if turns % 2 else size
-    is_ycgco = frame.colorspace == _YCGCO
-    layout = "yuv444p" if is_ycgco else "bgr24"
-    picture = scaler.reformat(
-        frame, width, height, layout, interpolation="AREA", threads=1, **scaler_matrix(frame)
-    ).to_ndarray()
-    if is_ycgco:
-        picture = _from_ycgco(picture, full_range=frame.color_range == ColorRange.JPEG)
-    # A copy, since a frame that needed no scaling is still the camera's.
-    return np.rot90(picture, turns).astype(np.uint8, order="C")
-
-
 def jpeg(frame: VideoFrame, velocity: NDArray[Any] | None = None) -> bytes:
     """`velocity` is in picture widths and heights a second, shape (2, rows, columns)."""
     picture = upright(frame, fitted_size(frame), VideoReformatter())
     if velocity is not None:
         _draw(picture, velocity)
     return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, _QUALITY])[1].tobytes()
-
-
-def _from_ycgco(planes: NDArray[Any], *, full_range: bool) -> NDArray[Any]:
-    luma, green, orange = planes.astype(np.float32)
-    green, orange = green - 128, orange - 128
-    colours = np.dstack([luma - green - orange, luma + green, luma - green + orange])
-    return np.asarray(colours if full_range else (colours - 16) * (255 / 219)).clip(0, 255).round()
 
 
 def _draw(picture: Picture, velocity: NDArray[Any]) -> None:

@@ -1,1 +1,65 @@
-"""Extractors, which turn frames into feature tables. Each has a folder."""
+"""Extractors, which turn frames into feature tables. Each has a folder that the registry names."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Protocol
+
+from common.errors import UnavailableError
+from common.features.descriptor import Numbers, slot_of
+from common.features.recipe import Recipe
+from common.runtime.compiled import Plane
+from edge_node.images.frames import Frame, Picture
+
+
+class Extractor(Protocol):
+    """A source of tables for one view. `create` raises UnavailableError if it cannot run."""
+
+    def extract(self, frame: Frame, grey: Picture, flow: Plane) -> Mapping[str, Numbers] | None:
+        """The frame's tables, if it has any.
+
+        `grey` is the frame at the recipe's width. `flow` leads to it from the frame before, in its
+        pixels and at half its size. Both are overwritten later. Masks are applied to `flow` only.
+        """
+        ...
+
+    def reset(self) -> None:
+        """Called at a cut: no movement continues into the next frame."""
+        ...
+
+
+def create_extractor(name: str, recipe: Recipe) -> Extractor:
+    try:
+        recipe.settings_of(name)
+    except ValueError:
+        raise UnavailableError("Its edge is too old for this detector. Upgrade it.") from None
+    extractor: Extractor = import_module(f"{__name__}.{name}.extractor").create(recipe)
+    return extractor
+
+
+class ExtractorSet:
+    """A recipe's extractors. Frames are skipped by capture time, so offline matches live."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.unavailable: dict[str, str] = {}
+        """Why each extractor that cannot run does not."""
+        self._running: list[tuple[Extractor, int | None]] = []
+        self._previous_s: float | None = None
+        for name in recipe.extractor_names:
+            try:
+                extractor, settings = create_extractor(name, recipe), recipe.settings_of(name)
+                self._running.append((extractor, settings.frames_hz if settings else None))
+            except UnavailableError as error:
+                self.unavailable[name] = str(error)
+
+    def reset(self) -> None:
+        self._previous_s = None
+        for extractor, _ in self._running:
+            extractor.reset()
+
+    def extract(self, frame: Frame, grey: Picture, flow: Plane) -> dict[str, Numbers] | None:
+        tables: dict[str, Numbers] = {}
+        before_s, self._previous_s = self._previous_s, frame.time_s
+        for extractor, hz in self._running:
+            if hz is None or before_s is None or slot_of(before_s, hz) != slot_of(frame.time_s, hz):
+                tables |= extractor.extract(frame, grey, flow) or {}
+        return tables or None

@@ -1,19 +1,16 @@
 """Frames to descriptors: which frames are analysed, and what lies between them."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from common.features.descriptor import Descriptor, slot_of
 from common.features.recipe import Recipe
 from common.runtime.compiled import Plane
+from edge_node.extractors import ExtractorSet
 from edge_node.images.frames import MAX_GAP_S, Frame, Picture
 from edge_node.images.resize import Resizer
 from edge_node.motion.analyser import MotionAnalyser
-
-if TYPE_CHECKING:
-    from edge_node.extractors.trajectories.extractor import TrajectoryExtractor
 
 MAX_SKIP_S = 0.25
 """Repeats of a picture are skipped for this long. After that they are stillness."""
@@ -43,11 +40,7 @@ class Describer:
         self._seen_s = self._reference_s = -math.inf
         self._repeat_below = 0.0
         self._after_cut = True
-        self._behaviour: TrajectoryExtractor | None = None
-        if recipe.behaviour is not None:
-            from edge_node.extractors.trajectories import extractor
-
-            self._behaviour = extractor.TrajectoryExtractor(recipe)
+        self.extractors = ExtractorSet(recipe)
 
     def wants(self, time_s: float) -> bool:
         """Whether a frame of this time would be looked at. One after a cut always is."""
@@ -74,8 +67,7 @@ class Describer:
 
         if unrelated:
             analyser.restart()
-            if self._behaviour:
-                self._behaviour.reset()
+            self.extractors.reset()
             self._reference_s, self._repeat_below, self._after_cut = frame.time_s, 0.0, True
             return None
         if step_s > MAX_GAP_S:
@@ -92,6 +84,6 @@ class Describer:
             self._reference_s = frame.time_s
             self._repeat_below = min(_REPEAT_SHARE * change, _REPEAT_LIMIT)
         self.flow, self.flow_step_s = flow, step_s
-        behaviour = self._behaviour.add(frame.time_s, grey, flow) if self._behaviour else None
+        tables = self.extractors.extract(frame, grey, flow)
         after_cut, self._after_cut = self._after_cut, False
-        return Descriptor(frame.time_s, motion, frame.index, after_cut, behaviour)
+        return Descriptor(frame.time_s, motion, frame.index, after_cut, tables)

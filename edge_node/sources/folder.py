@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -159,7 +160,7 @@ class FrameFolder(IndexedRecording):
             except _DAMAGE:
                 self._damaged.add(index)
                 continue
-            yield Frame(time_s, luma, index, after_cut, key=True)
+            yield Frame(time_s, luma, index, after_cut, key=True, colour=partial(self._rgb, index))
             after_cut = False
         if self.damaged == self.frame_count:
             raise self._unreadable()
@@ -167,12 +168,15 @@ class FrameFolder(IndexedRecording):
     def colour_frames(self, from_s: float) -> Iterator[tuple[float, VideoFrame]]:
         for index in range(self._position_at(from_s), self._cut.stop):
             try:
-                with self._open(index) as image:
-                    image.draft("RGB", (_COLOUR_WIDTH_PX, 1))
-                    picture = np.asarray(_upright(image).convert("RGB"))
+                picture = self._rgb(index, (_COLOUR_WIDTH_PX, 1))
             except _DAMAGE:
                 continue
             yield self.time_of(index), VideoFrame.from_ndarray(picture, format="rgb24")
+
+    def _rgb(self, index: int, least_size: tuple[int, int]) -> Picture:
+        with self._open(index) as image:
+            image.draft("RGB", least_size)
+            return np.asarray(_upright(image).convert("RGB"))
 
     def _check_headers(self) -> None:
         for index in self._cut[:: math.ceil(self.frame_count / _HEADERS_CHECKED)]:

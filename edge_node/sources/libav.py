@@ -10,11 +10,14 @@ import av.logging
 import numpy as np
 from av.container import InputContainer
 from av.video import VideoFrame
+from av.video.reformatter import ColorRange, VideoReformatter
+from numpy.typing import NDArray
 
-from edge_node.images.frames import Picture
+from edge_node.images.frames import Frame, Picture
 
 # As ITU-T H.273 numbers them.
 _SCALABLE_MATRICES = frozenset({0, 1, 2, 4, 5, 6, 7, 9})
+_YCGCO = 8
 # Formats whose first plane is 8-bit luma and nothing else.
 _LUMA_FIRST = frozenset(
     {"gray", "nv12", "nv16", "nv21", "nv24", "nv42"}
@@ -66,6 +69,37 @@ def note_aspect(frames: list[VideoFrame], aspect: Fraction | None) -> list[Video
 
 def quarter_turns(frame: VideoFrame) -> int:
     return round(frame.rotation / 90) % 4
+
+
+def upright(frame: VideoFrame, size: tuple[int, int], scaler: VideoReformatter) -> Picture:
+    """Blue, green and red, shape (height, width, 3)."""
+    turns = quarter_turns(frame)
+    width, height = size[::-1] if turns % 2 else size
+    is_ycgco = frame.colorspace == _YCGCO
+    layout = "yuv444p" if is_ycgco else "bgr24"
+    picture = scaler.reformat(
+        frame, width, height, layout, interpolation="AREA", threads=1, **scaler_matrix(frame)
+    ).to_ndarray()
+    if is_ycgco:
+        picture = _from_ycgco(picture, full_range=frame.color_range == ColorRange.JPEG)
+    # A copy, since a frame that needed no scaling is still the camera's.
+    return np.rot90(picture, turns).astype(np.uint8, order="C")
+
+
+def _from_ycgco(planes: NDArray[Any], *, full_range: bool) -> NDArray[Any]:
+    luma, green, orange = planes.astype(np.float32)
+    green, orange = green - 128, orange - 128
+    colours = np.dstack([luma - green - orange, luma + green, luma - green + orange])
+    return np.asarray(colours if full_range else (colours - 16) * (255 / 219)).clip(0, 255).round()
+
+
+def frame_of(decoded: VideoFrame, time_s: float, index: int, after_cut: bool, key: bool) -> Frame:
+    """A decoded frame for analysis. Its colours are converted only if an extractor asks."""
+
+    def colour(size: tuple[int, int]) -> Picture:
+        return upright(decoded, size, VideoReformatter())[..., ::-1]
+
+    return Frame(time_s, luma_of(decoded), index, after_cut, key, colour)
 
 
 def luma_of(frame: VideoFrame) -> Picture:

@@ -10,7 +10,7 @@ from common.link.messages import Condition
 from edge_node.images.frames import Frame
 from edge_node.sources.clock import ServerClock
 from edge_node.sources.connection import CameraAccess
-from edge_node.sources.libav import luma_of
+from edge_node.sources.libav import frame_of
 from edge_node.sources.logins import LoginGuard
 from edge_node.sources.packets import (
     LONGEST_KEYFRAME_S,
@@ -167,4 +167,4 @@ class StreamSource:
         if self.footage:
             self.footage.shown = (packet.time_s or 0.0, picture)
         index = self._count + self.damaged + self._queue.dropped - 1
-        return Frame(packet.time_s or 0.0, luma_of(picture), index, after_cut, packet.key)
+        return frame_of(picture, packet.time_s or 0.0, index, after_cut, packet.key)

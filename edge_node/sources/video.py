@@ -17,7 +17,7 @@ from common.config.sources import Bound
 from common.errors import InputError
 from edge_node.images.frames import Frame
 from edge_node.sources.frame_index import REORDER_FRAMES, IndexedRecording, index_frames
-from edge_node.sources.libav import luma_of, note_aspect, open_input
+from edge_node.sources.libav import frame_of, note_aspect, open_input
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".asf", ".wmv", ".flv", ".ogv"}
@@ -125,11 +125,11 @@ class VideoFile(IndexedRecording):
             expected = index + 1
             time_s = self.time_of(index)
             if decoded is not None and (wants is None or wants(time_s)):
-                yield Frame(time_s, luma_of(decoded), index, after_cut, decoded.key_frame)
+                yield frame_of(decoded, time_s, index, after_cut, decoded.key_frame)
                 after_cut = False
             elif decoded is not None and decoded.key_frame and not (after_cut or all_keys):
                 # The health check finds a frozen picture by its keyframes.
-                yield Frame(time_s, luma_of(decoded), index, key=True)
+                yield frame_of(decoded, time_s, index, after_cut=False, key=True)
         else:
             self._damaged.update(range(expected, self._cut.stop))
         if self.damaged == self.frame_count:

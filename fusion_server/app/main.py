@@ -32,8 +32,7 @@ from fusion_server.ingest.service import FusionService
 from fusion_server.learning.service import attach as attach_learning
 from fusion_server.metrics.collectors import StatusCollector
 from fusion_server.metrics.routes import metrics_app
-from fusion_server.models.model_file import load_model
-from fusion_server.models.recipes import fit_to_scene
+from fusion_server.models.recipes import fit_file_to_scene
 from fusion_server.models.store import LiveModel, ModelStore
 from fusion_server.scoring.pipeline import warm_up
 
@@ -132,9 +131,10 @@ def _supply(
 ) -> list[tuple[str, LiveModel]]:
     """Store these models as live. Returns those that the disk did not take."""
     fitted = [
-        (scene, fit_to_scene(load_model(path), str(path), scene, config.scene(scene)))
+        (scene, model)
         for scene, path in models
         if config.scene(scene).server == server
+        for model in fit_file_to_scene(path, scene, config.scene(scene))
     ]
     unstored = []
     for scene, model in fitted:

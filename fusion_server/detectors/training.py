@@ -1,6 +1,7 @@
-"""Training either detector."""
+"""Training any registered detector."""
 
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 
 from common.config.training import TrainingSettings
 from common.features.recipe import Recipe
@@ -14,12 +15,9 @@ def train_model(
     recipes: Mapping[str, Recipe],
     settings: TrainingSettings,
 ) -> Model:
-    recipes = dict(sorted(recipes.items()))
-    # Imported late: scikit-learn is large, and a server that only scores never needs it.
-    if detector == "crowd":
-        from fusion_server.detectors.crowd import training as crowd
-
-        return crowd.train(takes, recipes, settings)
-    from fusion_server.detectors.behaviour import training as behaviour
-
-    return behaviour.train(takes, recipes, settings)
+    """The model's recipes hold only the detector's own extractors, so no other can outdate it."""
+    own = {view: recipe.for_detectors([detector]) for view, recipe in sorted(recipes.items())}
+    # A module of its own: scikit-learn is large, and a server that only scores never needs it.
+    training = import_module(f"fusion_server.detectors.{detector}.training")
+    model: Model = training.train(takes, own, settings)
+    return model

@@ -1,20 +1,11 @@
-"""Why an event was raised, as people would say it."""
+"""Why an event was raised, in plain words."""
 
 from collections.abc import Sequence
 
+from common.registry import DETECTORS
 from fusion_server.domain.frames import Cause
 
-# For each reason: a headline, and what the camera saw.
-_WORDS = {
-    "speed": ("Unusually fast movement", "something moved much faster than is usual there"),
-    "direction": ("Unusual direction", "far more movement went one way than is usual"),
-    "acceleration": ("Sudden change of pace", "someone started, stopped or turned abruptly"),
-    "trajectory": ("Unusual way of moving", "something moved in a way that is rare here"),
-    "interaction": ("Unusual interaction", "people close together moved each other about"),
-    "dwell": ("Lingering", "someone or something stayed much longer than is usual there"),
-    "stillness": ("Long stillness", "someone did not move for much longer than is usual"),
-    "abandonment": ("Something left behind", "something was put down and stayed there"),
-}
+_WORDS = {reason: text for entry in DETECTORS.values() for reason, text in entry.reasons.items()}
 _OTHERWISE = ("Unusual movement", "the movement was unlike what the scene has learned")
 _PLACES = (
     ("at the top left", "at the top", "at the top right"),

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from common.features.descriptor import Descriptor
 from common.settings import DetectorName
@@ -20,6 +22,13 @@ class FusedFrame:
 
     time_s: float
     views: Mapping[str, Descriptor]
+    local_time: datetime | None = None
+    """The scene's date and time of day, without a zone. None for undated footage."""
+
+    def in_zone(self, time_zone: str | None) -> "FusedFrame":
+        """A live frame with its `local_time` in this zone, or else in the host's."""
+        local = datetime.fromtimestamp(self.time_s, ZoneInfo(time_zone) if time_zone else None)
+        return FusedFrame(self.time_s, self.views, local.replace(tzinfo=None))
 
 
 @dataclass(frozen=True, slots=True)

@@ -70,6 +70,11 @@ class CameraStatus:
     scored_since_s: float = 0.0
     scored_until_s: float = 0.0
     """The capture times that bound the latest unbroken run of scored frames; 0 before the first."""
+    missing_detectors: Mapping[DetectorName, str] = field(default_factory=dict)
+    """Why each of the scene's detectors that does not score this view does not, as a sentence.
+
+    It is empty while `learning` says all that there is to say.
+    """
 
     @property
     def up(self) -> bool:

@@ -169,7 +169,7 @@ class SceneLearner:
         standing = self.standing(detector, now_s)
         asked = order.origin == "retrained"
         views = standing.views_to_learn(asked=asked)
-        reader = self.record.reader(detector, self.recipes)
+        reader = self._reader(detector, self.recipes)
         live = self.model_store.live_entry(detector)
         # What a person's chosen model raises stays abnormal until a person says otherwise.
         may_learn_events = learning.learn_recurring_events and (asked or not standing.held)
@@ -271,7 +271,10 @@ class SceneLearner:
 
     def reader_for(self, entry: ModelEntry) -> SegmentReader:
         """The footage that a version can judge."""
-        return self.record.reader(entry.detector, entry.recipes)
+        return self._reader(entry.detector, entry.recipes)
+
+    def _reader(self, detector: DetectorName, recipes: Mapping[str, Recipe]) -> SegmentReader:
+        return replace(self.record.reader(detector, recipes), time_zone=self.config.time_zone)
 
     def standing(self, detector: DetectorName, now_s: float) -> ScheduleState:
         standing = self._derived.standings.get(detector)

@@ -136,18 +136,18 @@ def _values(path: Path) -> Iterator[Any]:
 
 def _pack(descriptor: Descriptor) -> list[Any]:
     tables = None
-    if descriptor.behaviour is not None:
+    if descriptor.tables is not None:
         tables = {
             name: [*table.shape, table.astype(_HALF, copy=False).tobytes()]
-            for name, table in descriptor.behaviour.items()
+            for name, table in descriptor.tables.items()
         }
     motion = descriptor.motion.astype(_HALF, copy=False).tobytes()
     return [float(descriptor.time_s), bool(descriptor.after_cut), motion, tables]
 
 
 def _unpack(time_s: float, after_cut: bool, motion: bytes, tables: Any) -> Descriptor:
-    behaviour = tables and {
+    tables = tables and {
         name: np.frombuffer(data, _HALF).reshape(rows, columns)
         for name, (rows, columns, data) in tables.items()
     }
-    return Descriptor(time_s, np.frombuffer(motion, _HALF), 0, after_cut, behaviour)
+    return Descriptor(time_s, np.frombuffer(motion, _HALF), 0, after_cut, tables)

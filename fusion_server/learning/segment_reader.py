@@ -30,13 +30,13 @@ class SegmentReader:
     segments: tuple[Segment, ...]
     views: Mapping[str, frozenset[str]]
     """For each setup, the views to read."""
+    time_zone: str | None = None
 
     def only(self, views: Iterable[str]) -> "SegmentReader":
         wanted = frozenset(views)
         narrowed = {setup: usable & wanted for setup, usable in self.views.items()}
-        return SegmentReader(
-            self.folder, tuple(s for s in self.segments if narrowed[s.setup]), narrowed
-        )
+        segments = tuple(s for s in self.segments if narrowed[s.setup])
+        return replace(self, segments=segments, views=narrowed)
 
     def between(self, start_s: float, end_s: float) -> "SegmentReader":
         inside = tuple(s for s in self.segments if s.start_s <= end_s and s.end_s >= start_s)
@@ -54,7 +54,7 @@ class SegmentReader:
                     # After the clock was set back, two segments may claim the same instants.
                     if frame.time_s >= start_s and frame.time_s > latest_s:
                         latest_s = frame.time_s
-                        yield frame
+                        yield frame.in_zone(self.time_zone)
 
     def seconds_outside(self, spans: Spans, view: str) -> float:
         return sum(

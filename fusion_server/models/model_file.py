@@ -5,21 +5,24 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
 
 from common.errors import InputError
 from common.features.recipe import Recipe
+from common.registry import DETECTORS
 from common.runtime.files import replacing
-from common.settings import DetectorName
 from fusion_server.detectors.interfaces import Model
 from fusion_server.domain.reports import TrainingSummary
+from fusion_server.models.combined import JOINER, CombinedModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 holds a `CombinedModel`. A single detector's file is still written as version 1."""
 MAX_BYTES = 256 * 1024 * 1024
 _MAX_ARRAYS = 10_000
 _MAX_HEADER_BYTES = 16 * 1024 * 1024
@@ -29,19 +32,24 @@ _HEADER = "viewfuse_header"
 class _Header(BaseModel):
     model_config = ConfigDict(hide_input_in_errors=True)
 
-    version: Literal[1]
-    detector: DetectorName
+    version: Literal[1, 2]
+    detector: str
     recipes: dict[str, Recipe] = Field(min_length=1)
     keeps_shape: bool = True
     """Files of the first release lack it."""
     summary: TrainingSummary
     meta: dict[str, Any]
 
+    @field_validator("recipes")
+    @classmethod
+    def _extractors_are_known(cls, recipes: dict[str, Recipe]) -> dict[str, Recipe]:
+        return {view: r.with_extractors(r.extractor_settings) for view, r in recipes.items()}
+
 
 def save_model(model: Model, path: Path) -> None:
     meta, arrays = model.parts()
     header = _Header(
-        version=1,
+        version=2 if isinstance(model, CombinedModel) else 1,
         detector=model.detector,
         recipes=dict(model.recipes),
         keeps_shape=any(recipe.keeps_shape for recipe in model.recipes.values()),
@@ -107,7 +115,7 @@ def _read_header(text: bytes, path: Path) -> _Header:
     if fields["version"] > FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer viewfuse. Upgrade this one.")
     try:
-        return _Header.model_validate(fields)
+        header = _Header.model_validate(fields)
     except ValidationError as invalid:
         if all(error["loc"][0] == "recipes" for error in invalid.errors()):
             raise InputError(
@@ -115,20 +123,33 @@ def _read_header(text: bytes, path: Path) -> _Header:
                 "again, or use the viewfuse that made it."
             ) from None
         raise
+    if not DETECTORS.keys() >= set(header.detector.split(JOINER)):
+        raise InputError(
+            f"{path} is damaged, or holds a detector that this viewfuse lacks. Upgrade this one."
+        )
+    return header
 
 
 def _restore(
-    detector: DetectorName,
+    detector: str,
     recipes: Mapping[str, Recipe],
     summary: TrainingSummary,
     meta: dict[str, Any],
     arrays: dict[str, NDArray[Any]],
 ) -> Model:
-    # Imported late, so that a detector that is not in use costs nothing.
-    if detector == "crowd":
-        from fusion_server.detectors.crowd import model as crowd
-
-        return crowd.restore(recipes, summary, meta, arrays)
-    from fusion_server.detectors.behaviour import model as behaviour
-
-    return behaviour.restore(recipes, summary, meta, arrays)
+    if JOINER not in detector:
+        module = import_module(f"fusion_server.detectors.{detector}.model")
+        model: Model = module.restore(recipes, summary, meta, arrays)
+        return model
+    return CombinedModel(
+        tuple(
+            _restore(
+                name,
+                {view: recipe.for_detectors([name]) for view, recipe in recipes.items()},
+                TypeAdapter(TrainingSummary).validate_python(meta[name]["summary"]),
+                meta[name]["meta"],
+                {k.partition(".")[2]: a for k, a in arrays.items() if k.startswith(f"{name}.")},
+            )
+            for name in dict.fromkeys(detector.split(JOINER))
+        )
+    )

@@ -1,30 +1,35 @@
-"""Which recipe each camera is given, and which views a model can judge under it."""
+"""Which recipe each camera is given, and which views a model can score under it."""
 
+import logging
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from common.config.site import SceneConfig
 from common.errors import InputError
 from common.features.recipe import MotionRecipe, Recipe
-from common.features.trajectories import BehaviourRecipe
+from common.registry import DETECTORS
 from common.settings import DetectorName
+from common.text import listed
 from fusion_server.detectors.interfaces import Model
-from fusion_server.models.model_file import with_recipes
+from fusion_server.models.combined import members
+from fusion_server.models.model_file import load_model, with_recipes
+
+log = logging.getLogger(__name__)
 
 
 def recipes_for(scene: SceneConfig, models: Iterable[Model]) -> dict[str, Recipe]:
     """What the config leaves unsaid follows the models, so a new default never outdates them."""
     motion = scene.recipe.model_dump()
-    behaviour = BehaviourRecipe() if "behaviour" in scene.detectors else None
-    # The crowd model comes last, so that it has the last word.
-    for model in sorted(models, key=lambda model: model.detector == "crowd"):
+    extractors = Recipe().for_detectors(scene.detectors).extractor_settings
+    for model in sorted(models, key=lambda model: -list(DETECTORS).index(model.detector)):
         trained = next(iter(model.recipes.values()))
         motion |= trained.model_dump(include=set(MotionRecipe.model_fields))
         motion["keeps_shape"] = trained.keeps_shape
-        if behaviour and model.detector == "behaviour":
-            behaviour = trained.behaviour
+        if model.detector in scene.detectors:
+            extractors |= trained.for_detectors([model.detector]).extractor_settings
     motion |= scene.recipe.model_dump(exclude_unset=True)
     return {
-        name: Recipe(**motion, masks=camera.masks, aim=camera.aim, behaviour=behaviour)
+        name: Recipe(**motion, masks=camera.masks, aim=camera.aim).with_extractors(extractors)
         for name, camera in sorted(scene.cameras.items())
     }
 
@@ -44,6 +49,19 @@ def known_views(model: Model, recipes: Mapping[str, Recipe]) -> frozenset[str]:
     return unchanged_views(model.detector, model.recipes, recipes) & model.scored_views
 
 
+def fit_file_to_scene(path: Path, name: str, scene: SceneConfig) -> list[Model]:
+    """A file's models, made ready for a scene. It must run at least one of their detectors."""
+    models = members(load_model(path))
+    used = [model for model in models if model.detector in scene.detectors] or models
+    fitted = [fit_to_scene(model, str(path), name, scene) for model in used]
+    if unused := [model.detector for model in models if model.detector not in scene.detectors]:
+        log.warning(
+            "%s: %s also holds %s, which is not among the scene's `detectors`, and so is not used",
+            *(name, path, listed(unused)),
+        )
+    return fitted
+
+
 def fit_to_scene(model: Model, path: str, name: str, scene: SceneConfig) -> Model:
     """A model that was trained elsewhere, made ready for a scene, or the reason why not."""
     if model.detector not in scene.detectors:
@@ -51,9 +69,9 @@ def fit_to_scene(model: Model, path: str, name: str, scene: SceneConfig) -> Mode
             f'{path} is a {model.detector} model, but scene "{name}" does not run that detector. '
             f"Add it to the scene's `detectors` in viewfuse.yml."
         )
-    if any(recipe.behaviour and recipe.behaviour.from_tracks for recipe in model.recipes.values()):
+    if not all(s.from_video for r in model.recipes.values() for s in r.extractor_settings.values()):
         raise InputError(
-            f"{path} was trained on tracks, so it cannot judge a camera. Train it on video."
+            f"{path} was trained on tracks, so it cannot score a camera. Train it on video."
         )
     wanted = recipes_for(scene, [model])
     if model.recipes.keys() != wanted.keys() and not len(model.recipes) == len(wanted) == 1:
@@ -75,10 +93,9 @@ def fit_to_scene(model: Model, path: str, name: str, scene: SceneConfig) -> Mode
 
 
 def _differences(detector: DetectorName, trained: Recipe, current: Recipe) -> list[str]:
+    shared = (*MotionRecipe.model_fields, "version", "masks", "aim")
+    own = DETECTORS[detector].extractors
     return [
-        setting
-        for setting in Recipe.model_fields
-        if getattr(trained, setting) != getattr(current, setting)
-        and setting != "keeps_shape"
-        and (setting != "behaviour" or detector == "behaviour")
+        *(name for name in shared if getattr(trained, name) != getattr(current, name)),
+        *(name for name in own if trained.settings_of(name) != current.settings_of(name)),
     ]

@@ -105,9 +105,14 @@ class BacklogScorer:
     """
 
     def __init__(
-        self, views: Mapping[str, UnscoredSpans], pipeline: ScoringPipeline, rate_hz: int
+        self,
+        views: Mapping[str, UnscoredSpans],
+        pipeline: ScoringPipeline,
+        rate_hz: int,
+        time_zone: str | None = None,
     ) -> None:
         self._pipeline = pipeline
+        self._time_zone = time_zone
         self._aligner = Aligner(rate_hz)
         self._fetches: dict[str, _Fetch] = {}
         self._frames: deque[FusedFrame] = deque()
@@ -174,7 +179,7 @@ class BacklogScorer:
             if fetch.fetched_s == complete_s < fetch.end_s and now_s - fetch.asked_s > _ASK_AGAIN_S:
                 fetch.asked_s, fetch.asks = now_s, fetch.asks + 1
                 ask(view, BacklogRequest(after_s=fetch.fetched_s, until_s=fetch.end_s))
-        self._frames += self._aligner.advance(math.inf)
+        self._frames += (f.in_zone(self._time_zone) for f in self._aligner.advance(math.inf))
 
 
 def _found_late(steps: list[ScoredFrame]) -> list[ScoredFrame]:

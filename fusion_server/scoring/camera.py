@@ -6,6 +6,8 @@ from typing import get_args
 
 from common.features.recipe import Recipe
 from common.link.messages import DescriptorMessage, MissCause, Ping
+from common.registry import DETECTORS
+from common.settings import DetectorName
 from fusion_server.domain.frames import SILENCE_S
 from fusion_server.domain.status import (
     FULL_COVERAGE,
@@ -91,6 +93,17 @@ class CameraMonitor:
         loss = self._loss(now_s)
         if loss and (loss != "starting" or not self.coverage.cause):
             self.coverage.cause = loss
+
+    def extractor_fault(self, detector: DetectorName, now_s: float) -> str:
+        """Why the edge does not compute a detector's tables. It is empty if the edge does."""
+        ping, needed = self._ping, DETECTORS[detector].extractors
+        if not self.has_edge(now_s) or ping.recipe != self.fingerprint:
+            return ""
+        if ping.unavailable is None:
+            is_too_old = not self.recipe.extractors.keys().isdisjoint(needed)
+            return "Its edge is too old for this detector. Upgrade it." if is_too_old else ""
+        fault = next((ping.unavailable[name] for name in needed if name in ping.unavailable), "")
+        return "".join(filter(str.isprintable, fault))
 
     def has_edge(self, now_s: float) -> bool:
         return now_s - self._heard_s <= SILENCE_S

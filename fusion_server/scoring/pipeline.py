@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -116,4 +116,4 @@ def warm_up(model: Model) -> None:
 def _only(frame: FusedFrame, views: Collection[str] | None) -> FusedFrame:
     if views is None or all(view in views for view in frame.views):
         return frame
-    return FusedFrame(frame.time_s, {view: d for view, d in frame.views.items() if view in views})
+    return replace(frame, views={view: d for view, d in frame.views.items() if view in views})

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from common.config.site import SceneConfig
+from common.errors import UnavailableError
 from common.link.messages import (
     BacklogBatch,
     BacklogRequest,
@@ -108,7 +109,7 @@ class Scene:
         return None if self._aligner.add(camera, descriptor, now_s) else "late"
 
     def advance(self, now_s: float) -> list[ScoredFrame]:
-        frames = self._aligner.advance(now_s)
+        frames = [frame.in_zone(self.config.time_zone) for frame in self._aligner.advance(now_s)]
         if not frames:
             return []
         self._now_s = now_s
@@ -145,7 +146,9 @@ class Scene:
         ):
             pipeline = ScoringPipeline(on_failure=self._note_failure)
             pipeline.use(self._running_models(), self.known_views)
-            self._backlog = BacklogScorer(views, pipeline, self._aligner.rate_hz)
+            self._backlog = BacklogScorer(
+                views, pipeline, self._aligner.rate_hz, self.config.time_zone
+            )
         return self.scoring_backlog
 
     @property
@@ -214,11 +217,19 @@ class Scene:
 
     def status(self, now_s: float) -> SceneStatus:
         fresh = [j for at_s, j in self._frame_scores.values() if now_s - at_s <= SILENCE_S]
-        cameras = tuple(
-            camera.status(now_s, _view_score(fresh, name)) for name, camera in self.cameras.items()
-        )
-        fault = self._fault(now_s)
-        state = _state(cameras, whole=not self._failing and not self._lost_model)
+        cameras, edge_fault, whole = [], "", not self._failing and not self._lost_model
+        for name, camera in self.cameras.items():
+            status, missing = camera.status(now_s, _view_score(fresh, name)), {}
+            for detector in self.config.detectors:
+                has_model = name in self.known_views.get(detector, ())
+                if why := camera.extractor_fault(detector, now_s):
+                    edge_fault = f"The {detector} detector cannot run on {name}. {why}"
+                    missing[detector], whole = why, whole and not has_model
+                elif not has_model and not status.learning:
+                    missing[detector] = "It has no model of this view yet."
+            cameras.append(replace(status, missing_detectors=missing) if missing else status)
+        fault = self._fault(now_s) or edge_fault
+        state = _state(cameras, whole=whole)
         if state == "watching" and now_s - self._handling_failed_s < _FAULT_SHOWN_S:
             state = "degraded"
         events = list(self._recent_events)
@@ -229,7 +240,7 @@ class Scene:
             name=self.name,
             state=state,
             scores={j.detector: j.score for j in fresh if state in ("watching", "degraded")},
-            cameras=cameras,
+            cameras=tuple(cameras),
             model_versions={d: self.models[d].version for d in self.known_views},
             learning=self.learning,
             fused_frames=self._fused_frames,
@@ -253,7 +264,8 @@ class Scene:
             self._handling_failed_s = self._now_s
 
     def _show_failure(self, part: str, error: Exception) -> None:
-        failure = f"{part} failed. The server's log has the error."
+        why = error if isinstance(error, UnavailableError) else "The server's log has the error."
+        failure = f"{part} failed. {why}"
         if self._now_s - self._logged_s >= _FAULT_SHOWN_S or failure not in self._logged:
             self._logged_s = self._now_s
             self._logged.add(failure)
@@ -302,7 +314,7 @@ class Scene:
         self.pipeline.use(models, self.known_views)
 
 
-def _state(cameras: tuple[CameraStatus, ...], *, whole: bool) -> SceneState:
+def _state(cameras: list[CameraStatus], *, whole: bool) -> SceneState:
     """`whole` says that no detector has failed or lost its model."""
     if whole and all(camera.learning for camera in cameras):
         return "learning" if any(camera.up for camera in cameras) else "blind"

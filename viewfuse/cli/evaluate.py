@@ -35,7 +35,7 @@ def evaluate(
     views: options.Views = None,
     join: options.Join = None,
     mask: options.Mask = None,
-    detector: options.DetectorOption = options.Detector.crowd,
+    detector: options.DetectorOption = None,
     preset: options.PresetOption = None,
     budget: options.Budget = None,
     scorer: options.ScorerOption = None,

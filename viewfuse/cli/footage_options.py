@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from common.errors import InputError
+from common.registry import DEFAULT_DETECTORS, DETECTORS
 
 if TYPE_CHECKING:
     from viewfuse.offline.options import TrainingOptions
@@ -15,9 +16,7 @@ _FOOTAGE = "Footage"
 _METHOD = "Method"
 
 
-class Detector(StrEnum):
-    crowd = "crowd"
-    behaviour = "behaviour"
+Detector = StrEnum("Detector", {name: name for name in DETECTORS})  # type: ignore[misc]
 
 
 class Preset(StrEnum):
@@ -113,9 +112,10 @@ Scene = Annotated[
     ),
 ]
 DetectorOption = Annotated[
-    Detector,
+    list[Detector] | None,
     typer.Option(
-        help="crowd sees how the whole picture moves; behaviour, how people act.",
+        help="; ".join(f"{name} sees {entry.sees}" for name, entry in DETECTORS.items())
+        + f". Repeat it for several in one model. Default: {', '.join(DEFAULT_DETECTORS)}.",
         rich_help_panel=_METHOD,
     ),
 ]
@@ -180,7 +180,7 @@ def _weights(text: str | None) -> tuple[float, ...] | None:
 
 
 def method(
-    detector: Detector,
+    detector: list[Detector] | None,
     preset: Preset | None,
     budget: float | None,
     scorer: Scorer | None,
@@ -194,7 +194,7 @@ def method(
     from viewfuse.offline.options import choose_method, parse_masks
 
     return choose_method(
-        detector=detector.value,
+        detector=[each.value for each in detector or ()],
         masks=parse_masks(mask or ()),
         site=site,
         scene=scene,

@@ -33,7 +33,7 @@ def scan(
       viewfuse scan --model door.model --scores s.csv --events e.jsonl friday.mp4
     """
     from fusion_server.models.model_file import load_model
-    from viewfuse.offline.describing import TakeExtractor
+    from viewfuse.offline.describing import TakeExtractor, runnable_part
     from viewfuse.offline.outputs import check_outputs, is_standard_output, text_output
     from viewfuse.offline.progress import Progress
     from viewfuse.offline.scan_output import ScanOutput
@@ -41,7 +41,7 @@ def scan(
     from viewfuse.offline.takes import note_unused_fps, open_takes
 
     progress = Progress(shown=True)
-    loaded = load_model(model)
+    loaded = runnable_part(load_model(model), progress)
     opened = open_takes(
         takes,
         fps=fps,

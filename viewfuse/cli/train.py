@@ -17,7 +17,7 @@ def train(
     start: options.Start = None,
     join: options.Join = None,
     mask: options.Mask = None,
-    detector: options.DetectorOption = options.Detector.crowd,
+    detector: options.DetectorOption = None,
     preset: options.PresetOption = None,
     budget: options.Budget = None,
     scorer: options.ScorerOption = None,

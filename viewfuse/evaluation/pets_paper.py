@@ -180,7 +180,7 @@ class _ExperimentRunner:
 
     def result(self, strategy: Strategy, **settings: object) -> Result:
         chosen = TrainingSettings.model_validate({"mu": strategy.mu, **settings})
-        model = fit(self.train, _recipes(strategy.views), "crowd", chosen)
+        model = fit(self.train, _recipes(strategy.views), ["crowd"], chosen)
         self.advance(1)
         return measure(model, self.test, self.spans)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeGuard
 
 import cv2
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from common.errors import InputError
-from edge_node.images.frames import Frame
+from edge_node.images.frames import Frame, Picture
 
 Frames = NDArray[Any] | Sequence[NDArray[Any]]
 
@@ -64,7 +65,13 @@ class FrameArray:
     ) -> Iterator[Frame]:
         for index in range(math.ceil(from_s * self.fps), self.frame_count):
             if wants is None or wants(self.time_of(index)):
-                picture = np.ascontiguousarray(self._frames[index])
+                picture, colour = np.ascontiguousarray(self._frames[index]), None
                 if picture.ndim == 3 and picture.shape[2] > 1:
                     picture = cv2.cvtColor(picture, _TO_GREY[picture.shape[2]])
-                yield Frame(self.time_of(index), picture.reshape(picture.shape[:2]), index)
+                    colour = partial(self._rgb, index)
+                yield Frame(
+                    self.time_of(index), picture.reshape(picture.shape[:2]), index, colour=colour
+                )
+
+    def _rgb(self, index: int, _size: tuple[int, int]) -> Picture:
+        return np.ascontiguousarray(self._frames[index][..., :3])

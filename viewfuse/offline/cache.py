@@ -19,6 +19,7 @@ from pathlib import Path
 from common.errors import InputError
 from common.features.descriptor_file import SUFFIX, DescriptorFile
 from common.features.recipe import Recipe
+from common.registry import EXTRACTORS
 from common.runtime.files import PARTIAL_SUFFIX, replace_text
 from edge_node.sources.folder import frame_files
 from edge_node.sources.recordings import Recording
@@ -148,12 +149,15 @@ def _code_digest() -> bytes:
 
 
 def describing_code() -> list[Path]:
-    """The files of ours that compute descriptors: `_DESCRIBING`, and all that those import."""
+    """Our files that compute descriptors: `_DESCRIBING`, the extractors and their imports."""
     root = Path(__file__).parents[2]
     files, waiting = {root / "viewfuse" / "offline" / "describing.py"}, list(_DESCRIBING)
+    for name in EXTRACTORS:
+        waiting += [f"common.features.{name}", f"edge_node.extractors.{name}.extractor"]
     while waiting:
         parts = waiting.pop().split(".")
-        file = root.joinpath(*parts).with_suffix(".py")
+        path = root.joinpath(*parts)
+        file = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
         if parts[0] not in _PACKAGES or file in files or not file.is_file():
             continue
         files.add(file)

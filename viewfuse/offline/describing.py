@@ -9,24 +9,28 @@ import secrets
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Self, TypeVar
 
 import cv2
 
+from common.errors import UnavailableError
 from common.features.descriptor_file import DescriptorFile, DescriptorWriter
 from common.features.recipe import Recipe
 from common.runtime.files import PARTIAL_SUFFIX
 from common.text import counted, duration
+from edge_node.extractors import create_extractor
 from edge_node.images.frames import Frame
 from edge_node.pipeline.frame_pipeline import FramePipeline, FrameResult
 from edge_node.sources.video import VideoFile
+from fusion_server.detectors.interfaces import Model, TooLittleFootageError
 from fusion_server.domain.frames import FusedFrame
+from fusion_server.models.combined import combine, members
 from fusion_server.scoring.align import fuse
 from viewfuse.offline.arrays import FrameArray
 from viewfuse.offline.cache import DescribedView, DescriptorCache, cache_folder
@@ -38,6 +42,7 @@ from viewfuse.offline.unscored import UnscoredLog, UnscoredStretch, unscored_lin
 
 _MOST_THREADS = 16
 _FRAMES_AHEAD = 8
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +64,8 @@ class DescribedTake:
 
     def frames(self) -> Iterator[FusedFrame]:
         rate_hz = max((file.recipe.max_rate_hz for file in self.files.values()), default=1)
-        return fuse(self.files, rate_hz)
+        for frame in fuse(self.files, rate_hz):
+            yield FusedFrame(frame.time_s, frame.views, self.take.clock_at(frame.time_s))
 
     def only(self, views: Iterable[str]) -> "DescribedTake":
         return replace(self, files={view: self.files[view] for view in views if view in self.files})
@@ -185,6 +191,47 @@ class TakeExtractor:
         return DescribedView(DescriptorFile(entry or path), view.damaged, unscored)
 
 
+def each_detector(
+    detectors: Iterable[str], attempt: Callable[[str], _Result], progress: Progress | None
+) -> dict[str, _Result]:
+    """A detector that cannot run or learn is left out with a note, unless that leaves none."""
+    results, errors = {}, {}
+    for detector in detectors:
+        try:
+            results[detector] = attempt(detector)
+        except (UnavailableError, TooLittleFootageError) as error:
+            errors[detector] = error
+    if not results:
+        raise next(iter(errors.values()))
+    if progress:
+        for detector, cause in errors.items():
+            progress.note(f"the {detector} detector is LEFT OUT. {cause}")
+    return results
+
+
+def runnable(detectors: Iterable[str], progress: Progress) -> tuple[str, ...]:
+    """The detectors whose extractors can run on this host."""
+    return tuple(each_detector(detectors, _check_extractors, progress))
+
+
+def runnable_part(model: Model, progress: Progress) -> Model:
+    """The model without the detectors that cannot run on this host."""
+    models = {each.detector: each for each in members(model)}
+
+    def checked(detector: str) -> Model:
+        _check_extractors(detector)
+        models[detector].scorer()
+        return models[detector]
+
+    return combine(list(each_detector(models, checked, progress).values()))
+
+
+def _check_extractors(detector: str) -> None:
+    recipe = Recipe().for_detectors([detector])
+    for name in recipe.extractor_names:
+        create_extractor(name, recipe)
+
+
 def _cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
@@ -200,6 +247,8 @@ def _results(
             yield descriptor.time_s, FrameResult(descriptor, "ok", is_usable=True)
         return
     pipeline = FramePipeline(recipe)
+    if unavailable := pipeline.describer.extractors.unavailable:
+        raise UnavailableError(next(iter(unavailable.values())))
     with ExitStack() as stack:
         if spare_core and isinstance(view, VideoFile | JoinedRecording):
             ahead = stack.enter_context(closing(_read_ahead(view.frames(width_px=recipe.width_px))))

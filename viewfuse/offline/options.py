@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -16,19 +16,17 @@ from common.config.site import SceneConfig
 from common.config.training import TrainingSettings
 from common.errors import InputError
 from common.features.recipe import MotionRecipe, Recipe
-from common.features.trajectories import BehaviourRecipe
+from common.registry import DEFAULT_DETECTORS, DETECTORS
 from common.settings import DetectorName, Masks
 from common.text import listed
 
 Polygons = Sequence[Sequence[Sequence[float]]]
 EVERY_VIEW = "*"
 
-_CROWD_SETTINGS = ("scorer", "mu", "nu", "sigma")
-
 
 @dataclass(frozen=True, slots=True)
 class TrainingOptions:
-    detector: DetectorName
+    detectors: tuple[DetectorName, ...]
     settings: TrainingSettings
     motion: MotionRecipe
     masks: Mapping[str, Masks]
@@ -59,27 +57,28 @@ class TrainingOptions:
                     + self.masks.get(view, ())
                 ),
                 aim=cameras[view].aim if cameras else 0,
-                behaviour=BehaviourRecipe() if self.detector == "behaviour" else None,
-            )
+            ).for_detectors(self.detectors)
             for view in views
         }
 
 
 def choose_method(
     *,
-    detector: str = "crowd",
+    detector: str | Sequence[str] | None = None,
     masks: Polygons | Mapping[str, Polygons] | None = None,
     site: str | os.PathLike[str] | None = None,
     scene: str | None = None,
     **given: Any,
 ) -> TrainingOptions:
     """`given` are fields of `TrainingSettings` or `MotionRecipe`. None leaves one as it is."""
-    detectors: tuple[DetectorName, ...] = get_args(DetectorName)
-    if detector not in detectors:
-        raise InputError(f'there is no detector "{detector}": choose {" or ".join(detectors)}.')
-    idle = [name for name in _CROWD_SETTINGS if given.get(name) is not None]
-    if detector != "crowd" and idle:
-        raise InputError(f"only the crowd detector has {listed(idle)}. Leave that out.")
+    wanted = [detector] if isinstance(detector, str) else detector or DEFAULT_DETECTORS
+    if unknown := [name for name in wanted if name not in DETECTORS]:
+        raise InputError(f'there is no detector "{unknown[0]}": choose {" or ".join(DETECTORS)}.')
+    detectors = tuple(name for name in DETECTORS if name in wanted)
+    read = {option for name in detectors for option in DETECTORS[name].options}
+    for name, entry in DETECTORS.items():
+        if idle := [o for o in entry.options if o not in read and given.get(o) is not None]:
+            raise InputError(f"only the {name} detector has {listed(idle)}. Leave that out.")
     config = _scene(site, scene)
     settings = (config.training if config else TrainingSettings()).model_dump(exclude_unset=True)
     motion = (config.recipe if config else MotionRecipe()).model_dump()
@@ -93,7 +92,7 @@ def choose_method(
     by_view = masks if isinstance(masks, Mapping) else {} if masks is None else {EVERY_VIEW: masks}
     try:
         return TrainingOptions(
-            detectors[detectors.index(detector)],
+            detectors,
             TrainingSettings.model_validate(settings),
             MotionRecipe.model_validate(motion),
             {view: _checked(polygons) for view, polygons in by_view.items()},

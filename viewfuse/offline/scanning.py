@@ -15,6 +15,7 @@ from common.errors import InputError
 from common.text import listed
 from fusion_server.detectors.interfaces import Model
 from fusion_server.domain.events import Event
+from fusion_server.models.combined import highest, members
 from fusion_server.scoring.pipeline import ScoringPipeline
 from viewfuse.offline.describing import DescribedTake
 from viewfuse.offline.progress import Progress
@@ -104,7 +105,7 @@ def judge(model: Model, described: DescribedTake) -> Iterator[Scored | Event]:
         return replace(event, causes=tuple(causes))
 
     lead = next(iter(own_name or take.views))
-    watch = ScoringPipeline([model])
+    watch = ScoringPipeline(members(model))
     frames = described.only(model.recipes).frames()
     previous = -1
     while batch := list(itertools.islice(frames, _BATCH_FRAMES)):
@@ -112,7 +113,7 @@ def judge(model: Model, described: DescribedTake) -> Iterator[Scored | Event]:
             yield from (named(event) for event in step.events if event.closed)
             if not step.frame_scores:
                 continue
-            (frame_score,) = step.frame_scores
+            frame_score = highest(step.frame_scores)
             shown, time_s = step.frame.views.get(lead), step.frame.time_s
             frame = shown.frame if shown and shown.time_s == time_s else take.frame_at(time_s)
             # Faster views make several fused frames of one of the first view's.

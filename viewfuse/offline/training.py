@@ -1,6 +1,7 @@
 """Takes to a model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from common.config.training import TrainingSettings
 from common.errors import InputError
@@ -14,7 +15,8 @@ from fusion_server.detectors.interfaces import (
     TrainingTake,
 )
 from fusion_server.detectors.training import train_model
-from viewfuse.offline.describing import DescribedTake, TakeExtractor
+from fusion_server.models.combined import combine
+from viewfuse.offline.describing import DescribedTake, TakeExtractor, each_detector, runnable
 from viewfuse.offline.options import TrainingOptions
 from viewfuse.offline.progress import Progress
 from viewfuse.offline.scan_output import clock_phrase
@@ -22,11 +24,12 @@ from viewfuse.offline.takes import LONE_VIEW, Take
 
 
 def train_takes(takes: Sequence[Take], method: TrainingOptions, progress: Progress) -> Model:
+    method = replace(method, detectors=runnable(method.detectors, progress))
     recipes = training_recipes(takes, method)
     with TakeExtractor(progress) as spool:
         described = list(spool.describe(takes, recipes))
         with progress.stage("Learning"):
-            return fit(described, recipes, method.detector, method.settings)
+            return fit(described, recipes, method.detectors, method.settings, progress)
 
 
 def training_recipes(takes: Sequence[Take], method: TrainingOptions) -> dict[str, Recipe]:
@@ -68,12 +71,14 @@ def scene_views(takes: Sequence[Take]) -> list[str]:
 def fit(
     described: Sequence[DescribedTake],
     recipes: Mapping[str, Recipe],
-    detector: DetectorName,
+    detectors: Sequence[DetectorName],
     settings: TrainingSettings,
+    progress: Progress | None = None,
 ) -> Model:
-    """Train on the views that `recipes` names."""
+    """Train on the views that `recipes` names. Of several detectors, some may be left out."""
     takes = [TrainingTake(each.take.name, each.only(recipes).frames) for each in described]
-    return train_model(detector, takes, recipes, settings)
+    models = each_detector(detectors, lambda d: train_model(d, takes, recipes, settings), progress)
+    return combine(list(models.values()))
 
 
 def summary_lines(model: Model, takes: Sequence[Take] = ()) -> list[str]:

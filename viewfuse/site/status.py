@@ -77,6 +77,8 @@ def _scene_lines(scene: SceneStatus) -> Iterator[str]:
     width = max(len(camera.name) for camera in scene.cameras)
     for camera in scene.cameras:
         yield f"  {camera.name:{width}}  {_camera_facts(camera)}"
+        for detector, why in camera.missing_detectors.items():
+            yield f"  {'':{width}}  Not scored by the {detector} detector. {why}"
 
 
 def _camera_facts(camera: CameraStatus) -> str:

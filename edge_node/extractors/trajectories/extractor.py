@@ -16,7 +16,7 @@ from edge_node.extractors.trajectories.causality import Floats
 from edge_node.extractors.trajectories.points import Flow, Trajectories
 from edge_node.extractors.trajectories.static_objects import StaticObjectDetector
 from edge_node.extractors.trajectories.tubes import Tubes
-from edge_node.images.frames import Picture
+from edge_node.images.frames import Frame, Picture
 
 BODY_WIDTHS = 0.1
 """The length assumed for a body, in picture widths. Training learns what is usual at each place."""
@@ -24,10 +24,12 @@ _DESCRIBED_ONE_IN = 8
 
 
 class TrajectoryExtractor:
+    """The extractor of point trajectories, their interactions, and static objects."""
+
     def __init__(self, recipe: Recipe) -> None:
         if recipe.behaviour and recipe.behaviour.from_tracks:
             raise InputError(
-                "This model was trained on tracks, so it cannot judge video. Give it a file of "
+                "This model was trained on tracks, so it cannot score video. Give it a file of "
                 "tracks, or train a model on video."
             )
         self._recipe = recipe
@@ -41,14 +43,17 @@ class TrajectoryExtractor:
         if self._lingering:
             self._lingering.cut()
 
-    def add(self, time_s: float, grey: Picture, flow: Flow) -> Mapping[str, Numbers] | None:
+    def extract(self, frame: Frame, grey: Picture, flow: Flow) -> Mapping[str, Numbers] | None:
         """Take a frame and the flow that led to it. Not every frame has a report."""
         if self._shot is None:
             shape = grey.shape[0], grey.shape[1]
             if self._lingering is None or shape != self._shape:
                 self._lingering, self._shape = _lingering_for(self._recipe, shape), shape
             self._shot = _Shot(self._recipe, shape, self._lingering)
-        return self._shot.add(time_s, grey, flow)
+        return self._shot.add(frame.time_s, grey, flow)
+
+
+create = TrajectoryExtractor
 
 
 def _lingering_for(recipe: Recipe, shape: tuple[int, int]) -> StaticObjectDetector:

@@ -33,6 +33,7 @@ class Camera(CameraGlance):
     damaged_frames: int
     skipped_frames: int
     masks: Masks
+    missing_detectors: dict[DetectorName, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,4 +188,5 @@ def _camera(camera: CameraStatus, config: CameraConfig) -> Camera:
         damaged_frames=camera.damaged_frames,
         skipped_frames=camera.skipped_frames,
         masks=config.masks,
+        missing_detectors=dict(camera.missing_detectors),
     )

@@ -51,13 +51,15 @@ class FeatureSampler:
         if descriptor.after_cut:
             self.cut()
         self._seen_s = descriptor.time_s
-        if descriptor.behaviour is None:
+        tables = descriptor.tables or {}
+        # Each report has one of these, however empty. Other extractors report at other times.
+        if layout.TRAJECTORIES not in tables and layout.TRACKS not in tables:
             return None
         step_s, self._reported_s = descriptor.time_s - self._reported_s, descriptor.time_s
         continues = 0 < step_s < _CUT_S
         self._clock_s += step_s if continues else _CUT_S
         step_s = min(step_s, _LONGEST_STEP_S) if continues else 1 / layout.REPORTS_HZ
-        return FeatureSample(self._clock_s, descriptor.time_s, step_s, descriptor.behaviour)
+        return FeatureSample(self._clock_s, descriptor.time_s, step_s, tables)
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,12 +22,12 @@ def made(index):
         motion=rng.random(RECIPE.motion_size).astype(np.float16),
         frame=2 * index,
         after_cut=index % 7 == 0,
-        behaviour=[None, {}, tables, tables | {"pairs": np.ones((2, 20), np.float16)}][index % 4],
+        tables=[None, {}, tables, tables | {"pairs": np.ones((2, 20), np.float16)}][index % 4],
     )
 
 
 def plain(d):
-    tables = d.behaviour and {name: (t.shape, t.tobytes()) for name, t in d.behaviour.items()}
+    tables = d.tables and {name: (t.shape, t.tobytes()) for name, t in d.tables.items()}
     return d.time_s, d.motion.tobytes(), d.frame, d.after_cut, tables
 
 

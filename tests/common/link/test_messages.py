@@ -56,7 +56,7 @@ def test_a_descriptor_crosses_unchanged():
     descriptor = decode(encode(DESCRIBED)).descriptor
     assert (descriptor.time_s, descriptor.frame, descriptor.after_cut) == (5.25, 7, True)
     np.testing.assert_array_equal(descriptor.motion, MOTION)
-    np.testing.assert_array_equal(descriptor.behaviour["t"], MOTION[:6].reshape(2, 3))
+    np.testing.assert_array_equal(descriptor.tables["t"], MOTION[:6].reshape(2, 3))
 
 
 @pytest.mark.parametrize("message", CONTROLS)
@@ -70,7 +70,7 @@ def test_numbers_that_are_not_finite_are_refused(number):
     for descriptor in (
         Descriptor(number, MOTION),
         Descriptor(0.0, bad[0]),
-        Descriptor(0.0, MOTION, behaviour={"t": bad}),
+        Descriptor(0.0, MOTION, tables={"t": bad}),
     ):
         with pytest.raises(MalformedMessageError):
             decode(encode(DescriptorMessage(b"", descriptor)))
@@ -84,11 +84,11 @@ def test_another_wire_version_is_named():
 def test_a_descriptor_must_have_the_shapes_of_its_recipe():
     behaviour = Recipe(behaviour={})
     tracks = np.zeros((1, behaviour.behaviour.table_limits["tracks"][1]), np.float16)
-    assert checked(Descriptor(0.0, MOTION), Recipe()).behaviour is None
+    assert checked(Descriptor(0.0, MOTION), Recipe()).tables is None
     for bad in (
         Descriptor(0.0, MOTION[1:]),
-        Descriptor(0.0, MOTION, behaviour={"pairs": tracks}),
-        Descriptor(0.0, MOTION, behaviour={"tracks": tracks}),
+        Descriptor(0.0, MOTION, tables={"pairs": tracks}),
+        Descriptor(0.0, MOTION, tables={"tracks": tracks}),
     ):
         with pytest.raises(MalformedMessageError):
             checked(bad, behaviour)
@@ -101,8 +101,8 @@ def test_what_a_later_release_adds_is_ignored():
         return decode(msgpack.packb([version, kind, body]))
 
     assert with_more(DESCRIBED, lambda body: body.append(7)).recipe == DESCRIBED.recipe
-    later_table = Descriptor(0.0, MOTION, behaviour={"later": np.ones((1, 2), np.float16)})
-    assert checked(later_table, Recipe(behaviour={})).behaviour is None
+    later_table = Descriptor(0.0, MOTION, tables={"later": np.ones((1, 2), np.float16)})
+    assert checked(later_table, Recipe(behaviour={})).tables is None
     ping = with_more(Ping(sent_s=1), lambda body: body.update(condition="on_fire", more=1))
     assert ping.condition == "unknown"
 

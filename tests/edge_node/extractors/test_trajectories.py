@@ -13,6 +13,7 @@ from common.features.trajectories import BehaviourRecipe
 from common.link.messages import DescriptorMessage, checked, decode, encode
 from edge_node.extractors.trajectories.extractor import TrajectoryExtractor
 from edge_node.extractors.trajectories.tubes import Tubes
+from edge_node.images.frames import Frame
 
 RECIPE = Recipe(behaviour=BehaviourRecipe())
 SHAPE = (176, 320)
@@ -43,7 +44,9 @@ def reports(seconds, *things, recipe=RECIPE, ground=lambda time_s: GROUND, lost=
             if now and before:
                 x, y = map(round, before)
                 flow[:, y : y + 24, x : x + 16] = (np.round(now) - (x, y))[:, None, None]
-        if tables := describer.add(frame / RATE, grey, flow[:, ::2, ::2].copy()):
+        if tables := describer.extract(
+            Frame(frame / RATE, grey, frame), grey, flow[:, ::2, ::2].copy()
+        ):
             found.append(tables)
     return found
 
@@ -150,8 +153,10 @@ def test_a_picture_that_moves_everywhere_keeps_to_the_limits(rate, shape):
     for frame in range(90):
         flow = (random.normal(0, 0.3, (2, shape[0] // 2, shape[1] // 2)) + 0.3).astype(np.float32)
         flow[0] += 1
-        tables = describer.add(frame / rate, np.roll(ground, frame, axis=1), flow)
-        descriptor = Descriptor(frame / rate, np.zeros(recipe.motion_size, "f2"), behaviour=tables)
+        tables = describer.extract(
+            Frame(frame / rate, ground, frame), np.roll(ground, frame, axis=1), flow
+        )
+        descriptor = Descriptor(frame / rate, np.zeros(recipe.motion_size, "f2"), tables=tables)
         sent.append(encode(DescriptorMessage(b"", descriptor)))
         received = decode(sent[-1]).descriptor
         assert checked(received, recipe) is received

@@ -29,7 +29,7 @@ def frames(start_s, seconds):
         first, second = random.random((2, MOTION_SIZE)).astype(np.float16)
         tables = {"words": random.random((number % 3, 4)).astype(np.float16)}
         slow = slow if number % 2 else Descriptor(time_s, second, after_cut=not number)
-        yield FusedFrame(time_s, {"a": Descriptor(time_s, first, behaviour=tables), "b": slow})
+        yield FusedFrame(time_s, {"a": Descriptor(time_s, first, tables=tables), "b": slow})
 
 
 def record_into(record, some, recipes=RECIPES, room=ROOM, events=()):
@@ -50,7 +50,7 @@ def plain(frame):
             d.time_s,
             d.after_cut,
             d.motion.tolist(),
-            d.behaviour and {name: (t.shape, t.tolist()) for name, t in d.behaviour.items()},
+            d.tables and {name: (t.shape, t.tolist()) for name, t in d.tables.items()},
         )
         for view, d in frame.views.items()
     }

@@ -62,7 +62,7 @@ def test_what_is_no_model_is_named(tmp_path, content):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header, _: header.update(version=2), "newer viewfuse"),
+        (lambda header, _: header.update(version=3), "newer viewfuse"),
         (lambda header, _: header["recipes"]["a"].update(version=99), "another recipe"),
         (lambda header, _: header["recipes"].pop("a"), "damaged"),
         (lambda _, arrays: arrays.update(code=np.array([print], object)), "damaged"),

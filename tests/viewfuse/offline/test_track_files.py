@@ -150,7 +150,7 @@ def test_text_needs_a_rate_and_xml_has_one(tmp_path):
 def test_frames_with_nobody_in_them_give_empty_reports(tmp_path):
     frames = "".join(f'<frame number="{number}"><objectlist/></frame>' for number in range(50))
     path = saved(tmp_path, "a.xml", f"<dataset>{frames}</dataset>")
-    reports = [found.behaviour for found in describe_tracks(path, RECIPE, None) if found.behaviour]
+    reports = [found.tables for found in describe_tracks(path, RECIPE, None) if found.tables]
     assert [sum(map(len, tables.values())) for tables in reports] == [0] * 10
 
 
@@ -160,8 +160,8 @@ def test_identical_tracks_give_finite_tables_at_any_rate(tmp_path, fps):
         f"{f + 1},{i},{60 * f / fps},9,30,80\n" for f in range(round(20 + 2 * fps)) for i in "123"
     ]
     found = list(describe_tracks(saved(tmp_path, "a.txt", "".join(lines)), RECIPE, fps))
-    assert all(np.isfinite(table).all() for d in found for table in (d.behaviour or {}).values())
-    assert any(layout.PAIRS in (descriptor.behaviour or ()) for descriptor in found)
+    assert all(np.isfinite(table).all() for d in found for table in (d.tables or {}).values())
+    assert any(layout.PAIRS in (descriptor.tables or ()) for descriptor in found)
 
 
 def test_a_gap_of_days_costs_no_more_than_one_of_a_minute(tmp_path):
@@ -172,7 +172,7 @@ def test_a_gap_of_days_costs_no_more_than_one_of_a_minute(tmp_path):
 
 
 def cues(rows, table):
-    found = [d.behaviour[table] for d in described(rows) if table in (d.behaviour or ())]
+    found = [d.tables[table] for d in described(rows) if table in (d.tables or ())]
     return np.vstack(found)[:, -3:].astype(float)
 
 

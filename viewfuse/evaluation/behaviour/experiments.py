@@ -113,7 +113,7 @@ def lone_cue(cue: str) -> Method:
     column = CUES.index(cue) - CUE_TABLES[table].stop
 
     def mean(frames: Sequence[FusedFrame]) -> float:
-        reports = [tables for frame in frames if (tables := frame.views[_VIEW].behaviour)]
+        reports = [tables for frame in frames if (tables := frame.views[_VIEW].tables)]
         return float(
             np.mean([float(r[table][:, column].max()) if table in r else 0 for r in reports])
         )

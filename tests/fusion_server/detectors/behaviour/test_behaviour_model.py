@@ -151,7 +151,7 @@ def test_nothing_carries_over_a_cut():
 
 
 def test_descriptors_without_tables_are_not_judged():
-    bare = [replace(descriptor, behaviour=None) for descriptor in described(walkers(8))]
+    bare = [replace(descriptor, tables=None) for descriptor in described(walkers(8))]
     assert set(scores(model(), list(fuse({"a": bare}, 15)))) == {None}
 
 
@@ -223,7 +223,7 @@ def test_the_record_is_bounded_and_keeps_the_rare_moment(monkeypatch):
 
 def as_video(fused):
     tables = {layout.TRAJECTORIES: np.empty((0, 250), np.float16)}
-    return [FusedFrame(f.time_s, {"a": replace(f.views["a"], behaviour=tables)}) for f in fused]
+    return [FusedFrame(f.time_s, {"a": replace(f.views["a"], tables=tables)}) for f in fused]
 
 
 def test_tracks_and_video_do_not_mix():

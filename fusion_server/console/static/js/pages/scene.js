@@ -164,6 +164,9 @@ function notices(scene) {
       h("p", relearning ? "A new or changed view is being learned." : [h("strong", "Learning, not yet watching. "), parts.situation(scene)]),
       parts.learningProgress(learning),
     ),
+    ...scene.cameras.flatMap((camera) =>
+      Object.entries(camera.missing_detectors).map(([detector, why]) =>
+        parts.notice("learning", "learning", `The ${detector} detector does not score ${camera.name}. ${why}`))),
     learning.budget_overspent && parts.notice(
       "degraded",
       "degraded",

@@ -1,0 +1,81 @@
+"""The detectors and extractors. No other code lists them, or branches on their names.
+
+A detector NAME is an entry of `DETECTORS` and a folder, `fusion_server/detectors/NAME/`, with
+`training.train(takes, recipes, settings)` and `model.restore(recipes, summary, meta, arrays)`.
+
+An extractor NAME is an entry of `EXTRACTORS`, `edge_node/extractors/NAME/extractor.py` with
+`create(recipe)`, and `common/features/NAME.py`, whose `SETTINGS` is its `ExtractorSettings` class.
+
+That code is imported on first use, so whatever a site does not use costs it nothing.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class ReasonText(NamedTuple):
+    """The wording of one `Cause.reason` in notices and in the console."""
+
+    headline: str
+    seen: str
+    """What the camera saw, as a clause in lower case."""
+
+
+@dataclass(frozen=True, slots=True)
+class DetectorEntry:
+    """What every process may know of a detector without importing it."""
+
+    sees: str
+    """Completes "NAME sees" in the command's help."""
+    reasons: Mapping[str, ReasonText]
+    extractors: tuple[str, ...] = ()
+    """Whose tables it reads. Every descriptor has the motion vector."""
+    options: tuple[str, ...] = ()
+    """The training settings that it reads, beyond those that all detectors share."""
+
+
+EXTRACTORS: tuple[str, ...] = ("trajectories",)
+
+_SPEED = ReasonText("Unusually fast movement", "something moved much faster than is usual there")
+
+DETECTORS: dict[str, DetectorEntry] = {
+    "crowd": DetectorEntry(
+        sees="how the whole picture moves",
+        options=("scorer", "mu", "nu", "sigma"),
+        reasons={
+            "speed": _SPEED,
+            "direction": ReasonText(
+                "Unusual direction", "far more movement went one way than is usual"
+            ),
+        },
+    ),
+    "behaviour": DetectorEntry(
+        sees="how people act",
+        extractors=("trajectories",),
+        reasons={
+            "speed": _SPEED,
+            "acceleration": ReasonText(
+                "Sudden change of pace", "someone started, stopped or turned abruptly"
+            ),
+            "trajectory": ReasonText(
+                "Unusual way of moving", "something moved in a way that is rare here"
+            ),
+            "interaction": ReasonText(
+                "Unusual interaction", "people close together moved each other about"
+            ),
+            "dwell": ReasonText(
+                "Lingering", "someone or something stayed much longer than is usual there"
+            ),
+            "stillness": ReasonText(
+                "Long stillness", "someone did not move for much longer than is usual"
+            ),
+            "abandonment": ReasonText(
+                "Something left behind", "something was put down and stayed there"
+            ),
+        },
+    ),
+}
+"""In order of precedence: where models disagree on a shared setting, the first one's holds."""
+
+DEFAULT_DETECTORS: tuple[str, ...] = ("crowd",)
