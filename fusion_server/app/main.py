@@ -26,8 +26,8 @@ from fusion_server.control.web import listen, serving
 from fusion_server.events.attach import attach as attach_store
 from fusion_server.events.handler import EventHandler
 from fusion_server.ingest.config import ServerConfigReader
+from fusion_server.ingest.logs import ScoreLog
 from fusion_server.ingest.loop import IngestLoop
-from fusion_server.ingest.score_log import ScoreLog
 from fusion_server.ingest.service import FusionService
 from fusion_server.learning.service import attach as attach_learning
 from fusion_server.metrics.collectors import StatusCollector

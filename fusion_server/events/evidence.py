@@ -20,7 +20,7 @@ NO_EDGE = "Its edge is not connected."
 _ARRIVAL_S = 0.5
 """The last frame of a clip is in the edge's ring by this long after its capture."""
 _PAUSE_S = 2.0
-_ANSWERS = 3
+_MAX_BAD_ANSWERS = 3
 
 Span = tuple[float, float]
 Save = Callable[[str, Evidence, Received, Done], None]
@@ -28,10 +28,10 @@ Save = Callable[[str, Evidence, Received, Done], None]
 
 
 def wanted_span(event: StoredEvent, kind: EvidenceKind, now_s: float) -> Span | None:
-    """What should be on the disk by now.
+    """The span of video that should be on the disk by now.
 
     The picture follows the peak, whose region is drawn on it. An event that goes on gets an early
-    clip, so that people need not wait for its end to see it.
+    clip, so that operators need not wait for its end to see it.
     """
     if kind == "picture":
         return event.peak_s, event.peak_s
@@ -53,10 +53,10 @@ class _EvidenceTask:
 
 
 class EvidenceFetcher:
-    """The evidence of one event. It belongs to the scoring thread."""
+    """The fetcher of one event's pictures and clips. For the scoring thread."""
 
     def __init__(self, event: StoredEvent, transfers: Transfers, save: Save) -> None:
-        self._errands = [_EvidenceTask(evidence) for evidence in event.evidence]
+        self._tasks = [_EvidenceTask(evidence) for evidence in event.evidence]
         self._transfers = transfers
         self._save = save
         self._now_s = self._lag_s = 0.0
@@ -64,7 +64,7 @@ class EvidenceFetcher:
 
     @property
     def evidence(self) -> tuple[Evidence, ...]:
-        return tuple(errand.evidence for errand in self._errands)
+        return tuple(task.evidence for task in self._tasks)
 
     def advance(
         self, event: StoredEvent, scene: Scene | None, now_s: float, lag_s: float = 0.0
@@ -74,7 +74,7 @@ class EvidenceFetcher:
         `lag_s` is how late the scene's frames come, and so also reach the edges' rings.
         """
         self._now_s, self._lag_s = now_s, lag_s
-        waiting = [e for e in self._errands if not self._advance(e, event, scene, now_s)]
+        waiting = [e for e in self._tasks if not self._advance(e, event, scene, now_s)]
         return event.closed and not waiting
 
     def conclude(self) -> tuple[Evidence, ...]:
@@ -87,59 +87,57 @@ class EvidenceFetcher:
         )
 
     def _advance(
-        self, errand: _EvidenceTask, event: StoredEvent, scene: Scene | None, now_s: float
+        self, task: _EvidenceTask, event: StoredEvent, scene: Scene | None, now_s: float
     ) -> bool:
-        evidence = errand.evidence
-        if errand.busy or evidence.state == "private":
-            return not errand.busy
+        evidence = task.evidence
+        if task.busy or evidence.state == "private":
+            return not task.busy
         if scene is None or evidence.view not in scene.cameras:
-            self._explain(errand, "The camera was removed.")
+            self._set_note(task, "The camera was removed.")
             return True
         if not scene.config.cameras[evidence.view].pictures:
             if evidence.state != "ready":
-                errand.evidence = replace(evidence, state="private", note=PRIVATE)
+                task.evidence = replace(evidence, state="private", note=PRIVATE)
             return True
         span_s = wanted_span(event, evidence.kind, now_s - self._lag_s)
         if span_s is None:
             return False
         if (
             (evidence.state == "ready" and evidence.until_s == span_s[1])
-            or errand.bad_answers.get(span_s, 0) >= _ANSWERS
+            or task.bad_answers.get(span_s, 0) >= _MAX_BAD_ANSWERS
             or now_s > span_s[1] + RING_S
         ):
             return True
         if scene.cameras[evidence.view].state(now_s) == "no_edge":
-            self._explain(errand, NO_EDGE)
-        elif abs(now_s - errand.ended_s) >= _PAUSE_S:
-            done = partial(self._arrived, errand, event.id, span_s)
+            self._set_note(task, NO_EDGE)
+        elif abs(now_s - task.ended_s) >= _PAUSE_S:
+            done = partial(self._on_answer, task, event.id, span_s)
             camera = CameraId(event.scene, evidence.view)
-            errand.busy = self._transfers.ask(camera, evidence.kind, span_s, now_s, done)
+            task.busy = self._transfers.ask(camera, evidence.kind, span_s, now_s, done)
         return False
 
-    def _arrived(
-        self, errand: _EvidenceTask, event: str, span_s: Span, outcome: Received | Failed
+    def _on_answer(
+        self, task: _EvidenceTask, event: str, span_s: Span, outcome: Received | Failed
     ) -> None:
-        held = errand.evidence
+        held = task.evidence
         if isinstance(outcome, Failed):
-            self._ended(errand, span_s, outcome)
+            self._finish(task, span_s, outcome)
         elif held.state == "ready" and held.kind == "clip" and outcome.start_s > held.start_s + 2:
-            # The ring has moved on: the early clip shows how the event began, and this does not.
-            errand.evidence, errand.busy = replace(held, until_s=span_s[1]), False
+            # The early clip shows how the event began, and this later one does not.
+            task.evidence, task.busy = replace(held, until_s=span_s[1]), False
         else:
-            self._save(event, held, outcome, partial(self._ended, errand, span_s))
+            self._save(event, held, outcome, partial(self._finish, task, span_s))
 
-    def _ended(self, errand: _EvidenceTask, span_s: Span, outcome: Received | Failed) -> None:
-        errand.busy, errand.ended_s = False, self._now_s
+    def _finish(self, task: _EvidenceTask, span_s: Span, outcome: Received | Failed) -> None:
+        task.busy, task.ended_s = False, self._now_s
         if isinstance(outcome, Failed):
-            errand.bad_answers = {span_s: errand.bad_answers.get(span_s, 0) + outcome.answered}
-            self._explain(errand, outcome.reason)
+            task.bad_answers = {span_s: task.bad_answers.get(span_s, 0) + outcome.answered}
+            self._set_note(task, outcome.reason)
         else:
-            view, kind = errand.evidence.view, errand.evidence.kind
-            errand.evidence = Evidence(
-                view, kind, "ready", outcome.start_s, span_s[1], outcome.size
-            )
+            view, kind = task.evidence.view, task.evidence.kind
+            task.evidence = Evidence(view, kind, "ready", outcome.start_s, span_s[1], outcome.size)
 
     @staticmethod
-    def _explain(errand: _EvidenceTask, note: str) -> None:
-        if errand.evidence.state != "ready":
-            errand.evidence = replace(errand.evidence, note=note)
+    def _set_note(task: _EvidenceTask, note: str) -> None:
+        if task.evidence.state != "ready":
+            task.evidence = replace(task.evidence, note=note)

@@ -1,4 +1,4 @@
-"""Following each scene's coverage, to record its gaps and to tell people of those that matter."""
+"""Following each scene's coverage, to record its gaps and to notify of those that matter."""
 
 import itertools
 import math
@@ -35,12 +35,12 @@ _STUCK_S = 5.0
 _TURNS = 4
 _SCENES_A_TURN = 50
 
-Tell = Callable[[GapNoticeType, SceneStatus, Gap, Sequence[PendingWrite]], None]
+Notify = Callable[[GapNoticeType, SceneStatus, Gap, Sequence[PendingWrite]], None]
 """Stores the changes together with a notice, and sends that."""
 
 
 class _Outage:
-    """Decides when the gaps of one view, or of a whole scene, amount to an outage.
+    """The outage state of one view, or of a whole scene, derived from its gaps.
 
     An outage is a gap of `LASTING_S`, or shorter ones that take coverage under `FULL_COVERAGE`.
     It ends once scoring has been steady. Learning and a first start are no outage.
@@ -51,7 +51,7 @@ class _Outage:
         self.start_s: float | None = None
         self.not_before_s = 0.0
         self.inherited_s = math.inf
-        """Where its first loss begins, if an earlier run may have left some of that untold."""
+        """Where its first loss begins, if an earlier run may not have notified of all of it."""
         self._first_gap_s = tracker.scored_until_s
         self._has_been_scored = False
         self.flapping = False
@@ -60,8 +60,8 @@ class _Outage:
         self._end_s = self._cleared_s = self._all_clear_s = -math.inf
 
     @property
-    def told(self) -> Flag | None:
-        """Set while people await its all-clear, also over a restart. `who` holds the cause."""
+    def notified(self) -> Flag | None:
+        """Set while its all-clear is still due, also over a restart. `who` holds the cause."""
         return self._flags.get(*self._flag)
 
     @property
@@ -69,8 +69,8 @@ class _Outage:
         return self._losses[-1] if self._losses and self._losses[-1].end_s is None else None
 
     @property
-    def untold_since_s(self) -> float:
-        """The start of the earliest loss that would go untold if the server died now."""
+    def unnotified_since_s(self) -> float:
+        """The start of the earliest loss that would go unnotified if the server died now."""
         if self.start_s is not None:
             return self.start_s
         return self.ongoing.start_s if self.ongoing else math.inf
@@ -88,10 +88,10 @@ class _Outage:
             if gap.cause not in ("learning", "starting")
         ]
         self._end_s = max([self._end_s, *(gap.end_s for gap in self._losses if gap.end_s)])
-        if told := self.told:
-            # After a restart, the first loss may reach further back than what was told.
+        if notified := self.notified:
+            # After a restart, the first loss may reach further back than the notice said.
             known_s = self.start_s or min((gap.start_s for gap in self._losses), default=now_s)
-            self.start_s = min(told.time_s, known_s, now_s)
+            self.start_s = min(notified.time_s, known_s, now_s)
         elif not self._losses:
             self.start_s = None
         if self.start_s is None:
@@ -104,13 +104,13 @@ class _Outage:
             self.flapping |= any(a.end_s != b.start_s for a, b in itertools.pairwise(own))
 
     def is_due(self, now_s: float) -> bool:
-        """People should be told that it is going on."""
-        if self.start_s is None or self.told or now_s < self.not_before_s:
+        """Whether a notice should say that it is going on."""
+        if self.start_s is None or self.notified or now_s < self.not_before_s:
             return False
         return bool(self.ongoing) or (self.flapping and self._losses[-1].cause != "server_down")
 
     def is_over(self, now_s: float) -> bool:
-        steady_s = FLAPPING_STEADY_S if self.flapping and self.told else STEADY_S
+        steady_s = FLAPPING_STEADY_S if self.flapping and self.notified else STEADY_S
         return (
             self.start_s is not None
             and not self.ongoing
@@ -130,8 +130,10 @@ class _Outage:
         start_s = self.start_s or now_s
         own = [gap for gap in self._losses if (gap.end_s or now_s) > start_s]
         causes = self.causes(now_s)
-        if (told := self.told) and told.who and own and own[0].cause == "server_down":
-            causes[cast(LossCause, told.who)] += round(1000 * (own[0].start_s - told.time_s))
+        if (notified := self.notified) and notified.who and own and own[0].cause == "server_down":
+            causes[cast(LossCause, notified.who)] += round(
+                1000 * (own[0].start_s - notified.time_s)
+            )
         return Gap(
             scene="",
             cameras=(),
@@ -141,12 +143,12 @@ class _Outage:
             partial=(self.flapping and len(own) > 1) or any(gap.partial for gap in own),
         )
 
-    def mark_told(self, cause: LossCause) -> PendingWrite:
+    def mark_notified(self, cause: LossCause) -> PendingWrite:
         return self._flags.put(*self._flag, Flag(cause, self.start_s or 0.0))
 
     def clear(self, now_s: float) -> PendingWrite:
-        """Its gaps so far have been told of."""
-        if self.told:
+        """Note that a notice has covered its gaps so far."""
+        if self.notified:
             self._all_clear_s = now_s
         self.start_s, self._losses = None, []
         self._cleared_s = max(self._cleared_s, self._end_s)
@@ -162,7 +164,7 @@ class _Outage:
         short = [gap for gap in losses if lost_s([gap]) < LASTING_S]
         if self.tracker.coverage < FULL_COVERAGE and lost_s(short) >= LASTING_S:
             return losses[0].start_s
-        # A glimpse between two gaps does not make them blips.
+        # Gaps with only a brief recovery between them count as one.
         run: list[Gap] = []
         for gap in losses:
             joined = run and gap.start_s - (run[-1].end_s or now_s) < STEADY_S
@@ -173,7 +175,7 @@ class _Outage:
 
 
 class SceneGapMonitor:
-    """Records one scene's gaps, and tells of its outages: of the whole scene, or of some views.
+    """The monitor of one scene: it records gaps, and notifies of scene and view outages.
 
     `checkpoint_s` is up to when an earlier run accounted for the scene, and `stopped_s` when that
     run ended. Both are None for a new scene.
@@ -183,29 +185,29 @@ class SceneGapMonitor:
         self,
         name: str,
         flags: Flags,
-        tell: Tell,
+        notify: Notify,
         now_s: float,
         checkpoint_s: float | None = None,
         stopped_s: float | None = None,
     ) -> None:
         self.status: SceneStatus | None = None
         """None while the scene is starting, when its state says nothing yet."""
-        self._name, self._flags, self._tell = name, flags, tell
-        self._started_s = self._excused_s = now_s
+        self._name, self._flags, self._notify = name, flags, notify
+        self._started_s = self._postponed_s = now_s
         self._earlier_checkpoint_s, self._stopped_s = checkpoint_s, stopped_s
         self._views: dict[str, _Outage] = {}
         self._whole = self._new_outage("", ("blind_told", name), checkpoint_s, now_s)
 
     @property
     def degraded_views(self) -> list[str]:
-        """The cameras of whose outage people have been told."""
-        return [camera for camera, outage in self._views.items() if outage.told]
+        """The cameras whose outage has been notified."""
+        return [camera for camera, outage in self._views.items() if outage.notified]
 
     def checkpoint_s(self, *, flags_stored: bool) -> float:
         """Up to this instant the scene was watched, or the next run will know that it was not."""
-        views = (o for o in self._views.values() if not (o.told and flags_stored))
+        views = (o for o in self._views.values() if not (o.notified and flags_stored))
         whole = self._whole
-        return min(whole.tracker.scored_until_s, *(o.untold_since_s for o in (whole, *views)))
+        return min(whole.tracker.scored_until_s, *(o.unnotified_since_s for o in (whole, *views)))
 
     def add_late_scores(self, steps: Iterable[ScoredFrame]) -> None:
         for step in steps:
@@ -216,7 +218,7 @@ class SceneGapMonitor:
     def follow(
         self, status: SceneStatus, now_s: float, *, stalled: bool = False
     ) -> list[PendingWrite]:
-        """Returns what is to be stored. `stalled`: the server stood still since the last look."""
+        """Returns what is to be stored. `stalled`: the server stalled since the last call."""
         changes = self._remove_views(self._views.keys() - {c.name for c in status.cameras}, now_s)
         for camera in _views_of(status):
             if camera.name not in self._views:
@@ -231,13 +233,13 @@ class SceneGapMonitor:
         self._whole.tracker.follow(whole, now_s, stalled=stalled)
         for outage in (self._whole, *self._views.values()):
             outage.update(now_s)
-        # Edges need a moment after a stall. One stall after another is not excused.
-        if stalled and now_s - self._excused_s > 2 * LASTING_S:
-            self._excused_s = now_s
+        # Edges need a moment after a stall. Repeated stalls do not postpone the notice again.
+        if stalled and now_s - self._postponed_s > 2 * LASTING_S:
+            self._postponed_s = now_s
             self._postpone([self._whole, *self._views.values()], now_s)
-        self._tell_of_whole(status, now_s)
+        self._notify_of_scene(status, now_s)
         if self._whole.start_s is None and not self._whole.ongoing:
-            self._tell_of_views(status, now_s)
+            self._notify_of_views(status, now_s)
         gap = self._whole.tracker.open
         waited = now_s - self._started_s >= STARTING_S and not (gap and gap.cause == "starting")
         if self.status or waited or status.state in ("watching", "learning"):
@@ -282,43 +284,47 @@ class SceneGapMonitor:
             changes += [*map(gaps.saving, outage.tracker.finish(now_s)), outage.clear(now_s)]
         return changes
 
-    def _tell_of_whole(self, status: SceneStatus, now_s: float) -> None:
+    def _notify_of_scene(self, status: SceneStatus, now_s: float) -> None:
         whole = self._whole
         if whole.is_due(now_s):
-            gap = self._named(whole.summary(now_s, ended=False), self._views)
+            gap = self._with_cameras(whole.summary(now_s, ended=False), self._views)
             gap = replace(gap, cause=_present_cause(self._as_one_view(status, now_s), gap))
             latest = replace(gap, start_s=(whole.ongoing or gap).start_s)
-            changes = [whole.mark_told(gap.cause), *self._alarm(gap), *self._alarm(latest)]
-            self._tell("scene.blind", status, gap, changes)
+            changes = [whole.mark_notified(gap.cause), *self._alarm(gap), *self._alarm(latest)]
+            self._notify("scene.blind", status, gap, changes)
         elif whole.is_over(now_s):
             # The views that come back with the scene need no notice of their own.
-            untold = [outage for outage in self._views.values() if not outage.told]
-            back = [outage for outage in untold if not outage.ongoing]
-            if len(back) < len(untold) and not whole.is_over(now_s - LASTING_S):
+            unnotified = [outage for outage in self._views.values() if not outage.notified]
+            back = [outage for outage in unnotified if not outage.ongoing]
+            if len(back) < len(unnotified) and not whole.is_over(now_s - LASTING_S):
                 return
             parts = [o.summary(now_s, ended=True) for o in (whole, *back) if o.start_s is not None]
-            gap = self._named(_spanning(parts), self._views)
-            told = whole.told
+            gap = self._with_cameras(_spanning(parts), self._views)
+            notified = whole.notified
             changes = [outage.clear(now_s) for outage in (whole, *back)]
-            if told:
-                self._tell("scene.recovered", status, gap, changes)
+            if notified:
+                self._notify("scene.recovered", status, gap, changes)
             else:
-                self._tell("scene.gap", status, gap, [*changes, *self._alarm(gap)])
+                self._notify("scene.gap", status, gap, [*changes, *self._alarm(gap)])
 
-    def _tell_of_views(self, status: SceneStatus, now_s: float) -> None:
+    def _notify_of_views(self, status: SceneStatus, now_s: float) -> None:
         if due := {name: o for name, o in self._views.items() if o.is_due(now_s)}:
-            gap = self._named(_spanning([o.summary(now_s, ended=False) for o in due.values()]), due)
+            gap = self._with_cameras(
+                _spanning([o.summary(now_s, ended=False) for o in due.values()]), due
+            )
             first = next(camera for camera in status.cameras if camera.name in due)
             gap = replace(gap, cause=_present_cause(first, gap))
-            self._tell(
-                "scene.degraded", status, gap, [o.mark_told(gap.cause) for o in due.values()]
+            self._notify(
+                "scene.degraded", status, gap, [o.mark_notified(gap.cause) for o in due.values()]
             )
         if over := {name: o for name, o in self._views.items() if o.is_over(now_s)}:
             parts = [outage.summary(now_s, ended=True) for outage in over.values()]
-            gap = self._named(_spanning(parts), over)
-            self._tell("scene.gap", status, gap, [outage.clear(now_s) for outage in over.values()])
+            gap = self._with_cameras(_spanning(parts), over)
+            self._notify(
+                "scene.gap", status, gap, [outage.clear(now_s) for outage in over.values()]
+            )
 
-    def _named(self, gap: Gap, cameras: Iterable[str]) -> Gap:
+    def _with_cameras(self, gap: Gap, cameras: Iterable[str]) -> Gap:
         trackers = [self._views[camera].tracker for camera in cameras]
         late_s = min(sum(g.scored_late_s for g in t.gaps_after(gap.start_s)) for t in trackers)
         return replace(gap, scene=self._name, cameras=tuple(cameras), scored_late_s=late_s)
@@ -340,7 +346,7 @@ class SceneGapMonitor:
         return changes
 
     def _update_alarm(self, now_s: float) -> list[PendingWrite]:
-        """Keeps the alarm on the latest gap. An acknowledgement holds until the scene sees."""
+        """Points the alarm at the latest gap. An acknowledgement holds until scoring resumes."""
         flags, name, whole = self._flags, self._name, self._whole
         alarm, gap = flags.get("blind_alarm", name), whole.ongoing
         if gap is None:
@@ -355,13 +361,13 @@ class SceneGapMonitor:
             return changes
         enough_s = SHORTEST_GAP_S if alarm else LASTING_S
         is_shown = alarm is not None and not alarm.until_s
-        if whole.told and not is_shown and whole.tracker.length_s(gap, now_s) >= enough_s:
+        if whole.notified and not is_shown and whole.tracker.length_s(gap, now_s) >= enough_s:
             return self._alarm(gap)
         return []
 
 
 class GapMonitor:
-    """Monitors every scene of a server for gaps. It belongs to the scoring thread.
+    """The gap monitor for all of a server's scenes. For the scoring thread.
 
     On a large site each tick looks at a part of the scenes, and at least at a quarter.
     `recovered` names the scenes whose undelivered notices were read back whole at this start.
@@ -372,7 +378,7 @@ class GapMonitor:
         flags: Flags,
         writer: DatabaseWriter,
         checkpoints: CheckpointFiles,
-        tell: Tell,
+        notify: Notify,
         undelivered: Callable[[], Collection[str]],
         recovered: Collection[str],
     ) -> None:
@@ -381,7 +387,7 @@ class GapMonitor:
         """Of the scenes that are no longer starting."""
         self.degraded_views: Mapping[str, Sequence[str]] = {}
         self._ticked_s = -math.inf
-        self._flags, self._writer, self._tell = flags, writer, tell
+        self._flags, self._writer, self._notify = flags, writer, notify
         self._checkpoints = checkpoints
         self._undelivered, self._recovered = undelivered, recovered
         self._earlier = dict(checkpoints.earlier)
@@ -392,8 +398,8 @@ class GapMonitor:
         self._stopped_s = self._earlier.get(SERVER, max(self._earlier.values(), default=None))
         writer.submit([gaps.closing_open_gaps(min(self._stopped_s or math.inf, self._now_s))])
 
-    def is_turning(self) -> bool:
-        """For any thread. False if the scoring thread has not started, or stands still."""
+    def is_scoring(self) -> bool:
+        """For any thread. False if the scoring thread has not started, or has stalled."""
         return time.monotonic() - self._ticked_s < _STUCK_S
 
     def add_late_scores(self, scene: str, steps: Iterable[ScoredFrame]) -> None:
@@ -432,12 +438,12 @@ class GapMonitor:
     def _new_monitor(self, name: str, now_s: float) -> SceneGapMonitor:
         checkpoint_s = self._earlier.get(name)
         if checkpoint_s and name not in self._recovered:
-            # If notices were waiting, they are lost. People are told of their time as a gap.
+            # If notices were waiting, they are lost. Their time is notified as a gap.
             checkpoint_s = min(checkpoint_s, self._earlier.get(DELIVERED + name, math.inf))
         stopped_s = checkpoint_s and self._stopped_s
         # A file that something else wrote to has a later time.
         checkpoint_s = checkpoint_s and min(checkpoint_s, stopped_s or math.inf)
-        return SceneGapMonitor(name, self._flags, self._tell, now_s, checkpoint_s, stopped_s)
+        return SceneGapMonitor(name, self._flags, self._notify, now_s, checkpoint_s, stopped_s)
 
     def _set_checkpoints(self, now_s: float) -> None:
         """Of a scene's two, one waits for its notices to be stored, and one for their delivery."""
@@ -461,7 +467,7 @@ def _views_of(status: SceneStatus) -> Sequence[CameraStatus]:
 
 
 def _present_cause(view: CameraStatus, gap: Gap) -> LossCause:
-    """What people have to mend now, which need not be what began the gap."""
+    """What operators have to fix now, which need not be what began the gap."""
     return gap.cause if view.scored or cause_of(view) == "learning" else cause_of(view)
 
 

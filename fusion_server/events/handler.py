@@ -99,7 +99,7 @@ class EventHandler:
         self.heartbeat = HeartbeatSender(
             service.site,
             lambda: service.config_snapshot.config.notifications.heartbeats.get(service.name),
-            self.gap_monitor.is_turning,
+            self.gap_monitor.is_scoring,
         )
         self.notifier = Notifier(service.site, service.name, self.writer, self._retained_payloads)
         self.notifier.configure(config)
@@ -256,7 +256,7 @@ class EventHandler:
             self.writer.submit([self.flags.put("scraped", "", Flag("", seen_s))])
 
     def _retained_payloads(self) -> dict[str, dict[str, str]]:
-        statuses, scoring = self.gap_monitor.statuses, self.gap_monitor.is_turning()
+        statuses, scoring = self.gap_monitor.statuses, self.gap_monitor.is_scoring()
         return {name: retained_payloads(each, scoring=scoring) for name, each in statuses.items()}
 
     def _call_soon(self, work: Callable[[], object]) -> None:

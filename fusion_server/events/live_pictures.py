@@ -1,4 +1,4 @@
-"""Live pictures on demand. However many people look, an edge is asked at the same rate."""
+"""Live pictures on demand. The rate of requests to an edge does not grow with the viewers."""
 
 import math
 import threading
@@ -30,7 +30,7 @@ class _Feed:
 
 
 class LivePictures:
-    """For any thread. `ask` returns at once, and has its callback called when the edge answers."""
+    """A cache of live pictures, for any thread. `ask` calls back when the edge answers."""
 
     def __init__(self, ask: Callable[[CameraId, Done], None]) -> None:
         self._ask = ask

@@ -1,4 +1,4 @@
-"""An event's life on the server: from being raised until its last clip is stored."""
+"""Recording each event, from when it is raised until its last clip is stored."""
 
 import math
 import sqlite3
@@ -33,16 +33,8 @@ _SAME_INCIDENT_S = QUIET_S + 1.0
 _MAX_CAUSES, _MAX_PATHS, _MAX_PATH_POINTS = 32, 16, 64
 
 
-def event_change(event: StoredEvent, points: Points) -> PendingWrite:
-    def write(connection: sqlite3.Connection) -> None:
-        event_table.save(connection, event)
-        points.write(connection, event.id)
-
-    return PendingWrite("event", event.id, write, (event, points))
-
-
 @dataclass(slots=True)
-class _Incident:
+class _TrackedEvent:
     event: StoredEvent
     trace: GrowingTrace
     fetcher: EvidenceFetcher
@@ -55,7 +47,13 @@ class _Incident:
 
     def change(self) -> PendingWrite:
         self.saved_s, self.traced = time.monotonic(), False
-        return event_change(self.event, self.trace.points())
+        event, points = self.event, self.trace.points()
+
+        def write(connection: sqlite3.Connection) -> None:
+            event_table.save(connection, event)
+            points.write(connection, event.id)
+
+        return PendingWrite("event", event.id, write, (event, points))
 
     def close(self, *, interrupted: bool) -> None:
         self.event = replace(self.event, closed=True, interrupted=interrupted)
@@ -63,64 +61,63 @@ class _Incident:
 
 
 class EventRecorder:
-    """Belongs to the scoring thread, and never waits.
+    """The recorder of events in progress. It runs on the scoring thread, and never waits.
 
     The caller stores the change that raises or closes an event; all progress is saved from here.
     """
 
     def __init__(
-        self, writer: DatabaseWriter, gather: Callable[[StoredEvent], EvidenceFetcher]
+        self, writer: DatabaseWriter, new_fetcher: Callable[[StoredEvent], EvidenceFetcher]
     ) -> None:
         self.histories: dict[str, History] = {}
         self.missed_evidence = 0
         self._writer = writer
-        self._gather = gather
-        self._incidents: dict[str, list[_Incident]] = {}
+        self._new_fetcher = new_fetcher
+        self._tracked: dict[str, list[_TrackedEvent]] = {}
         self._lags_s: dict[str, float] = {}
         """How far behind the clock each scene is scored."""
         self._settled: dict[str, StoredEvent] = {}
 
     def observe(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
-        history = self.histories.get(scene.name) or self._new_history(scene)
-        incidents = self._incidents.get(scene.name, ())
+        history = self._history(scene)
+        events = self._tracked.get(scene.name, ())
         for step in steps:
             if step.frame_scores:
                 time_s = step.frame.time_s
                 history.add(time_s, step.frame_scores)
                 self._lags_s[scene.name] = min(max(time.time() - time_s, 0.0), _MAX_LAG_S)
-                for incident in incidents:
-                    if not incident.event.closed or time_s <= incident.event.end_s + MARGIN_S:
-                        incident.trace.add(time_s, step.frame_scores)
-                        incident.traced = True
+                for tracked in events:
+                    if not tracked.event.closed or time_s <= tracked.event.end_s + MARGIN_S:
+                        tracked.trace.add(time_s, step.frame_scores)
+                        tracked.traced = True
 
     def open(
         self, scene: Scene, event: Event, quiet: QuietReason | None
     ) -> tuple[StoredEvent, PendingWrite]:
         stored = _stored(scene, event, quiet)
         trace = GrowingTrace(scene.cameras)
-        history = self.histories.get(scene.name) or self._new_history(scene)
-        for time_s, frame_scores in history.recent:
+        for time_s, frame_scores in self._history(scene).recent:
             if time_s >= event.start_s - MARGIN_S:
                 trace.add(time_s, frame_scores)
         return stored, self._follow(stored, trace).change()
 
     def close(self, scene: Scene, event: Event, now_s: float) -> tuple[StoredEvent, PendingWrite]:
-        incident = next(i for i in self._incidents[scene.name] if not i.event.closed)
-        incident.event = _progressed(incident.event, event)
+        tracked = next(i for i in self._tracked[scene.name] if not i.event.closed)
+        tracked.event = _progressed(tracked.event, event)
         # Only a stop closes an event before its scene has been calm for a while.
         calm_s = now_s - self._lags_s.get(scene.name, 0.0) - event.end_s
-        incident.close(interrupted=calm_s < QUIET_S - MAX_LEAD_S)
-        return incident.event, incident.change()
+        tracked.close(interrupted=calm_s < QUIET_S - MAX_LEAD_S)
+        return tracked.event, tracked.change()
 
     def add_late(
         self, scene: Scene, late: LateEvent, quiet: QuietReason | None
     ) -> tuple[StoredEvent, PendingWrite] | None:
         """None if the incident is stored already. That event is then lengthened to cover it."""
         event = late.event
-        following = {i.event.id: i for i in self._incidents.get(scene.name, ())}
+        following = {i.event.id: i for i in self._tracked.get(scene.name, ())}
         for known in (*(i.event for i in following.values()), *self._settled.values()):
             apart_s = max(known.start_s - event.end_s, event.start_s - known.end_s)
-            # A quiet event must not hide one that people should hear of.
+            # A quiet event must not hide one that should notify.
             if (
                 known.scene == scene.name
                 and apart_s <= _SAME_INCIDENT_S
@@ -128,17 +125,17 @@ class EventRecorder:
             ):
                 self._lengthen(known, event, following.get(known.id))
                 return None
-        incident = self._follow(_stored(scene, event, quiet), late.trace)
-        incident.close(interrupted=not event.closed)
-        return incident.event, incident.change()
+        tracked = self._follow(_stored(scene, event, quiet), late.trace)
+        tracked.close(interrupted=not event.closed)
+        return tracked.event, tracked.change()
 
     def request_evidence(self, scene: Scene, now_s: float) -> None:
         """Ask the edges for what the scene's events need by now. `tick` asks for the rest."""
-        for incident in self._incidents.get(scene.name, ()):
-            incident.fetcher.advance(incident.event, scene, now_s, self._lags_s.get(scene.name, 0))
+        for tracked in self._tracked.get(scene.name, ()):
+            tracked.fetcher.advance(tracked.event, scene, now_s, self._lags_s.get(scene.name, 0))
 
     def recall(self, events: Iterable[StoredEvent]) -> None:
-        """Take note of an earlier run's recent events."""
+        """Remember an earlier run's recent events."""
         self._settled |= {event.id: event for event in events if event.settled}
 
     def end_quiet(
@@ -146,23 +143,23 @@ class EventRecorder:
     ) -> list[tuple[StoredEvent, PendingWrite]]:
         """The quiet events whose scene is quiet no more, and has been abnormal since."""
         ended = []
-        for scene, incidents in self._incidents.items():
-            for incident in (i for i in incidents if i.event.quiet and not i.event.closed):
-                incident.armed_s = math.inf if is_quiet(scene) else min(incident.armed_s, now_s)
-                if incident.event.end_s >= incident.armed_s:
-                    incident.event = replace(incident.event, quiet=None)
-                    ended.append((incident.event, incident.change()))
+        for scene, events in self._tracked.items():
+            for tracked in (i for i in events if i.event.quiet and not i.event.closed):
+                tracked.armed_s = math.inf if is_quiet(scene) else min(tracked.armed_s, now_s)
+                if tracked.event.end_s >= tracked.armed_s:
+                    tracked.event = replace(tracked.event, quiet=None)
+                    ended.append((tracked.event, tracked.change()))
         return ended
 
     def follows(self, event: StoredEvent) -> bool:
-        return any(i.event.id == event.id for i in self._incidents.get(event.scene, ()))
+        return any(i.event.id == event.id for i in self._tracked.get(event.scene, ()))
 
     def resume(self, event: StoredEvent, points: Points | None) -> tuple[StoredEvent, PendingWrite]:
-        """Take up an event that an earlier run left unsettled. An open one is closed."""
+        """Resume an event that an earlier run left unsettled. An open one is closed."""
         trace = GrowingTrace(points.views, points.rows.tolist()) if points else GrowingTrace(())
-        incident = self._follow(event, trace)
-        incident.close(interrupted=event.interrupted or not event.closed)
-        return incident.event, incident.change()
+        tracked = self._follow(event, trace)
+        tracked.close(interrupted=event.interrupted or not event.closed)
+        return tracked.event, tracked.change()
 
     def tick(self, scenes: Mapping[str, Scene], now_s: float) -> None:
         for name, history in list(self.histories.items()):
@@ -170,26 +167,26 @@ class EventRecorder:
                 del self.histories[name]
                 self._lags_s.pop(name, None)
         changes = []
-        for name, incidents in list(self._incidents.items()):
+        for name, events in list(self._tracked.items()):
             scene = scenes.get(name)
-            for incident in incidents:
+            for tracked in events:
                 with scene.isolating() if scene else nullcontext():
-                    if self._advance(incident, scene, now_s):
-                        changes.append(incident.change())
-            self.recall(incident.event for incident in incidents)
-            incidents[:] = [incident for incident in incidents if not incident.event.settled]
-            if not incidents:
-                del self._incidents[name]
+                    if self._advance(tracked, scene, now_s):
+                        changes.append(tracked.change())
+            self.recall(tracked.event for tracked in events)
+            events[:] = [tracked for tracked in events if not tracked.event.settled]
+            if not events:
+                del self._tracked[name]
         self._settled = {id: e for id, e in self._settled.items() if now_s - e.end_s < RECALL_S}
         if changes:
             self._writer.submit(changes)
 
-    def _lengthen(self, known: StoredEvent, late: Event, incident: _Incident | None) -> None:
+    def _lengthen(self, known: StoredEvent, late: Event, tracked: _TrackedEvent | None) -> None:
         start_s, end_s = min(known.start_s, late.start_s), max(known.end_s, late.end_s)
         longer = replace(known, start_s=float(start_s), end_s=float(end_s))
-        if incident:
-            incident.event = longer
-            change = incident.change()
+        if tracked:
+            tracked.event = longer
+            change = tracked.change()
         else:
             self._settled[known.id] = longer
             change = PendingWrite(
@@ -197,31 +194,32 @@ class EventRecorder:
             )
         self._writer.submit([change])
 
-    def _new_history(self, scene: Scene) -> History:
-        rate_hz = max(camera.recipe.max_rate_hz for camera in scene.cameras.values())
-        history = self.histories[scene.name] = History(scene.cameras, rate_hz)
-        return history
+    def _history(self, scene: Scene) -> History:
+        if scene.name not in self.histories:
+            rate_hz = max(camera.recipe.max_rate_hz for camera in scene.cameras.values())
+            self.histories[scene.name] = History(scene.cameras, rate_hz)
+        return self.histories[scene.name]
 
-    def _follow(self, event: StoredEvent, trace: GrowingTrace) -> _Incident:
-        incident = _Incident(event, trace, self._gather(event))
-        self._incidents.setdefault(event.scene, []).append(incident)
-        return incident
+    def _follow(self, event: StoredEvent, trace: GrowingTrace) -> _TrackedEvent:
+        tracked = _TrackedEvent(event, trace, self._new_fetcher(event))
+        self._tracked.setdefault(event.scene, []).append(tracked)
+        return tracked
 
-    def _advance(self, incident: _Incident, scene: Scene | None, now_s: float) -> bool:
+    def _advance(self, tracked: _TrackedEvent, scene: Scene | None, now_s: float) -> bool:
         """True if it should be saved."""
-        event = before = incident.event
+        event = before = tracked.event
         if not event.closed and scene and (active := scene.pipeline.tracker.active):
             event = _progressed(event, active)
         lag_s = self._lags_s.get(event.scene, 0.0)
-        gathered = incident.fetcher.advance(event, scene, now_s, lag_s)
-        over = gathered and now_s - lag_s > event.end_s + MARGIN_S + _LAST_FRAMES_S
-        if over or time.monotonic() > incident.settle_by_s:
-            incident.event = replace(event, evidence=incident.fetcher.conclude(), settled=True)
-            self.missed_evidence += sum(e.state == "missing" for e in incident.event.evidence)
+        fetched = tracked.fetcher.advance(event, scene, now_s, lag_s)
+        over = fetched and now_s - lag_s > event.end_s + MARGIN_S + _LAST_FRAMES_S
+        if over or time.monotonic() > tracked.settle_by_s:
+            tracked.event = replace(event, evidence=tracked.fetcher.conclude(), settled=True)
+            self.missed_evidence += sum(e.state == "missing" for e in tracked.event.evidence)
             return True
-        incident.event = replace(event, evidence=incident.fetcher.evidence)
-        due = incident.traced and time.monotonic() - incident.saved_s >= _SAVE_S
-        return due or incident.event.evidence != before.evidence
+        tracked.event = replace(event, evidence=tracked.fetcher.evidence)
+        due = tracked.traced and time.monotonic() - tracked.saved_s >= _SAVE_S
+        return due or tracked.event.evidence != before.evidence
 
 
 def _stored(scene: Scene, event: Event, quiet: QuietReason | None) -> StoredEvent:

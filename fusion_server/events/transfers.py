@@ -1,4 +1,4 @@
-"""Asking edges for pictures and clips, and putting their pieces together within bounds."""
+"""Asking edges for pictures and clips, and assembling their pieces within limits."""
 
 import secrets
 from collections.abc import Callable
@@ -37,14 +37,14 @@ class _Transfer:
     request: EvidenceRequest
     done: Done
     asked_s: float
-    heard_s: float
+    received_s: float
     start_s: float = 0.0
     size: int = 0
     pieces: list[bytes] = field(default_factory=list)
 
 
 class Transfers:
-    """One transfer of each kind a camera at a time. It belongs to the scoring thread."""
+    """The open evidence requests, one of each kind for a camera. For the scoring thread."""
 
     def __init__(self, send: Callable[[CameraId, Message], None]) -> None:
         self._send = send
@@ -65,18 +65,18 @@ class Transfers:
         return True
 
     def take(self, camera: CameraId, piece: EvidencePiece, now_s: float) -> None:
-        """A piece that this very camera was not asked for is passed over."""
+        """A piece that was not requested from this camera is ignored."""
         for kind in LIMITS:
             transfer = self._open.get((camera, kind))
             if transfer and transfer.request.request == piece.request:
-                transfer.heard_s = now_s
+                transfer.received_s = now_s
                 if outcome := self._add(transfer, piece):
                     self._end(camera, kind, outcome)
                 return
 
     def expire(self, now_s: float) -> None:
         for (camera, kind), transfer in list(self._open.items()):
-            silent_s, total_s = abs(now_s - transfer.heard_s), abs(now_s - transfer.asked_s)
+            silent_s, total_s = abs(now_s - transfer.received_s), abs(now_s - transfer.asked_s)
             if silent_s > LIMITS[kind].silence_s or total_s > LIMITS[kind].total_s:
                 self._end(camera, kind, Failed("Its edge did not answer in time.", answered=False))
 

@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class ServerConfigSnapshot:
+    """The config and camera keys that one server runs with."""
+
     config: SiteConfig
     cameras: Mapping[str, CameraId]
     """One server's cameras, by public key."""
@@ -25,7 +27,7 @@ class ServerConfigSnapshot:
 
 
 class ServerConfigReader:
-    """A reader of one server's roster. It starts, and stays, on the last good config."""
+    """A reader of one server's config. It falls back on the last good config."""
 
     def __init__(self, site: Site, server: str | None) -> None:
         self._site = site
@@ -33,7 +35,7 @@ class ServerConfigReader:
         self._config_file = FileWatcher([site.config_path])
         self._loaded = load_config(site, check=self._check_server)
         self.server = self._wanted = self._loaded.config.server_name(server)
-        self._read_config_snapshot()
+        self._read_snapshot()
 
     def refresh(self) -> bool:
         """Read again what has changed on the disk, and say whether anything has."""
@@ -41,7 +43,7 @@ class ServerConfigReader:
             self._loaded = load_config(self._site, self._loaded, check=self._check_server)
         elif not self._key_files.changed():
             return False
-        self._read_config_snapshot()
+        self._read_snapshot()
         return True
 
     def _check_server(self, config: SiteConfig) -> None:
@@ -51,7 +53,7 @@ class ServerConfigReader:
                 f"with --server: {', '.join(config.servers)}."
             )
 
-    def _read_config_snapshot(self) -> None:
+    def _read_snapshot(self) -> None:
         config = self._loaded.config
         keep_for_server(self._site, self.server, self._loaded)
         key_paths = {

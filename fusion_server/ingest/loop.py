@@ -29,8 +29,8 @@ from common.runtime.watchdog import beat
 from fusion_server.domain.events import Event
 from fusion_server.domain.status import DropReason
 from fusion_server.ingest.config import ServerConfigSnapshot
+from fusion_server.ingest.logs import StatusLogger
 from fusion_server.ingest.service import FusionService, SceneObserver
-from fusion_server.ingest.status_log import StatusLogger
 from fusion_server.scoring.pipeline import ScoredFrame
 from fusion_server.scoring.scene import Scene
 

@@ -1,1 +1,1 @@
-"""Telling other systems: signed webhooks and MQTT, from a durable outbox."""
+"""Notifying other systems: signed webhooks and MQTT, from a durable outbox."""

@@ -6,17 +6,16 @@ import threading
 import time
 from collections.abc import Callable
 
-import httpx
-
 from common.config.folder import Site
-from common.config.notifications import HeartbeatConfig, check_web_address
+from common.config.notifications import HeartbeatConfig
 from common.errors import InputError
 from common.runtime.worker import Worker
-from fusion_server.notify.transport import TIMEOUT_S, DeliveryError, tls_context, unreachable
+from fusion_server.notify.transport import DeliveryError
+from fusion_server.notify.webhook import new_client, request, secret_address
 
 log = logging.getLogger(__name__)
 
-_LOOK_S = 0.5
+_POLL_S = 0.5
 _RETRY_S = 10.0
 
 
@@ -30,26 +29,15 @@ def send_heartbeat(site: Site, config: HeartbeatConfig) -> str:
 
 
 async def _get(site: Site, config: HeartbeatConfig) -> None:
-    try:
-        address = check_web_address(site.read_secret(config.url_secret).strip())
-    except ValueError:
-        raise InputError(f"secrets/{config.url_secret} holds no web address.") from None
-    context = tls_context(site, config.certificate)
-    try:
-        async with (
-            asyncio.timeout(TIMEOUT_S),
-            httpx.AsyncClient(verify=context, timeout=TIMEOUT_S) as client,
-            client.stream("GET", address) as answer,
-        ):
-            status = answer.status_code
-    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, ImportError) as error:
-        raise unreachable(error) from None
+    address = secret_address(site, config.url_secret)
+    async with new_client(site, config.certificate) as client:
+        status, _ = await request(client, "GET", address)
     if not 200 <= status < 300:
         raise DeliveryError(f"It answered with status {status}. Check the address.")
 
 
 class HeartbeatSender:
-    """Calls the configured address from a thread of its own, but only while scoring turns."""
+    """The thread that calls the heartbeat address, but only while scoring runs."""
 
     def __init__(
         self,
@@ -76,7 +64,7 @@ class HeartbeatSender:
         self._closed.set()
 
     def _run(self) -> None:
-        while not self._closed.wait(_LOOK_S):
+        while not self._closed.wait(_POLL_S):
             self._worker.beat()
             config = self._config()
             due = config != self._used or time.monotonic() >= self._due_s

@@ -31,7 +31,7 @@ _CONNECTED = 0
 
 
 def retained_payloads(status: SceneStatus, *, scoring: bool) -> dict[str, str]:
-    """Coverage is rounded to steps of 0.05, so that it is not published at every look."""
+    """Coverage is rounded to steps of 0.05, so that it is not published at every poll."""
     cameras = {
         camera.name: {"coverage": round(camera.coverage * 20) / 20, "cause": camera.cause}
         if scoring
@@ -42,9 +42,9 @@ def retained_payloads(status: SceneStatus, *, scoring: bool) -> dict[str, str]:
 
 
 class MqttTransport:
-    """Retries are the outbox's job, so a failed connection is thrown away with all that it held.
+    """The transport to a broker. The outbox retries, so a failed connection is discarded.
 
-    Without `states` it is a passing guest, as for a test, and says nothing of availability.
+    Without `states` it is a one-off connection, as for a test, and publishes no availability.
     """
 
     def __init__(
@@ -65,8 +65,8 @@ class MqttTransport:
         topic = self._topic(notice.scene, leaf) if notice.scene else f"{self._own_topic}/test"
         self._publish(topic, notice.body)
 
-    def tend(self) -> bool:
-        self._turn(self._client or self._connect(), 0.0)
+    def keep_alive(self) -> bool:
+        self._poll(self._client or self._connect(), 0.0)
         states = self._states() if self._states else {}
         wanted = {f"{self._own_topic}/availability": "online"} | {
             self._topic(scene, leaf): text
@@ -89,7 +89,7 @@ class MqttTransport:
                 self._publish(f"{self._own_topic}/availability", b"offline", retain=True)
         if self._client:
             self._client.disconnect()
-        self._abandon()
+        self._drop_connection()
 
     def _topic(self, scene: str, leaf: str) -> str:
         return f"{self._config.topic}/scenes/{scene}/{leaf}"
@@ -121,7 +121,7 @@ class MqttTransport:
         self._client, self._published = client, {}
         answer = self._await(client, _CONNECTED)
         if answer.is_failure:
-            self._abandon()
+            self._drop_connection()
             old = "protocol" in str(answer).lower()
             remedy = "Set `protocol: 3`" if old else "Check `user` and its password"
             raise DeliveryError(f"The broker refused the connection: {answer}. {remedy}.")
@@ -149,26 +149,26 @@ class MqttTransport:
         deadline_s = time.monotonic() + TIMEOUT_S
         while number not in self._answers:
             if time.monotonic() > deadline_s:
-                self._abandon()
+                self._drop_connection()
                 raise unreachable(TimeoutError())
             try:
-                self._turn(client, 0.5)
+                self._poll(client, 0.5)
             except DeliveryError:
                 # A broker that refuses a login says so, and hangs up at once.
                 if number not in self._answers:
                     raise
         return self._answers.pop(number)
 
-    def _turn(self, client: Client, timeout_s: float) -> None:
+    def _poll(self, client: Client, timeout_s: float) -> None:
         try:
             working = _exchange(client, timeout_s)
         except Exception:  # noqa: BLE001 - paho raises all sorts for bytes that are not MQTT
             working = False
         if not working:
-            self._abandon()
+            self._drop_connection()
             raise DeliveryError("The broker hung up. Check that it runs, its port and `tls`.")
 
-    def _abandon(self) -> None:
+    def _drop_connection(self) -> None:
         if self._client and (connection := self._client.socket()):
             connection.close()
         self._client = None

@@ -17,18 +17,22 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, slots=True)
 class Sender:
+    """The server that a notice comes from, and the base of its links."""
+
     server: str
     console_url: str
 
 
 @dataclass(frozen=True, slots=True)
 class Notice:
+    """One message for receivers. `body` is its JSON document."""
+
     id: str
     """The same in every attempt, and after a restart."""
     type: str
     scene: str
     subject: str
-    """Notices of one subject, an event or a scene's sight, are delivered in order."""
+    """Notices of one subject, an event or a scene's coverage, are delivered in order."""
     made_s: float
     body: bytes
 

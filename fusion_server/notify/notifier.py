@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -26,7 +25,7 @@ Target = WebhookConfig | MqttConfig
 
 
 class Notifier:
-    """`states` and `test` are for any thread; the rest belongs to the scoring thread."""
+    """The set of delivery workers. For the scoring thread, except `states` and `test`."""
 
     def __init__(self, site: Site, server: str, writer: DatabaseWriter, states: States) -> None:
         self.sender = Sender(server, "")
@@ -46,18 +45,18 @@ class Notifier:
         earlier = dict(self._targets)
         targets = {}
         for name, target in config.notifications.targets.items():
-            before, delivery_worker = earlier.pop(name, (None, None))
-            if delivery_worker is None or before != target:
-                if delivery_worker:
-                    delivery_worker.stop(at_once=True)
-                outbox = delivery_worker.outbox if delivery_worker else Outbox(name, self._writer)
+            before, worker = earlier.pop(name, (None, None))
+            if worker is None or before != target:
+                if worker:
+                    worker.stop(at_once=True)
+                outbox = worker.outbox if worker else Outbox(name, self._writer)
                 transport = transport_for(self._site, name, target, server, self._states)
-                delivery_worker = DeliveryWorker(name, outbox, transport, after=delivery_worker)
-            targets[name] = target, delivery_worker
+                worker = DeliveryWorker(name, outbox, transport, after=worker)
+            targets[name] = target, worker
         self._targets = targets
-        for _, delivery_worker in earlier.values():
-            delivery_worker.stop(at_once=True)
-            delivery_worker.outbox.clear()
+        for _, worker in earlier.values():
+            worker.stop(at_once=True)
+            worker.outbox.clear()
 
     def resume(self, stored: Mapping[str, Sequence[Notice]]) -> None:
         for name, notices in stored.items():
@@ -69,22 +68,17 @@ class Notifier:
                 outbox.clear()
 
     def address(self, notice: Notice) -> tuple[list[PendingWrite], list[Callable[[], None]]]:
-        """The notice's rows in the outboxes, and the calls that then send it on its way."""
+        """The notice's rows in the outboxes, and the calls that then start its delivery."""
         deliveries = [
-            delivery_worker
-            for target, delivery_worker in self._targets.values()
+            worker
+            for target, worker in self._targets.values()
             if target.follows(notice.scene) and notice.type in target.notices
         ]
-        # The value lets others see which scenes have notices that are not yet on the disk.
-        rows = [replace(each.outbox.storing(notice), value=notice.scene) for each in deliveries]
-        return rows, [partial(delivery_worker.post, [notice]) for delivery_worker in deliveries]
+        rows = [worker.outbox.storing(notice) for worker in deliveries]
+        return rows, [partial(worker.post, [notice]) for worker in deliveries]
 
     def undelivered_scenes(self) -> set[str]:
-        return {
-            scene
-            for _, delivery_worker in self._targets.values()
-            for scene in delivery_worker.outbox.scenes()
-        }
+        return {scene for _, worker in self._targets.values() for scene in worker.outbox.scenes()}
 
     def states(self) -> list[TargetState]:
         return [_state(name, *pair) for name, pair in self._targets.items()]
@@ -92,23 +86,23 @@ class Notifier:
     def test(self, name: str) -> str:
         if (found := self._targets.get(name)) is None:
             raise NotFoundError("There is no such webhook or broker.")
-        target, delivery_worker = found
+        target, worker = found
         failure = send_test(self._site, name, target, self.sender)
         if not failure:
-            delivery_worker.post()
+            worker.post()
         return failure
 
     def close(self) -> None:
         """What is not delivered in a moment is delivered after the next start."""
         deadline_s = time.monotonic() + _CLOSING_S
-        for _, delivery_worker in self._targets.values():
-            delivery_worker.stop(at_once=False)
-        for _, delivery_worker in self._targets.values():
-            delivery_worker.join(max(deadline_s - time.monotonic(), 0.0))
+        for _, worker in self._targets.values():
+            worker.stop(at_once=False)
+        for _, worker in self._targets.values():
+            worker.join(max(deadline_s - time.monotonic(), 0.0))
 
 
-def _state(name: str, target: Target, delivery_worker: DeliveryWorker) -> TargetState:
-    outbox, oldest = delivery_worker.outbox, delivery_worker.outbox.oldest()
+def _state(name: str, target: Target, worker: DeliveryWorker) -> TargetState:
+    outbox, oldest = worker.outbox, worker.outbox.oldest()
     return TargetState(
         name=name,
         kind="webhook" if isinstance(target, WebhookConfig) else "mqtt",
@@ -116,8 +110,8 @@ def _state(name: str, target: Target, delivery_worker: DeliveryWorker) -> Target
         scenes=target.scenes,
         waiting=len(outbox),
         oldest_waiting_s=oldest.made_s if oldest else None,
-        last_delivery_s=delivery_worker.last_delivery_s,
-        error=delivery_worker.error,
+        last_delivery_s=worker.last_delivery_s,
+        error=worker.error,
         delivered=outbox.delivered,
         dropped=outbox.dropped,
     )
@@ -139,7 +133,7 @@ def whereabouts(target: Target) -> str:
 
 
 def send_test(site: Site, name: str, target: Target, sender: Sender) -> str:
-    """Over a connection of its own, past the outbox. Returns why it failed, or nothing."""
+    """Uses its own connection, and no outbox. Returns why it failed, or nothing."""
     try:
         with closing(transport_for(site, name, target, sender.server)) as transport:
             transport.send(of_test(sender))

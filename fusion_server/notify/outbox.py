@@ -25,7 +25,7 @@ def stored(connection: sqlite3.Connection) -> dict[str, list[Notice]]:
 
 
 class Outbox:
-    """For any thread. When it is full, the oldest notice makes way."""
+    """One target's queue of notices, for any thread. When it is full, it drops the oldest."""
 
     def __init__(self, target: str, writer: DatabaseWriter) -> None:
         self.delivered = self.dropped = 0
@@ -41,13 +41,14 @@ class Outbox:
         return len(self._notices)
 
     def storing(self, notice: Notice) -> PendingWrite:
-        """The notice's row, to be written with what it tells of, before `add`."""
+        """The notice's row, to be written with its event or gap, before `add`."""
         with self._lock:
             self._scenes[notice.id] = notice.scene
         statement = "INSERT OR IGNORE INTO outbox VALUES (?, ?, ?, ?, ?, ?, ?)"
         values = self._target, *astuple(notice)
+        # The value lets others see which scenes have notices that are not yet on the disk.
         return PendingWrite(
-            "notice", (self._target, notice.id), lambda db: db.execute(statement, values)
+            "notice", values[:2], lambda db: db.execute(statement, values), notice.scene
         )
 
     def add(self, notices: Iterable[Notice]) -> None:
@@ -68,7 +69,7 @@ class Outbox:
             return next(iter(self._notices.values()), None)
 
     def next(self, now_s: float) -> Notice | None:
-        """The oldest of those refused least, so that one that is never taken blocks no other.
+        """The oldest of those refused least, so that one that is never accepted blocks no other.
 
         `now_s` is monotonic, so that a clock set forward drops nothing.
         """
@@ -79,7 +80,9 @@ class Outbox:
                 self._drop(oldest, "it was not taken for a week")
             if not self._refusals:
                 return oldest
-            return min(self._notices.values(), key=self._refusals_of, default=None)
+            return min(
+                self._notices.values(), key=lambda n: self._refusals[n.subject], default=None
+            )
 
     def refuse(self, notice: Notice) -> None:
         with self._lock:
@@ -95,9 +98,6 @@ class Outbox:
         with self._lock:
             for notice in list(self._notices.values()):
                 self._drop(notice, "it is no longer in the config")
-
-    def _refusals_of(self, notice: Notice) -> int:
-        return self._refusals[notice.subject]
 
     def _drop(self, notice: Notice, why: str) -> None:
         self.dropped += 1

@@ -27,7 +27,7 @@ _CERTIFICATE_FAULTS = {
 
 
 class DeliveryError(Exception):
-    """Its text is for people, and never holds an address or a password."""
+    """A failed delivery. Its text is for operators, and never holds an address or a password."""
 
     def __init__(self, reason: str, *, refused: bool = False, retry_after_s: float = 0.0) -> None:
         super().__init__(reason)
@@ -37,13 +37,13 @@ class DeliveryError(Exception):
 
 
 class Transport(Protocol):
-    """For one thread. Its methods raise DeliveryError, or InputError for a bad secret file."""
+    """A way to send notices, for one thread. It raises DeliveryError or InputError."""
 
     def send(self, notice: Notice) -> None:
         """Returns once the receiver has confirmed it."""
         ...
 
-    def tend(self) -> bool:
+    def keep_alive(self) -> bool:
         """Keep a connection alive, if there is one. True if that shows the receiver to be there."""
         ...
 

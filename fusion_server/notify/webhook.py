@@ -5,6 +5,7 @@ import base64
 import hmac
 import secrets
 import time
+from typing import Any
 
 import httpx
 
@@ -32,7 +33,7 @@ def signature(secret: str, id: str, timestamp: int, body: bytes) -> str:
 
 
 class WebhookTransport:
-    """Secret files are read for each attempt, so that mending one needs no restart."""
+    """The transport to a webhook. It reads secrets at each attempt, so a fix needs no restart."""
 
     def __init__(self, site: Site, config: WebhookConfig) -> None:
         self._site = site
@@ -41,14 +42,17 @@ class WebhookTransport:
         self._runner = asyncio.Runner()
 
     def send(self, notice: Notice) -> None:
-        address, headers = self._address(), self._headers(notice)
-        client = self._open()
+        config = self._config
+        address = secret_address(self._site, config.url_secret) if config.url_secret else config.url
+        content = {"headers": self._headers(notice), "content": notice.body}
         try:
-            status, retry_after = self._runner.run(_post(client, address, headers, notice.body))
-        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
-            if self._config.certificate:
-                self.close()  # Its file may be mended before the next attempt.
-            raise unreachable(error) from None
+            status, retry_after = self._runner.run(
+                request(self._open(), "POST", str(address), **content)
+            )
+        except DeliveryError:
+            if config.certificate:
+                self.close()  # Its file may be fixed before the next attempt.
+            raise
         if not 200 <= status < 300:
             redirect = " Redirects are not followed: give the final address." * (status // 100 == 3)
             raise DeliveryError(
@@ -57,7 +61,7 @@ class WebhookTransport:
                 retry_after_s=float(retry_after) if retry_after.isdecimal() else 0.0,
             )
 
-    def tend(self) -> bool:
+    def keep_alive(self) -> bool:
         # Loading the authorities' certificates is slow, and the first alert should not wait for it.
         self._open()
         return False
@@ -70,23 +74,8 @@ class WebhookTransport:
         self._client = None
 
     def _open(self) -> httpx.AsyncClient:
-        if self._client is None:
-            context = tls_context(self._site, self._config.certificate)
-            try:
-                self._client = httpx.AsyncClient(verify=context, timeout=None)
-            except (ValueError, ImportError, httpx.InvalidURL):
-                raise InputError(
-                    "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not an HTTP proxy."
-                ) from None
+        self._client = self._client or new_client(self._site, self._config.certificate)
         return self._client
-
-    def _address(self) -> str:
-        if self._config.url_secret is None:
-            return str(self._config.url)
-        try:
-            return check_web_address(self._site.read_secret(self._config.url_secret).strip())
-        except ValueError as error:
-            raise InputError(f"secrets/{self._config.url_secret}: {error}.") from None
 
     def _headers(self, notice: Notice) -> dict[str, str]:
         name, timestamp = self._config.signing_secret, int(time.time())
@@ -103,16 +92,32 @@ class WebhookTransport:
         }
 
 
-async def _post(
-    client: httpx.AsyncClient, address: str, headers: dict[str, str], body: bytes
+def new_client(site: Site, certificate: str | None) -> httpx.AsyncClient:
+    try:
+        return httpx.AsyncClient(verify=tls_context(site, certificate), timeout=None)
+    except (ValueError, ImportError, httpx.InvalidURL):
+        raise InputError(
+            "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not an HTTP proxy."
+        ) from None
+
+
+def secret_address(site: Site, secret: str) -> str:
+    try:
+        return check_web_address(site.read_secret(secret).strip())
+    except ValueError as error:
+        raise InputError(f"secrets/{secret}: {error}.") from None
+
+
+async def request(
+    client: httpx.AsyncClient, method: str, address: str, **content: Any
 ) -> tuple[int, str]:
     """The answer's status and Retry-After. The body is left unread, since it has no bound.
 
     This is a coroutine so that the limit covers the whole attempt. httpx's own starts anew with
     each byte that arrives.
     """
-    async with (
-        asyncio.timeout(TIMEOUT_S),
-        client.stream("POST", address, content=body, headers=headers) as answer,
-    ):
-        return answer.status_code, answer.headers.get("retry-after", "")
+    try:
+        async with asyncio.timeout(TIMEOUT_S), client.stream(method, address, **content) as answer:
+            return answer.status_code, answer.headers.get("retry-after", "")
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
+        raise unreachable(error) from None

@@ -1,1 +1,1 @@
-"""What a fusion server remembers: events, their evidence, and what people did about them."""
+"""A fusion server's storage: events, evidence, gaps and the audit trail."""

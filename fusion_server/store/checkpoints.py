@@ -1,4 +1,4 @@
-"""Instants that outlast a crash, from which the next run learns what went unwatched."""
+"""Timestamps that survive a crash, from which the next run learns what was not scored."""
 
 import contextlib
 import os
@@ -17,15 +17,15 @@ _SAVE_S = 1.0
 
 
 class CheckpointFiles:
-    """Keeps each instant as the modification time of an empty file.
+    """A set of timestamps, each stored as the modification time of an empty file.
 
     Setting that needs no free space and no sync, and there is no content to be damaged. If it
-    fails, the instant stays old, and the next run reports too long a gap rather than none.
+    fails, the timestamp stays old, and the next run reports too long a gap rather than none.
     """
 
     def __init__(self, folder: Path) -> None:
         self.earlier: dict[str, float] = {}
-        """What the run before this one left."""
+        """What the previous run left."""
         self._folder = folder
         with contextlib.suppress(OSError):
             self.earlier = {path.name: path.stat().st_mtime for path in folder.iterdir()}

@@ -46,7 +46,7 @@ class Database:
         self._damaged = False
         self._loss, self._loss_s = "", -math.inf
         self._opening = threading.Lock()
-        self._turn = threading.Lock()
+        self._write_lock = threading.Lock()
 
     @property
     def fault(self) -> str:
@@ -60,14 +60,14 @@ class Database:
     @contextlib.contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """One transaction, which is on the disk when the block ends."""
-        with self._taking_turn(), self._using(to_write=True) as connection:
+        with self._locked(), self._using(to_write=True) as connection:
             before = connection.total_changes
             with transaction(connection):
                 yield connection
             self.revision += connection.total_changes != before
 
     def verify(self) -> None:
-        """Read the whole file, so that damage is found before someone needs what it hit."""
+        """Read the whole file, so that damage is found before the damaged rows are needed."""
         with self.reading() as connection:
             self._file.verify(connection)
 
@@ -86,24 +86,24 @@ class Database:
     def repair(self) -> None:
         """Rebuild a damaged, deleted or replaced file from the rows that can still be read."""
         with self._file.explaining():
-            if not (mishap := self._mishap()):
+            if not (problem := self._problem()):
                 return
-            with self._taking_turn(), self._opening, self._file.draft() as draft:
+            with self._locked(), self._opening, self._file.draft() as draft:
                 if self._anchor:
                     count = _salvage(self._anchor, draft)
                 else:
                     with contextlib.closing(open_read_only(self.path)) as source:
                         count = _salvage(source, draft)
                 # Renamed first, so that closing the connections leaves the old file as it is.
-                aside = self._set_aside(mishap)
+                aside = self._move_aside(problem)
                 self.close()
                 draft.replace(self.path)
                 self._inode, self._damaged = self.path.stat().st_ino, False
         self.revision += 1
-        text = f"{self.path} was {mishap}. It was rebuilt with the {count} events still readable."
+        text = f"{self.path} was {problem}. It was rebuilt with the {count} events still readable."
         if aside.exists():
             text += f" The file that was found is now {aside.name}."
-        if mishap == "damaged":
+        if problem == "damaged":
             text += " Others may be lost: restore a backup to get them back."
         else:
             text += " Stop the server before changing that file."
@@ -116,13 +116,13 @@ class Database:
             connection.close()
 
     @contextlib.contextmanager
-    def _taking_turn(self) -> Iterator[None]:
-        if not self._turn.acquire(timeout=WAIT_S):
+    def _locked(self) -> Iterator[None]:
+        if not self._write_lock.acquire(timeout=WAIT_S):
             raise StorageError(f"The disk under {self.path} does not keep up. Try again.")
         try:
             yield
         finally:
-            self._turn.release()
+            self._write_lock.release()
 
     @contextlib.contextmanager
     def _using(self, *, to_write: bool) -> Iterator[sqlite3.Connection]:
@@ -166,10 +166,10 @@ class Database:
             return self._file.connect()
 
     def _require_intact(self) -> None:
-        if mishap := self._mishap():
-            raise StorageError(f"{self.path} was {mishap}. {self._file.remedy}")
+        if problem := self._problem():
+            raise StorageError(f"{self.path} was {problem}. {self._file.remedy}")
 
-    def _mishap(self) -> str:
+    def _problem(self) -> str:
         if self._inode is None:
             return ""
         try:
@@ -184,11 +184,11 @@ class Database:
         self._inode, self._damaged = None, False
         return ""
 
-    def _set_aside(self, mishap: str) -> Path:
-        aside = self.path.with_name(f"{FILE_NAME}.{mishap}-{time.time_ns() // 1000}")
+    def _move_aside(self, problem: str) -> Path:
+        aside = self.path.with_name(f"{FILE_NAME}.{problem}-{time.time_ns() // 1000}")
         for suffix in (*SIDE_FILES, ""):
             with contextlib.suppress(FileNotFoundError):
-                if mishap == "deleted":
+                if problem == "deleted":
                     Path(f"{self.path}{suffix}").unlink()
                 else:
                     Path(f"{self.path}{suffix}").rename(f"{aside}{suffix}")

@@ -13,7 +13,7 @@ from fusion_server.store.evidence_files import EvidenceFiles, file_name
 from fusion_server.store.records import StoredEvent, Trace
 
 
-class _Outlet(io.RawIOBase):
+class _ChunkBuffer(io.RawIOBase):
     def __init__(self) -> None:
         self._written: list[bytes] = []
 
@@ -27,16 +27,16 @@ class _Outlet(io.RawIOBase):
 
 
 def zipped(event: StoredEvent, trace: Trace, files: EvidenceFiles) -> Iterator[bytes]:
-    outlet = _Outlet()
+    buffer = _ChunkBuffer()
     made = max(time.gmtime(event.raised_s)[:6], (1980, 1, 1, 0, 0, 0))
-    with zipfile.ZipFile(outlet, "w") as archive:
+    with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in _contents(event, trace, files):
             member = zipfile.ZipInfo(f"{event.scene}-{event.id}/{name}", made)
             member.external_attr = 0o100644 << 16
             # Clips do not shrink, but some readers cannot stream a member that is only stored.
             archive.writestr(member, data, zipfile.ZIP_DEFLATED, compresslevel=0)
-            yield outlet.drain()
-    yield outlet.drain()
+            yield buffer.drain()
+    yield buffer.drain()
 
 
 def _contents(

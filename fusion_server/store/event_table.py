@@ -33,12 +33,12 @@ _ALARMING = "acknowledged_s IS NULL AND quiet IS NULL"
 
 
 def new_id(time_s: float) -> str:
-    """The time in UTC, for people, and a random part, so that servers need not agree."""
+    """The time in UTC, for readers, and a random part, so that servers need not agree."""
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(time_s))}-{secrets.token_hex(4)}"
 
 
 def save(connection: sqlite3.Connection, event: StoredEvent) -> None:
-    """Write what the server knows of an event. What people added to it stays as it is."""
+    """Write what the server knows of an event. What operators added to it stays as it is."""
     values = {name: getattr(event, name) for name in (*_PLAIN, *_SWITCHES)} | {
         "detectors": json.dumps(event.detectors),
         "model_versions": json.dumps(dict(event.model_versions)),
@@ -75,7 +75,7 @@ def set_evidence(connection: sqlite3.Connection, event: str, files: tuple[Eviden
 
 
 def acknowledge(connection: sqlite3.Connection, events: Collection[str], stamp: Stamp) -> None:
-    """The first acknowledgement stands."""
+    """An earlier acknowledgement is kept."""
     connection.executemany(
         "UPDATE events SET acknowledged_by = ?, acknowledged_s = ? "
         "WHERE id = ? AND acknowledged_s IS NULL",
@@ -187,11 +187,7 @@ def _place(cursor: str) -> Sequence[object]:
 
 def _event(row: Any) -> StoredEvent:
     return StoredEvent(
-        **{name: row[name] for name in _PLAIN},
-        closed=bool(row["closed"]),
-        interrupted=bool(row["interrupted"]),
-        found_late=bool(row["found_late"]),
-        settled=bool(row["settled"]),
+        **({name: row[name] for name in _PLAIN} | {name: bool(row[name]) for name in _SWITCHES}),
         causes=_CAUSES.validate_json(row["causes"]),
         detectors=tuple(json.loads(row["detectors"])),
         model_versions=json.loads(row["model_versions"]),

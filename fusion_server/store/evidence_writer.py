@@ -25,14 +25,14 @@ log = logging.getLogger(__name__)
 
 MAX_UNSAVED_BYTES = 128 << 20
 _SWEEP_S = 60.0
-_BREATH_S = 0.05
+_BATCH_PAUSE_S = 0.05
 _CHECK_S = 2.0
 _VERIFY_S = 24 * 3600.0
 _FULL_BYTES = 1_000_000
 
 
 class EvidenceWriter:
-    """`save` belongs to the scoring thread, and `report` gets back to it."""
+    """The writer of evidence files. `save` is for the scoring thread; `report` calls into it."""
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class EvidenceWriter:
             return self._backoff.fail()
         self._sweep_fault = ""
         self._backoff.reset()
-        return _BREATH_S if more else _CHECK_S
+        return _BATCH_PAUSE_S if more else _CHECK_S
 
     def _write(self, event: str, evidence: Evidence, received: Received) -> Received | Failed:
         growth = received.size - evidence.size

@@ -1,4 +1,4 @@
-"""Small facts about scenes that outlast a restart, and are read from memory."""
+"""Scene flags that survive a restart, such as snoozes, and whether a scene is quiet."""
 
 import sqlite3
 import threading
@@ -8,6 +8,8 @@ from typing import Literal
 from common.config.site import SceneConfig
 from fusion_server.store.records import QuietReason, QuietState, Snooze
 from fusion_server.store.writer import PendingWrite
+
+MAX_SNOOZE_S = 24 * 3600.0
 
 FlagKind = Literal[
     "snooze",
@@ -23,13 +25,15 @@ FlagKind = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Flag:
+    """A flag's value: who set it or its cause, and its span of time."""
+
     who: str
     time_s: float
     until_s: float = 0.0
 
 
 class Flags:
-    """For any thread. A flag holds at once; the caller submits the change that stores it."""
+    """The flags in memory, for any thread. The caller submits the change that `put` returns."""
 
     def __init__(self) -> None:
         self._flags: dict[tuple[FlagKind, str], Flag | None] = {}
@@ -57,9 +61,6 @@ class Flags:
                 connection.execute("INSERT INTO flags VALUES (?, ?, ?, ?, ?)", values)
 
         return PendingWrite("flag", (kind, scene), write)
-
-
-MAX_SNOOZE_S = 24 * 3600.0
 
 
 def quiet_state(flags: Flags, scene: str, config: SceneConfig, now_s: float) -> QuietState:

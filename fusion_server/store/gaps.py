@@ -14,7 +14,7 @@ from fusion_server.store.writer import PendingWrite
 
 SHORTEST_GAP_S = 2.0
 LASTING_S = 10.0
-"""A loss of this length is no longer a blip."""
+"""A loss of this length counts as an outage."""
 STARTING_S = 30.0
 """After a start, edges get this long to connect."""
 WINDOW_S = 60.0
@@ -41,7 +41,7 @@ def cause_of(view: CameraStatus) -> LossCause:
 
 
 class GapTracker:
-    """Turns the successive statuses of one view into gaps. It has no clock of its own.
+    """A tracker that turns one view's successive statuses into gaps. It has no clock of its own.
 
     It starts inside a gap, because nothing is scored when a server starts or a camera is added.
     Only that first gap can have the cause `starting`, and only for a limited time.
@@ -57,7 +57,7 @@ class GapTracker:
         self._changed: list[Gap] = []
         self._reported: Gap | None = None
         self._scored_late: deque[tuple[float, float]] = deque(maxlen=_RECENT_GAPS)
-        self._late_news = False
+        self._late_pending = False
         self._lag_s = 0.0
         self._stalled_s = -math.inf
         self._other_cause_s = math.inf
@@ -66,7 +66,7 @@ class GapTracker:
         self._low_since_s = math.inf
 
     def follow(self, view: CameraStatus, now_s: float, *, stalled: bool = False) -> list[Gap]:
-        """Returns the gaps that are new or changed. `stalled`: the server itself stood still."""
+        """Returns the gaps that are new or changed. `stalled`: the server itself stalled."""
         cause, self.coverage = cause_of(view), view.coverage
         if stalled:
             self._stalled_s = now_s
@@ -95,7 +95,7 @@ class GapTracker:
             spans.append((time_s, time_s))
         else:
             spans[-1] = spans[-1][0], max(spans[-1][1], time_s)
-        self._late_news = True
+        self._late_pending = True
 
     def gaps_after(self, time_s: float) -> list[Gap]:
         """The recent gaps that reach beyond an instant, the oldest first."""
@@ -120,7 +120,7 @@ class GapTracker:
 
     def _follow_unscored(self, view: CameraStatus, cause: LossCause, now_s: float) -> None:
         if view.scored_until_s > self.scored_until_s:
-            # It was scored for a moment between two looks.
+            # It was scored for a moment between two calls.
             if self.open and not self.open.partial:
                 self._close(max(view.scored_since_s, self.open.start_s))
             self.scored_until_s = view.scored_until_s
@@ -181,12 +181,12 @@ class GapTracker:
         if reported or end_s - gap.start_s >= SHORTEST_GAP_S:
             self._closed.append(replace(gap, end_s=end_s))
             self._changed.append(self._closed[-1])
-            self._late_news = bool(self._scored_late)
+            self._late_pending = bool(self._scored_late)
 
     def _credit_late_scores(self) -> None:
-        if not self._late_news:
+        if not self._late_pending:
             return
-        self._late_news = False
+        self._late_pending = False
         for index, gap in enumerate(list(self._closed)):
             late_s = round(sum(_overlap_s(gap, *span) for span in self._scored_late), 2)
             if late_s > gap.scored_late_s:
@@ -195,7 +195,7 @@ class GapTracker:
 
 
 def saving(gap: Gap) -> PendingWrite:
-    """For a gap of one camera. The oldest closed gaps make way for it."""
+    """For a gap of one camera. The oldest closed gaps are deleted to make room."""
     key = gap.scene, gap.cameras[0], gap.start_s
 
     def write(connection: sqlite3.Connection) -> None:
@@ -213,7 +213,7 @@ def saving(gap: Gap) -> PendingWrite:
 
 
 def closing_open_gaps(stopped_s: float) -> PendingWrite:
-    """Ends the gaps that the run before this one left open. Submit it before any new gap."""
+    """Ends the gaps that the previous run left open. Submit it before any new gap."""
     statement = "UPDATE gaps SET end_s = max(start_s, ?) WHERE end_s IS NULL"
     return PendingWrite("gap", "left open", lambda db: db.execute(statement, (stopped_s,)))
 

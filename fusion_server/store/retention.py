@@ -5,7 +5,7 @@ import math
 import shutil
 import sqlite3
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from common.config.storage import StorageConfig
 from common.errors import StorageError
@@ -20,6 +20,9 @@ RESERVE_BYTES = 500_000_000
 """With less than this free on the disk, a new file takes the place of old ones."""
 MAX_AUDIT_ENTRIES = 200_000
 
+MAX_GAP_S = 3 * 86_400.0
+"""A stop of up to a long weekend counts too. A longer one looks the same as a clock set forward."""
+_SAVE_S = 3600.0
 _DAY_S = 86_400
 _BATCH = 50
 _OLDEST = f"settled AND kept_s IS NULL ORDER BY raised_s LIMIT {_BATCH}"
@@ -33,7 +36,7 @@ def kept_bytes(connection: sqlite3.Connection) -> int:
 
 
 class Retention:
-    """For one thread. It deletes in small transactions, between which others can write."""
+    """The retention policy, for one thread. Its transactions are small, so others can write."""
 
     def __init__(self, database: Database, files: EvidenceFiles) -> None:
         self.used_bytes = 0
@@ -44,9 +47,9 @@ class Retention:
 
     def sweep(self, config: StorageConfig, now_s: float) -> bool:
         """Delete some of what is due. True if there may be more."""
-        ages = ages_at(self._database, now_s)
-        events_from_s = ages.instant_aged(config.event_days * _DAY_S)
-        files_from_s = ages.instant_aged(config.evidence_days * _DAY_S)
+        runs = _runs(self._database, now_s)
+        events_from_s = _instant_aged(runs, config.event_days * _DAY_S)
+        files_from_s = _instant_aged(runs, config.evidence_days * _DAY_S)
         self._measure()
         excess = self.used_bytes - config.max_bytes
         if (
@@ -181,37 +184,26 @@ def _database_bytes(connection: sqlite3.Connection) -> int:
     return (pages - free) * size
 
 
-MAX_GAP_S = 3 * 86_400.0
-"""A stop of up to a long weekend counts too. A longer one looks the same as a clock set forward."""
-_SAVE_S = 3600.0
-
-Span = tuple[float, float]
-
-
-@dataclass(frozen=True, slots=True)
-class RetentionClock:
-    spans: tuple[Span, ...]
-    """When the server ran, by its clock. The latest comes first, and ends now."""
-
-    def instant_aged(self, age_s: float) -> float:
-        for from_s, until_s in self.spans[:-1]:
-            if age_s <= until_s - from_s:
-                return until_s - age_s
-            age_s -= until_s - from_s
-        return self.spans[-1][1] - age_s
+def _instant_aged(runs: list[tuple[float, float]], age_s: float) -> float:
+    """Ages count only the time in which the server ran, so a wrong clock cannot inflate them."""
+    for from_s, until_s in runs[:-1]:
+        if age_s <= until_s - from_s:
+            return until_s - age_s
+        age_s -= until_s - from_s
+    return runs[-1][1] - age_s
 
 
-def ages_at(database: Database, now_s: float) -> RetentionClock:
-    """Also notes that the server runs now."""
+def _runs(database: Database, now_s: float) -> list[tuple[float, float]]:
+    """The spans in which the server ran, the latest first. Also notes that it runs now."""
     with database.reading() as connection:
         query = "SELECT from_s, until_s FROM runs ORDER BY from_s DESC"
-        spans: list[Span] = [(from_s, until_s) for from_s, until_s in connection.execute(query)]
+        spans = [(from_s, until_s) for from_s, until_s in connection.execute(query)]
     # Later ones are from a clock that was ahead.
     past = [span for span in spans if span[0] <= now_s]
-    goes_on = bool(past) and now_s - past[0][1] <= MAX_GAP_S
-    current = past[0][0] if goes_on else now_s, now_s
-    if not goes_on or now_s - past[0][1] > _SAVE_S:
+    continues = bool(past) and now_s - past[0][1] <= MAX_GAP_S
+    current = past[0][0] if continues else now_s, now_s
+    if not continues or now_s - past[0][1] > _SAVE_S:
         # A full disk must not stop the deleting that would make room on it.
         with contextlib.suppress(StorageError), database.writing() as connection:
             connection.execute("INSERT OR REPLACE INTO runs VALUES (?, ?)", current)
-    return RetentionClock((current, *(span for span in past if span[1] < current[0])))
+    return [current, *(span for span in past if span[1] < current[0])]

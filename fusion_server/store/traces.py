@@ -24,11 +24,13 @@ _RECENT_S = 10
 _STORED = np.dtype("<f4")
 
 Sample = tuple[float, tuple[FrameScore, ...]]
-"""A fused frame's time, and what the detectors made of it."""
+"""A fused frame's time, and its detectors' scores."""
 
 
 @dataclass(frozen=True, slots=True)
 class Points:
+    """A trace as an array, in the form that is thinned and stored."""
+
     views: tuple[str, ...]
     rows: NDArray[np.float64]
     """Shape (points, 2 + views): the time, the score and each view's. A gap has a row of NaN."""

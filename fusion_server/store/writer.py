@@ -1,4 +1,4 @@
-"""The thread that writes, so that nothing else waits for the disk."""
+"""Writing the database on its own thread, and making calls after a commit."""
 
 import logging
 import queue
@@ -19,13 +19,18 @@ log = logging.getLogger(__name__)
 MAX_UNWRITTEN = 20_000
 DISK_TIMEOUT_S = 600.0
 """Long, because a restart loses the changes that wait. A slow disk is a fault much sooner."""
+COMMIT_WAIT_S = 0.4
 _RETRY_S = 1.0
 _SLOW_S = 3.0
 _CLOSING_S = 8.0
 
+_Calls = Iterable[Callable[[], object]]
+
 
 @dataclass(frozen=True, slots=True)
 class PendingWrite:
+    """A change that waits to be written to the database."""
+
     kind: str
     key: Hashable
     """A change takes the place of a waiting one of the same kind and key."""
@@ -35,7 +40,7 @@ class PendingWrite:
 
 
 class DatabaseWriter:
-    """Writes all that waits in one transaction, and keeps it for another try if that fails."""
+    """The writing thread. It writes all waiting changes in one transaction, and retries."""
 
     def __init__(self, database: Database) -> None:
         self.lost = 0
@@ -47,13 +52,13 @@ class DatabaseWriter:
         self._next_attempt = threading.Event()
         self._failure = ""
         self._closing = False
-        self._news = threading.Condition()
+        self._changed = threading.Condition()
         self._worker = Worker("the events database", self._run, timeout_s=DISK_TIMEOUT_S)
         self._worker.start()
 
     def submit(self, changes: Iterable[PendingWrite]) -> threading.Event:
         """They are written together. The result is set once that has been tried."""
-        with self._news:
+        with self._changed:
             if not self._waiting:
                 self._waiting_since_s = time.monotonic()
             for change in changes:
@@ -63,12 +68,12 @@ class DatabaseWriter:
                 else:
                     self.lost += 1
             self.revision += 1
-            self._news.notify()
+            self._changed.notify()
             return self._next_attempt
 
     def waiting(self, kind: str) -> dict[Any, Any]:
         """The values of the unwritten changes of one kind. Ask before reading the database."""
-        with self._news:
+        with self._changed:
             return {c.key: c.value for c in self._waiting.values() if c.kind == kind}
 
     @property
@@ -82,9 +87,9 @@ class DatabaseWriter:
         return self._failure
 
     def close(self) -> None:
-        with self._news:
+        with self._changed:
             self._closing = True
-            self._news.notify()
+            self._changed.notify()
         self._worker.finish(_CLOSING_S)
         if self._waiting:
             log.error("%d changes were never written. %s", len(self._waiting), self.fault)
@@ -95,15 +100,15 @@ class DatabaseWriter:
     def _run(self) -> None:
         closing = False
         while not closing:
-            with self._news:
+            with self._changed:
                 if self._failure and not self._closing:
-                    self._news.wait(_RETRY_S)
-                self._news.wait_for(lambda: self._waiting or self._closing)
+                    self._changed.wait(_RETRY_S)
+                self._changed.wait_for(lambda: self._waiting or self._closing)
                 closing, batch, taken_s = self._closing, dict(self._waiting), time.monotonic()
                 attempt, self._next_attempt = self._next_attempt, threading.Event()
             with self._worker.task():
                 if batch and self._write(batch.values()):
-                    with self._news:
+                    with self._changed:
                         for name, change in batch.items():
                             if self._waiting[name] is change:
                                 del self._waiting[name]
@@ -117,7 +122,7 @@ class DatabaseWriter:
                     self._apply(change, connection)
         except ViewfuseError as error:
             if str(error) != self._failure:
-                log.error("%s Meanwhile events wait in memory, and people are still told.", error)
+                log.error("%s Meanwhile events wait in memory, and notices are still sent.", error)
             self._failure = str(error)
             return False
         except Exception:
@@ -142,34 +147,26 @@ class DatabaseWriter:
         connection.execute("RELEASE change")
 
 
-COMMIT_WAIT_S = 0.4
-_TIMEOUT_S = 20.0
-
-_Calls = Iterable[Callable[[], object]]
-_Errand = tuple[threading.Event, float, _Calls]
-
-
 class PostCommitQueue:
-    """Announcements keep their order, and none waits longer than `COMMIT_WAIT_S`."""
+    """A queue of calls that run in order after their commit, or after `COMMIT_WAIT_S` at most."""
 
     def __init__(self, writer: DatabaseWriter) -> None:
         self._writer = writer
-        self._errands: queue.SimpleQueue[_Errand | None] = queue.SimpleQueue()
-        self._worker = Worker("announcing events", self._run, timeout_s=_TIMEOUT_S)
+        self._tasks: queue.SimpleQueue[tuple[threading.Event, float, _Calls] | None]
+        self._tasks = queue.SimpleQueue()
+        self._worker = Worker("announcing events", self._run, timeout_s=20.0)
         self._worker.start()
 
-    def store_then(self, changes: Iterable[PendingWrite], announcements: _Calls) -> None:
-        tried = self._writer.submit(changes)
-        self._errands.put((tried, time.monotonic() + COMMIT_WAIT_S, announcements))
+    def store_then(self, changes: Iterable[PendingWrite], calls: _Calls) -> None:
+        self._tasks.put((self._writer.submit(changes), time.monotonic() + COMMIT_WAIT_S, calls))
 
     def close(self) -> None:
-        self._errands.put(None)
+        self._tasks.put(None)
         self._worker.finish(3.0)
 
     def _run(self) -> None:
-        while errand := self._errands.get():
-            tried, deadline_s, announcements = errand
-            tried.wait(max(deadline_s - time.monotonic(), 0.0))
-            for announce in announcements:
+        for attempted, deadline_s, calls in iter(self._tasks.get, None):
+            attempted.wait(max(deadline_s - time.monotonic(), 0.0))
+            for call in calls:
                 with self._worker.task():
-                    announce()
+                    call()

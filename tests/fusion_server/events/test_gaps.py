@@ -37,9 +37,9 @@ class Simulation:
     def _tell(self, type, status, gap, changes):
         self.notices.append((type.removeprefix("scene."), gap))
 
-    def kill(self, down_s, *, disk_event_handler=True):
-        earlier = self.monitor.checkpoint_s(flags_stored=disk_event_handler), self.now_s
-        self.flags = self.flags if disk_event_handler else Flags()
+    def kill(self, down_s, *, disk_works=True):
+        earlier = self.monitor.checkpoint_s(flags_stored=disk_works), self.now_s
+        self.flags = self.flags if disk_works else Flags()
         self.now_s += down_s
         self._start(*earlier)
         return self.play(2, **dict.fromkeys(self.cameras, "no_edge"))
@@ -98,7 +98,7 @@ def brief(gap):
     return "".join(gap.cameras), int(gap.start_s - T0), end_s, gap.cause
 
 
-def test_a_slow_start_learning_and_a_blip_are_on_record_and_tell_nobody():
+def test_a_slow_start_learning_and_a_blip_are_on_record_and_notify_nobody():
     run = Simulation().play(25, a="no_edge").play(100, a="learning").play(75)
     run.play(1, a="stalled").play(9).play(8, a="unreachable").play(90)
     assert run.told == []
@@ -110,13 +110,13 @@ def test_a_slow_start_learning_and_a_blip_are_on_record_and_tell_nobody():
 
 
 @pytest.mark.parametrize("then", ["learning", 1.0])
-def test_edges_that_compile_for_a_minute_at_their_first_start_tell_nobody(then):
+def test_edges_that_compile_for_a_minute_at_their_first_start_notify_nobody(then):
     run = Simulation("ab").play(5, a="no_edge", b="no_edge").play(60, a="starting", b="starting")
     assert run.monitor.status is None
     assert run.play(10, a=then, b="starting").play(60, a=then, b=then).told == []
 
 
-def test_an_edge_that_never_finishes_starting_is_told_after_two_minutes():
+def test_an_edge_that_never_finishes_starting_is_notified_after_two_minutes():
     assert [type for type, _ in Simulation().play(121, a="starting").notices] == ["blind"]
 
 
@@ -127,12 +127,12 @@ def test_a_scene_has_no_state_for_mqtt_until_it_has_started():
     assert run.told == [("blind", "a", 0, None, "no_edge")]
 
 
-def test_a_lasting_loss_is_told_once_and_so_is_its_end():
+def test_a_lasting_loss_is_notified_once_and_so_is_its_end():
     run = Simulation("ab").play(100).play(40, a="dark", b="dark").play(5, b="dark").play(200)
     assert run.told == [("blind", "ab", 100, None, "dark"), ("recovered", "ab", 100, 145, "dark")]
 
 
-def test_one_dead_camera_of_two_is_told_also_around_an_outage_of_the_server():
+def test_one_dead_camera_of_two_is_notified_also_around_an_outage_of_the_server():
     run = Simulation("ab").play(100).play(100, b="login_refused")
     run.kill(60).play(100, b="login_refused").play(100)
     assert run.told == [
@@ -143,7 +143,7 @@ def test_one_dead_camera_of_two_is_told_also_around_an_outage_of_the_server():
 
 
 @pytest.mark.parametrize(("down_s", "up_s"), [(8, 5), (3, 7), (25, 15)])
-def test_a_flapping_camera_is_told_without_a_flood(down_s, up_s):
+def test_a_flapping_camera_is_notified_without_a_flood(down_s, up_s):
     run = Simulation().play(100)
     for _ in range(30):
         run.play(down_s, a="unreachable").play(up_s)
@@ -154,7 +154,7 @@ def test_a_flapping_camera_is_told_without_a_flood(down_s, up_s):
     assert len(run.record) == 30
 
 
-def test_overload_is_told_from_when_it_began():
+def test_overload_is_notified_from_when_it_began():
     run = Simulation().play(100).play(100, a=0.4).play(100)
     (first, begun), (second, ended) = run.notices
     assert (first, second, ended.cause, ended.partial) == ("degraded", "gap", "overloaded", True)
@@ -162,7 +162,7 @@ def test_overload_is_told_from_when_it_began():
     assert 200 <= ended.end_s - T0 <= 260
 
 
-def test_a_lost_model_is_told_also_if_another_detector_goes_on():
+def test_a_lost_model_is_notified_also_if_another_detector_goes_on():
     alone = Simulation().play(100).kill(2).play(60, a="model_lost")
     assert alone.told == [("blind", "a", 100, None, "model_lost")]
     assert alone.record[-1] == ("a", 104, None, "model_lost")
@@ -171,7 +171,7 @@ def test_a_lost_model_is_told_also_if_another_detector_goes_on():
 
 
 @pytest.mark.parametrize("fault", [Simulation.kill, Simulation.stop])
-def test_the_servers_own_outage_is_told_afterwards_unless_it_was_a_blip(fault):
+def test_the_servers_own_outage_is_notified_afterwards_unless_it_was_a_blip(fault):
     assert fault(Simulation().play(100), 5).play(100).told == []
     run = fault(Simulation().play(100), 60).play(100)
     [(type, *gap)] = run.told
@@ -187,14 +187,14 @@ def test_the_alarm_shows_the_latest_outage_and_remembers_the_first():
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2, 47, 69, 97])
-def test_whatever_goes_unscored_for_twelve_seconds_is_inside_a_gap_that_was_told(seed):
+def test_whatever_goes_unscored_for_twelve_seconds_is_inside_a_gap_that_was_notified(seed):
     chance, run = random.Random(seed), Simulation("ab").play(20)
     unscored = {"a": [], "b": []}
     for _ in range(40):
         start_s, seconds = run.now_s, chance.choice([1, 4, 7, 9, 13, 40, 80])
         fault = chance.choice(["a", "b", "ab", "kill", "stop", "none", "none"])
         if fault == "kill":
-            run.kill(seconds, disk_event_handler=chance.random() < 0.5)
+            run.kill(seconds, disk_works=chance.random() < 0.5)
         elif fault == "stop":
             run.stop(seconds)
         else:

@@ -40,7 +40,9 @@ def told(service, scene):
     return next(s for s in service.status().scenes if s.name == scene).recent_events
 
 
-def test_an_event_and_its_notice_are_on_the_disk_before_anyone_is_told(site, state, monkeypatch):
+def test_an_event_and_its_notice_are_on_the_disk_before_anyone_is_notified(
+    site, state, monkeypatch
+):
     monkeypatch.setattr("fusion_server.store.writer.COMMIT_WAIT_S", 60)
     found = []
     both = "SELECT events.id, outbox.type FROM events JOIN outbox ON subject = events.id"
@@ -240,7 +242,7 @@ def test_an_event_that_no_scrape_saw_is_flagged_after_a_restart_until_one_has(si
         assert told(service, "plaza")[0].raised_s == unseen.raised_s
 
 
-def test_a_blind_spell_is_told_once_despite_a_snooze_and_stands_until_acknowledged(
+def test_a_blind_interval_is_notified_once_despite_a_snooze_and_stays_until_acknowledged(
     site, monkeypatch
 ):
     for module in (gaps, gap_monitor):

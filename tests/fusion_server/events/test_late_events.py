@@ -53,7 +53,7 @@ def send_backlog(service, scene, start_s, seconds=4):
         service.call(partial(service.observers[0].on_backlog, service.scenes[scene], batch))
 
 
-def test_a_late_event_is_stored_and_told_beside_an_open_live_one(site):
+def test_a_late_event_is_stored_and_notified_beside_an_open_live_one(site):
     with Receiver() as receiver:
         add_webhook(site, "pager", receiver.url, notices=["event.raised", "event.closed"])
         with running_store(site) as (service, store):
@@ -78,7 +78,7 @@ def test_a_late_event_is_stored_and_told_beside_an_open_live_one(site):
             )
 
 
-def test_an_incident_that_is_stored_already_is_lengthened_and_not_told_again(site, state):
+def test_an_incident_that_is_stored_already_is_lengthened_and_not_notified_again(site, state):
     now_s = time.time()
     before, after = made_up_event("plaza", now_s - 300), made_up_event("plaza", now_s - 200)
     store_events(state, [before, after])
@@ -148,7 +148,7 @@ def test_an_edge_keeps_a_late_events_descriptors_until_the_event_is_stored(tmp_p
     assert (event.found_late, event.start_s) == (True, pytest.approx(start_s + 10, abs=1.5))
 
 
-def test_downtime_is_told_and_listed_though_the_database_cannot_be_written(site, state):
+def test_downtime_is_notified_and_listed_though_the_database_cannot_be_written(site, state):
     with running_store(site):
         eventually((state / "checkpoints/yard").exists, "a checkpoint")
     stopped_s = int(time.time()) - 500
@@ -235,7 +235,7 @@ def test_the_heartbeat_stops_with_scoring_shows_its_failure_and_stays_secret(
             assert calls[0] == "/push/T0KEN?status=up"
             service.call_soon(resume.wait)
             try:
-                eventually(lambda: not service.observers[0].gap_monitor.is_turning(), "it is stuck")
+                eventually(lambda: not service.observers[0].gap_monitor.is_scoring(), "it is stuck")
                 time.sleep(0.5)
                 count = len(calls)
                 time.sleep(3)

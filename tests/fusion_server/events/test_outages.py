@@ -102,7 +102,9 @@ def test_no_event_is_lost_to_kill_9_and_a_minute_without_receivers(tmp_path):
     assert max(filter(None, trace.view_scores["north"])) > 1
 
 
-def test_with_a_disk_that_takes_nothing_people_are_told_and_the_event_is_written_later(tmp_path):
+def test_with_a_disk_that_takes_nothing_operators_are_notified_and_the_event_is_written_later(
+    tmp_path,
+):
     site = make_site(tmp_path / "site", {"plaza": ["north"]})
     with Receiver() as receiver, ScriptedEdge(site, "plaza/north", answer=made_up_evidence) as edge:
         add_webhook(site, "pager", receiver.url)

@@ -127,7 +127,7 @@ def test_a_flood_is_dropped_and_harms_nobody(server):
     assert_still_scoring(server)
 
 
-def test_an_unknown_key_is_refused_and_told_so(server):
+def test_an_unknown_key_is_refused_and_learns_why(server):
     with closing(open_link(server.site, "", key=zmq.curve_keypair()[1])) as link:
         assert "refused this camera's key" in eventually(link.refusal, "a refusal")
         assert not answered(link)

@@ -90,7 +90,7 @@ def test_a_notice_that_breaks_its_transport_stops_no_later_one(tmp_path):
         def send(self, notice):
             sent.append({good.id: good}[notice.id])
 
-        def tend(self):
+        def keep_alive(self):
             return False
 
         def close(self):

@@ -186,7 +186,7 @@ def test_a_notice_that_waits_for_a_week_is_dropped(tmp_path):
         assert (len(box), box.dropped) == (0, 1)
 
 
-def test_a_mended_target_keeps_its_outbox_and_a_removed_one_loses_it(site):
+def test_a_fixed_target_keeps_its_outbox_and_a_removed_one_loses_it(site):
     add_webhook(site, "pager", f"http://127.0.0.1:{free_port()}/")
     add_webhook(site, "old", f"http://127.0.0.1:{free_port()}/")
     with Receiver() as receiver, notifying(site) as (notifier, post):
@@ -275,7 +275,7 @@ def test_a_notice_that_the_broker_forbids_is_not_counted_as_delivered(site, tmp_
         assert (notifier.states()[0].waiting, notifier.states()[0].delivered) == (1, 0)
 
 
-def test_a_broker_that_restarts_is_told_the_states_again(site, tmp_path):
+def test_a_broker_that_restarts_gets_the_states_again(site, tmp_path):
     broker = Mosquitto(tmp_path / "broker")
     add_broker(site, "home", broker.port)
     with notifying(site, {"plaza": "watching"}) as (notifier, _):

@@ -46,7 +46,7 @@ def test_history_holds_the_last_half_hour_with_each_peak():
     assert len(history.points(START_S + 1990).rows) == 20
 
 
-def test_history_shows_a_blind_spell_as_a_gap_and_restarts_with_the_clock():
+def test_history_shows_a_blind_interval_as_a_gap_and_restarts_with_the_clock():
     history = History(["north"], rate_hz=15)
     assert history.points(0).trace().times_s == ()
     play(history, 100, 101)
