@@ -28,12 +28,16 @@ _FRAME = re.compile(r"[^.].*\.(jpe?g|png|tiff?)", re.IGNORECASE)
 
 @dataclass(frozen=True, slots=True)
 class PetsView:
+    """One view's frame folder in a PETS sequence."""
+
     folder: Path
     frame_count: int
 
 
 @dataclass(frozen=True, slots=True)
 class PetsSequence:
+    """One PETS 2009 sequence, with the views that were found."""
+
     subset: str
     """Such as `S2/L2`. Empty if the folders above the sequence do not say."""
     time: str

@@ -1,4 +1,4 @@
-"""Telling people how long work is going, on standard error."""
+"""Reporting the progress of long work, on standard error."""
 
 import logging
 import sys
@@ -17,14 +17,14 @@ _LINE_EVERY_S = 10.0
 
 
 class Progress:
-    """A bar on a terminal, and an occasional line in a log. If not `shown`, only notes come out."""
+    """A progress reporter: a bar on a terminal, else occasional lines. Notes are always logged."""
 
     def __init__(self, shown: bool = False) -> None:
         self._console = Console(stderr=True, highlight=False, soft_wrap=True) if shown else None
         self._noted: set[str] = set()
 
     def note(self, text: str) -> None:
-        """Say, once, something that the user would not expect."""
+        """Print, once, something that the user would not expect."""
         if text in self._noted:
             return
         self._noted.add(text)

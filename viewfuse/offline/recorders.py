@@ -1,7 +1,6 @@
-"""Telling a recorder's folder from a folder of views, and sorting its files by camera."""
+"""Distinguishing a recorder's folder from a folder of views, and sorting its files by camera."""
 
 import itertools
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -18,8 +17,8 @@ from edge_node.sources.folder import frame_files, natural_order
 from edge_node.sources.recordings import Recording, entry_name, open_recording, view_entries
 from edge_node.sources.video import UnreadableError
 from viewfuse.offline.progress import Progress
-from viewfuse.offline.segments import Segment, continues, thumbnail
-from viewfuse.offline.wall_clock import NamedStart, named_start, without_dates
+from viewfuse.offline.segments import RecordingPart, continues, thumbnail
+from viewfuse.offline.wall_clock import NamedStart, named_start, normalised, without_dates
 
 MAX_FILES = 500_000
 _MAX_DEPTH = 9
@@ -32,7 +31,7 @@ _ZONEMINDER_FILE = re.compile(r"\d+-(video|capture)\b.*|incomplete\b.*")
 _SAME_VIEW = 0.7
 """The correlation of two thumbnails above which one camera took both."""
 
-Cameras = dict[str, list[Segment]]
+Cameras = dict[str, list[RecordingPart]]
 
 
 def recorded_cameras(
@@ -41,7 +40,7 @@ def recorded_cameras(
     """Each camera's consecutive files, or None if the folder is one recording or holds views."""
     if join is False or not folder.is_dir():
         return None
-    root = Path(os.path.normpath(folder.absolute()))
+    root = normalised(folder)
     pieces = list(itertools.islice(_pieces(root, _MAX_DEPTH), MAX_FILES + 1))
     if len(pieces) > MAX_FILES:
         raise InputError(f"{folder} holds over {MAX_FILES:,} recordings. Give a folder inside it.")
@@ -67,7 +66,7 @@ def recorded_cameras(
         if len(longest) < 2 or not _are_segments(folder, longest, fps, progress):
             return None
     return {
-        camera: [Segment(piece, ended_s=_event_end_s(piece)) for piece in group]
+        camera: [RecordingPart(piece, ended_s=_event_end_s(piece)) for piece in group]
         for camera, group in sorted(groups.items())
     }
 
@@ -119,7 +118,9 @@ def _dated_cameras(
     for piece, start in sorted(named.items(), key=lambda pair: pair[1].start_s):
         place = "_".join([*without_dates(start.folders[len(root.parts) :]), start.camera])
         label = f"{start.label}_{start.channel * has_channels}".strip("_")
-        places[place.strip("_")][label].append(Segment(piece, start.start_s, start.precision_s))
+        places[place.strip("_")][label].append(
+            RecordingPart(piece, start.start_s, start.precision_s)
+        )
     cameras: Cameras = {}
     for place, labels in places.items():
         # Reolink keeps a small copy, RecS, of each RecM.
@@ -153,7 +154,7 @@ def _one_camera(root: Path, labels: Cameras, fps: float | None, join: bool) -> b
     return True
 
 
-def _overlap(earlier: Segment, later: Segment, fps: float | None) -> bool:
+def _overlap(earlier: RecordingPart, later: RecordingPart, fps: float | None) -> bool:
     """Whether the two mostly show the same time."""
     with suppress(UnreadableError):
         step_s = (later.start_s or 0) - (earlier.start_s or 0)

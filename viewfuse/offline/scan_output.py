@@ -33,9 +33,9 @@ class ScanOutput:
         self._events_file = events
         self._rows = csv.writer(scores, lineterminator="\n") if scores else None
         self._views: Sequence[str] = list(model.recipes) if len(model.recipes) > 1 else []
-        self._takes = self._events = self._partly_judged = 0
+        self._takes = self._events = self._partly_scored = 0
         self._seconds = 0.0
-        self._unjudged: list[str] = []
+        self._unscored_takes: list[str] = []
         if self._rows:
             per_view = (f"score_{view}" for view in self._views)
             self._rows.writerow(["take", "frame", "time_s", "score", *per_view, *["clock"] * dated])
@@ -69,7 +69,7 @@ class ScanOutput:
                     cells.append(clock_text(at) if (at := take.clock_at(found.time_s)) else "")
                 self._rows.writerow([cell, found.frame, f"{found.time_s:.6f}", *cells])
         if highest is None:
-            self._unjudged.append(name)
+            self._unscored_takes.append(name)
             why = "It is too short, or has under one frame a second"
             self._say(
                 f"{name}: NOT JUDGED. {'No picture is usable' if described.unscored else why}."
@@ -81,7 +81,7 @@ class ScanOutput:
             )
         for line in described.unscored_lines("was NOT JUDGED"):
             self._say(line)
-        self._partly_judged += bool(highest and described.unscored)
+        self._partly_scored += bool(highest and described.unscored)
         blind_s += _blind(described.take.duration_s - latest_s)
         tracks = all(isinstance(view, TrackFile) for view in described.take.views.values())
         if highest and blind_s:
@@ -97,10 +97,10 @@ class ScanOutput:
     def summary(self) -> str:
         events = counted(self._events, "event") if self._events else "No events"
         text = f"{events} in {counted(self._takes, 'take')}, {duration(self._seconds)} in all."
-        if self._unjudged:
-            text += f" {counted(len(self._unjudged), 'take')} could not be judged."
-        if self._partly_judged:
-            text += f" {counted(self._partly_judged, 'take')} could be judged only in part."
+        if self._unscored_takes:
+            text += f" {counted(len(self._unscored_takes), 'take')} could not be scored."
+        if self._partly_scored:
+            text += f" {counted(self._partly_scored, 'take')} could be scored only in part."
         return text
 
 

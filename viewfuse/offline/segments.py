@@ -21,13 +21,13 @@ from edge_node.sources.recordings import Recording, open_recording
 from edge_node.sources.video import UnreadableError
 
 # Names give whole seconds, so files that follow each other seem up to this far apart.
-_SEAM_S = 1.5
+_NAME_TOLERANCE_S = 1.5
 # A cut opens this many files before it, to number its frames. Beyond that they are estimated.
 _COUNTED_FILES = 60
 
 
 @dataclass(frozen=True, slots=True)
-class Segment:
+class RecordingPart:
     """A video or a frame folder, with what its path says of its time, in seconds since 1970."""
 
     path: Path
@@ -63,7 +63,7 @@ def continues(before: Plane, last: Plane, following: Plane) -> bool:
     return seam <= 2 * step + 0.75
 
 
-def recorded_start_s(segment: Segment, recording: Recording) -> float | None:
+def recorded_start_s(segment: RecordingPart, recording: Recording) -> float | None:
     """When a segment began: by its name, else by the recorder's stamps."""
     by_end_s = segment.ended_s and segment.ended_s - recording.duration_s
     return segment.start_s or recording.stamped_s or by_end_s
@@ -75,7 +75,7 @@ class JoinedRecording:
     `frame_count` opens every segment. Reading frames, and `duration_s` of dated ones, do not.
     """
 
-    def __init__(self, path: Path, segments: Sequence[Segment], fps: float | None) -> None:
+    def __init__(self, path: Path, segments: Sequence[RecordingPart], fps: float | None) -> None:
         self.path = path
         self.segments = segments
         self.notes: list[str] = []
@@ -170,7 +170,7 @@ class JoinedRecording:
                     if placed.offset_s + frame.time_s >= self._until_s - SAME_INSTANT_S:
                         return
                     after_cut = frame.after_cut
-                    # A recorder may lose a second between two files, and the names would not tell.
+                    # A recorder may lose a second between two files, which the names do not show.
                     if number == 0 and len(recent) == 2:
                         after_cut = not continues(*map(thumbnail, [*recent, frame.luma]))
                     recent = [*recent[-1:], frame.luma]
@@ -245,7 +245,7 @@ class JoinedRecording:
         offset_s, start_s = end_s, recorded_start_s(segment, recording)
         if start_s and self.stamped_s:
             gap_s = start_s - self.stamped_s + shift_s - end_s
-            overlaps = segment.start_s and -gap_s > max(_SEAM_S, segment.precision_s)
+            overlaps = segment.start_s and -gap_s > max(_NAME_TOLERANCE_S, segment.precision_s)
             if overlaps and -gap_s > recording.duration_s / 2:
                 shift_s -= gap_s
                 self._note_once(
@@ -253,7 +253,7 @@ class JoinedRecording:
                     f"{segment.path} is dated before the end of the file before it, as if the "
                     "recorder's clock was set back. It is read after that file.",
                 )
-            elif overlaps or gap_s > (_SEAM_S if previous else 0):
+            elif overlaps or gap_s > (_NAME_TOLERANCE_S if previous else 0):
                 offset_s += gap_s
         elif previous:
             self._note_once(

@@ -1,4 +1,4 @@
-"""Takes: what people name on the command line, opened, checked and named."""
+"""Opening, checking and naming the takes that a command or the Python API is given."""
 
 import bisect
 import itertools
@@ -6,10 +6,11 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import TypeVar
 
 from common.config.sources import Cut, is_address, parse_cut
 from common.errors import InputError
@@ -28,12 +29,13 @@ from edge_node.sources.video import UnreadableError, VideoFile
 from viewfuse.offline.arrays import FrameArray, Frames, is_frames
 from viewfuse.offline.progress import Progress
 from viewfuse.offline.recorders import Cameras, recorded_cameras
-from viewfuse.offline.segments import JoinedRecording, Segment, skipped_note
+from viewfuse.offline.segments import JoinedRecording, RecordingPart, skipped_note
 from viewfuse.offline.tracks.view import TrackFile, holds_tracks
 from viewfuse.offline.wall_clock import (
     has_year_last,
     local_time,
     named_start,
+    normalised,
     parse_start,
     without_dates,
 )
@@ -43,6 +45,7 @@ LONE_VIEW = "camera"
 """The name of a single view that has none of its own."""
 
 View = Recording | FrameArray | TrackFile
+_V = TypeVar("_V")
 
 _SPLITS = ("train", "test", "training", "testing")
 _CLIP_NAME = re.compile(r"(clip|take|train|test|seq|sequence|day)[\W_]*\d+", re.IGNORECASE)
@@ -134,7 +137,7 @@ def open_takes(
 
     `start` is when each take's recording began. `join` says whether the files in a folder follow
     each other, where names, times and pictures do not. An unreadable take among others is skipped.
-    With `join_takes`, paths that carry on one another become one take, as a shell's `*` needs.
+    With `join_takes`, consecutive recordings become one take, as a shell's `*` needs.
     """
     check_fps(fps)
     progress = progress or Progress()
@@ -171,30 +174,34 @@ def open_takes(
     if join is not False:
         _note_consecutive([take for take, _ in opened], progress)
     _note_year_last([take for take, _ in opened], progress)
-    return _named_apart(opened)
+    return _with_unique_names(opened)
 
 
-def _segments(view: View) -> Sequence[Segment]:
+def _segments(view: View) -> Sequence[RecordingPart]:
     if isinstance(view, JoinedRecording):
         return view.segments
     if isinstance(view, FrameArray | TrackFile):
         return []
-    named = named_start(Path(os.path.normpath(view.path.absolute())))
-    return [Segment(view.path, named.start_s, named.precision_s) if named else Segment(view.path)]
+    named = named_start(normalised(view.path))
+    return [
+        RecordingPart(view.path, named.start_s, named.precision_s)
+        if named
+        else RecordingPart(view.path)
+    ]
 
 
 def _camera_of(view: View, join: bool) -> object:
     """What the paths of one camera's files share, or None if this view is not to be joined."""
     if not (segments := _segments(view)):
         return None
-    path = Path(os.path.normpath(segments[0].path.absolute()))
+    path = normalised(segments[0].path)
     if named := named_start(path):
         return tuple(without_dates(named.folders)), named.camera, named.label, named.channel
     return path.parent if join and isinstance(view, VideoFile) else None
 
 
 def _runs(takes: list[Opened], join: bool) -> list[list[Opened]]:
-    """The takes, grouped where the same cameras carry on without a gap, or with `join` at all."""
+    """The takes, grouped where the same cameras continue without a gap, or with `join` at all."""
     runs: list[list[Opened]] = []
     latest: dict[object, list[Opened]] = {}
     for take, cut in takes:
@@ -261,11 +268,23 @@ def _dated(take: Take, start_s: float | None = None) -> Take:
     if isinstance(lead, FrameArray):
         return replace(take, start_s=start_s)
     if start_s is None and not isinstance(lead, JoinedRecording):
-        named = named_start(Path(os.path.normpath(lead.path.absolute())))
+        named = named_start(normalised(lead.path))
         start_s = named.start_s if named else None
     if start_s is None and not isinstance(lead, TrackFile):
         start_s = lead.stamped_s
     return replace(take, start_s=None if start_s is None else start_s + lead.skipped_s)
+
+
+def _readable(names: Iterable[str], opener: Callable[[str], _V], log: Progress) -> dict[str, _V]:
+    """The views that open. It is an error only if none does."""
+    views, unreadable = {}, []
+    for name in names:
+        try:
+            views[name] = opener(name)
+        except UnreadableError as error:
+            unreadable.append(error)
+    _skip(unreadable, bool(views), log)
+    return views
 
 
 def _skip(unreadable: Sequence[UnreadableError], others_remain: bool, progress: Progress) -> None:
@@ -365,13 +384,7 @@ def _open_path(
         views = {view: _open_view(replace(cut, path=path), fps) for view, path in paths.items()}
         return _dated(Take(name, views))
 
-    views, unreadable = {}, []
-    for view, path in paths.items():
-        try:
-            views[view] = _open_view(Cut(path), fps)
-        except UnreadableError as error:
-            unreadable.append(error)
-    _skip(unreadable, bool(views), progress)
+    views = _readable(paths, lambda view: _open_view(Cut(paths[view]), fps), progress)
     if cut.is_whole:
         return _dated(Take(name, views))
 
@@ -405,13 +418,7 @@ def _open_cameras(
     cameras = {printable(camera): segments for camera, segments in cameras.items()}
     chosen = _chosen(name, list(cameras), wanted)
     _refuse_too_many(str(cut.path), len(chosen))
-    views, unreadable = {}, []
-    for camera in chosen:
-        try:
-            views[camera] = JoinedRecording(cut.path, cameras[camera], fps)
-        except UnreadableError as error:
-            unreadable.append(error)
-    _skip(unreadable, bool(views), progress)
+    views = _readable(chosen, lambda name: JoinedRecording(cut.path, cameras[name], fps), progress)
     _share_start(list(views.values()), len(views))
     if files := sum(len(view.segments) for view in views.values() if len(view.segments) > 1):
         progress.note(
@@ -463,9 +470,8 @@ def _open_sources(
             cut = _cut(source)
             cameras = recorded_cameras(cut.path, fps, join, progress) or {}
             if len(cameras) == 1:
-                (views[view],) = _open_cameras(
-                    name, cut, cameras, fps, None, progress
-                ).views.values()
+                recorded = _open_cameras(name, cut, cameras, fps, None, progress)
+                (views[view],) = recorded.views.values()
             else:
                 views[view] = _open_view(cut, fps)
         elif is_frames(source):
@@ -534,13 +540,13 @@ def _refuse_too_many(take: str, views: int) -> None:
         )
 
 
-def _named_apart(takes: list[Opened]) -> list[Take]:
-    """Where names collide, add what tells them apart: parent folders, extension or cut."""
+def _with_unique_names(takes: list[Opened]) -> list[Take]:
+    """Where names collide, add what distinguishes them: parent folders, extension or cut."""
     counts = Counter(take.name for take, _ in takes)
     names = [take.name for take, _ in takes]
     for name in [name for name, count in counts.items() if count > 1]:
         group = {i: cut for i, (take, cut) in enumerate(takes) if take.name == name and cut}
-        places = {i: Path(os.path.normpath(cut.path.absolute())) for i, cut in group.items()}
+        places = {i: normalised(cut.path) for i, cut in group.items()}
         for i, place in places.items():
             rivals = [other for j, other in places.items() if j != i]
             above = {other.parent.parts for other in rivals} - {place.parent.parts}

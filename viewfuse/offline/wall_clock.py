@@ -4,6 +4,7 @@ Instants are seconds since 1970. A name without a zone is read in this machine's
 it again, so it keeps its digits. One in UTC, as Frigate's are, is shown in this machine's zone.
 """
 
+import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -71,6 +72,11 @@ class NamedStart:
     """The words around the time in the file's name."""
     channel: str
     """A short number after the time, which is a camera's if several files share that time."""
+
+
+def normalised(path: Path) -> Path:
+    """The absolute path, without `..`. Links are not resolved, since their names may hold dates."""
+    return Path(os.path.normpath(path.absolute()))
 
 
 def named_start(path: Path) -> NamedStart | None:

@@ -72,7 +72,7 @@ def test_a_covered_lens_does_not_pass_for_a_calm_scene(plaza, tmp_path, capsys):
         Image.new("L", (160, 120)).save(frame)
     done = run_here(capsys, "scan", "--model", plaza / "plaza.model", take)
     assert re.search(r"calm, View_002: .* was NOT JUDGED: the picture shows nothing", done.stdout)
-    assert "1 take could be judged only in part" in done.stdout
+    assert "1 take could be scored only in part" in done.stdout
 
 
 def test_a_model_of_one_view_takes_its_masks_from_a_site_and_fits_any_view(plaza, tmp_path, capsys):

@@ -75,7 +75,7 @@ def test_the_generated_crowd_raises_alerts_and_a_second_up_reuses_its_model(stac
 
 
 def test_a_partial_copy_of_pets_is_replayed_on_the_one_view_there_is(stack, footage):
-    stack.variables["PETS_DIR"] = str(footage)
+    stack.variables["PETS_DIR"] = str(footage / "Crowd_PETS09")
     stack("up", "--detach", "fusion", "edge-1", "edge-2", "edge-3")
     said = stack("logs", "prepare")
     assert "Training on S2/L2/Time_14-55 frames 0–345." in said

@@ -37,3 +37,13 @@ def test_a_camera_that_is_up_shows_its_coverage_and_why_it_is_low():
     scene = replace(scene, state="degraded", cameras=(camera,))
     text = describe_server(ServerStatus("main", 0.0, 1, "", (scene,), 0, ""))
     assert "coverage 40%. Frames were lost: overloaded. Its edge skips pictures" in text
+
+
+def test_dropped_frames_are_explained():
+    scene = Scene("hall", SceneConfig(cameras={"a": "a.mp4"})).status(0.0)
+    camera = replace(scene.cameras[0], state="ok", dropped={"recipe": 4, "late": 0})
+    text = describe_server(
+        ServerStatus("main", 0.0, 1, "", (replace(scene, cameras=(camera,)),), 0, "")
+    )
+    assert "4 frames dropped (made with outdated settings)" in text
+    assert text.count("dropped") == 1

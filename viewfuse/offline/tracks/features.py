@@ -1,4 +1,4 @@
-"""A tracker's boxes to the tables that an edge would send."""
+"""Computing, from a tracker's boxes, the descriptors that an edge would send."""
 
 import math
 from collections import deque
@@ -12,7 +12,6 @@ from common.features.descriptor import Numbers, slot_of
 from common.features.trajectories import BehaviourRecipe
 from edge_node.extractors.trajectories import tables
 from edge_node.extractors.trajectories.causality import Floats
-from viewfuse.offline.tracks.stays import Stay
 
 _PIXELS = np.ones(2)
 _LONGEST_BRIDGE_S = 1.0
@@ -24,22 +23,58 @@ _FORGOTTEN_S = 5.0
 _INEXACT, _SPRINT = 0.3, 4.0
 # A tracker errs now and then. This many jumps in this long, each within reach, are the body's own.
 _JOLTS, _JOLTS_S, _LONGEST_JOLT = 3, 1.0, 1.5
+# In body lengths: how far someone who dwells may stray, how far the sides of a still box may, and
+# how far from its owner a thing is put down.
+_DWELL_RADIUS = 0.5
+_STILL_RADIUS = 0.1
+_REACH = 1.5
+_SMALLER = 1.5
+"""A thing is smaller than its owner by this factor at least."""
 
-_Sighting = tuple[float, float, float, float, float]
+_TimedBox = tuple[float, float, float, float, float]
 """Time, left, top, right and bottom."""
+
+
+class DwellHistory:
+    """The recent boxes of one track, from which its dwell times are computed."""
+
+    def __init__(self, box: Floats, neighbours: Floats, memory_s: float) -> None:
+        """`box` is a track's first, and `neighbours` the boxes that it appeared among."""
+        self._first = box
+        self._memory_s = memory_s
+        lengths = (neighbours[:, 2:] - neighbours[:, :2]).max(axis=1)
+        owners = lengths > _SMALLER * (box[2:] - box[:2]).max()
+        owners &= _distances(box, neighbours) < _REACH * lengths
+        # How far it may settle from where it was put down. 0 for what was not, or has left.
+        self._settle_px = _DWELL_RADIUS * float(lengths[owners].max(initial=0))
+        self._times_s = np.empty(0)
+        self._boxes = np.empty((0, 4))
+
+    def add(self, time_s: float, box: Floats, body_px: float) -> tuple[float, float, float]:
+        """How long it has kept its place, kept still, and lain where it was put down."""
+        ago_s = time_s - np.append(self._times_s, time_s)
+        boxes = np.vstack([self._boxes, box])
+        strayed = _distances(box, boxes) > _DWELL_RADIUS * body_px
+        arrived = _after_last(strayed | (ago_s > self._memory_s))
+        moved = np.abs(boxes - box).max(axis=1) > _STILL_RADIUS * body_px
+        stilled = max(arrived, _after_last(moved))
+        self._times_s, self._boxes = time_s - ago_s[arrived:], boxes[arrived:]
+        if self._settle_px and _distances(box, self._first[None])[0] > self._settle_px:
+            self._settle_px = 0
+        return ago_s[arrived], ago_s[stilled], ago_s[arrived] if self._settle_px else 0.0
 
 
 @dataclass(slots=True)
 class _Track:
-    path: deque[_Sighting]
-    stay: Stay
+    path: deque[_TimedBox]
+    stay: DwellHistory
     stay_row: tuple[float, ...] = ()
     """As last reported."""
     flickers: bool = False
     """The tracker has lost it and found it again."""
     jumps_s: deque[float] = field(default_factory=lambda: deque(maxlen=_JOLTS))
 
-    def is_misled(self) -> bool:
+    def has_jumped(self) -> bool:
         """Whether the tracker has just corrected itself, or given the id to someone else."""
         if len(self.path) < 3:
             return False
@@ -52,6 +87,8 @@ class _Track:
 
 
 class TrackFeatures:
+    """An extractor of the trajectory tables that works on a tracker's boxes, not on pictures."""
+
     def __init__(self, recipe: BehaviourRecipe, rate_hz: int) -> None:
         self._recipe = recipe
         self._length = tables.history_length(recipe.trajectory_frames, rate_hz)
@@ -85,8 +122,8 @@ class TrackFeatures:
         track = self._tracks.get(identity)
         if track is None:
             # Nobody has been seen to put down what is there from the start.
-            company = boxes if len(self._times_s) > 1 else boxes[:0]
-            stay = Stay(np.array(box), company, self._recipe.memory_s)
+            neighbours = boxes if len(self._times_s) > 1 else boxes[:0]
+            stay = DwellHistory(np.array(box), neighbours, self._recipe.memory_s)
             track = self._tracks[identity] = _Track(deque(maxlen=self._length), stay)
         elif track.path[-1][0] < self._times_s[-2]:
             track.flickers = True
@@ -94,7 +131,7 @@ class TrackFeatures:
                 track.path.clear()
         left, top, right, bottom = box
         track.path.append((time_s, left, top, right, bottom))
-        if track.is_misled():
+        if track.has_jumped():
             track.path = deque([track.path[-1]], self._length)
         return track
 
@@ -133,7 +170,7 @@ class TrackFeatures:
         return np.array(stays[: layout.MAX_STAYS])
 
 
-def _off_course(earlier: _Sighting, before: _Sighting, now: _Sighting) -> float:
+def _off_course(earlier: _TimedBox, before: _TimedBox, now: _TimedBox) -> float:
     """How far a box is from where it was heading, in body lengths."""
     ahead = (now[0] - before[0]) / (before[0] - earlier[0])
     left, top, right, bottom = (
@@ -141,3 +178,12 @@ def _off_course(earlier: _Sighting, before: _Sighting, now: _Sighting) -> float:
     )
     body_px = max(max(box[3] - box[1], box[4] - box[2]) for box in (before, now))
     return math.hypot(left + right, top + bottom) / 2 / body_px
+
+
+def _distances(box: Floats, boxes: Floats) -> Floats:
+    apart = boxes - box
+    return np.asarray(np.hypot(apart[:, 0] + apart[:, 2], apart[:, 1] + apart[:, 3]) / 2)
+
+
+def _after_last(flags: NDArray[np.bool_]) -> int:
+    return len(flags) - int(flags[::-1].argmax()) if flags.any() else 0

@@ -10,14 +10,12 @@ from common.features.descriptor import Descriptor, slot_of
 from common.features.recipe import Recipe
 from common.features.trajectories import BehaviourRecipe
 from viewfuse.offline.tracks.features import TrackFeatures
-from viewfuse.offline.tracks.files import Tracks, is_track_file, read_tracks
-
-__all__ = ["describe_boxes", "describe_tracks", "is_track_file", "track_extent"]
+from viewfuse.offline.tracks.files import Tracks, read_tracks
 
 _LONGEST_GAP_S = 60.0
 """Of a longer stretch with no boxes, only this much is described."""
 _FEWEST_STEPS = 10
-"""It takes this many to tell the rate at which a tracker ran."""
+"""It takes this many to estimate the rate at which a tracker ran."""
 
 
 def track_extent(path: Path, fps: float | None) -> tuple[int, int, float]:

@@ -17,13 +17,13 @@ _SUFFIXES = (".txt", ".csv", ".tsv", ".xml", ".xgtf", ".gz")
 def holds_tracks(path: Path) -> bool:
     if path.suffix.lower() not in _SUFFIXES or not path.is_file():
         return False
-    from viewfuse.offline.tracks.take import is_track_file
+    from viewfuse.offline.tracks.files import is_track_file
 
     return is_track_file(path)
 
 
 class TrackFile:
-    """Has the frames and times of a `Recording`, but yields descriptors, having no pictures."""
+    """A view read from a file of tracks. It has times like a `Recording`, but no pictures."""
 
     damaged = 0
     has_timestamps = False
