@@ -1,0 +1,118 @@
+"""The requests that a running server answers. Arguments are plain JSON values.
+
+Each one is quick in the server. What takes long, such as a search or an export, the console reads
+from the disk itself.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from common.settings import Masks
+from fusion_server.domain.reports import ModelVersion, Preview, TrainingState
+from fusion_server.domain.status import ServerStatus
+from fusion_server.store.records import (
+    Alarms,
+    Blindness,
+    Gap,
+    LivePicture,
+    QuietState,
+    StorageState,
+    StoredEvent,
+    TargetState,
+    Trace,
+    Verdict,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class ServerOverview:
+    """All that the console's status is made from."""
+
+    status: ServerStatus
+    revision: int
+    """Rises whenever something stored may have changed."""
+    quiet: Mapping[str, QuietState]
+    pictures: Mapping[str, Mapping[str, bool]]
+    """By scene and camera: whether pictures may leave the edge."""
+    alarms: Alarms
+    blind_alarms: Sequence[Blindness]
+    degraded_views: Mapping[str, Sequence[str]]
+    """By scene: the cameras whose outage operators were notified of."""
+    failing_targets: Sequence[str]
+    heartbeat_error: str
+
+
+@dataclass(frozen=True, slots=True)
+class EditableSettings:
+    """The settings of one scene that the console edits, as the server runs on them."""
+
+    masks: Mapping[str, Masks]
+    """Has each of the scene's cameras."""
+    schedule: tuple[str, tuple[str, ...]] | None
+    """The time zone and the armed periods."""
+
+
+@dataclass(frozen=True, slots=True)
+class EventMetrics:
+    """The figures of the store and the outbox, for the metrics."""
+
+    storage: StorageState
+    lost_writes: int
+    missed_evidence: int
+    quiet: Mapping[str, QuietState]
+    recovered_s: Sequence[tuple[str, float]]
+    late_s: Sequence[tuple[str, float]]
+    heartbeat_error: str | None
+    """None if no heartbeat address has been called."""
+    targets: Sequence[TargetState]
+
+
+class EventRequests(Protocol):
+    """Requests about events, scenes and notifications. `who` is recorded in the audit trail."""
+
+    def overview(self) -> ServerOverview: ...
+    def event(self, id: str) -> StoredEvent: ...
+    def trace(self, id: str) -> Trace: ...
+    def unwritten_gaps(self) -> list[Gap]: ...
+    def storage(self) -> StorageState: ...
+    def report_damage(self) -> None: ...
+    def mark(self, id: str, verdict: Verdict | None, who: str) -> StoredEvent: ...
+    def add_note(self, id: str, text: str, who: str) -> StoredEvent: ...
+    def keep(self, id: str, kept: bool, who: str) -> StoredEvent: ...
+    def acknowledge(self, id: str, who: str) -> StoredEvent: ...
+    def acknowledge_all(self, who: str, until_s: float, scene: str | None) -> int: ...
+    def settings(self, scene: str) -> EditableSettings: ...
+    def snooze(self, scene: str, seconds: float, who: str) -> QuietState: ...
+    def end_snooze(self, scene: str, who: str) -> QuietState: ...
+    def blind_alarms(self) -> list[Blindness]: ...
+    def acknowledge_blind(self, scene: str, who: str) -> None: ...
+    def score_history(self, scene: str, since_s: float, max_points: int) -> Trace: ...
+    def live_picture(self, scene: str, camera: str) -> LivePicture: ...
+    def targets(self) -> list[TargetState]: ...
+    def test_target(self, name: str, who: str) -> str: ...
+    def audit(
+        self, who: str, action: str, *, scene: str = "", event: str = "", detail: str = ""
+    ) -> None: ...
+
+
+class ModelRequests(Protocol):
+    """Requests about a scene's models."""
+
+    def versions(self, scene: str) -> list[ModelVersion]: ...
+    def training(self, scene: str) -> TrainingState: ...
+    def retrain(self, scene: str, by: str) -> None: ...
+    def preview(self, scene: str, version: int) -> Preview: ...
+    def make_live(self, scene: str, version: int, by: str) -> None: ...
+
+
+class ServerRequests(Protocol):
+    """Requests about the two processes."""
+
+    def heartbeat(self, logins_fault: str, worker_fault: str) -> str:
+        """Sent each second while the console can serve pages. Returns its public address."""
+        ...
+
+    def reload_config(self) -> None:
+        """Returns once scoring follows the config file as it is now."""
+        ...
