@@ -14,6 +14,7 @@ from common.runtime.backoff import Backoff
 from common.runtime.worker import Worker
 from fusion_server.control.channel import ControlServer
 from fusion_server.control.requests import ServerRequests
+from fusion_server.ingest.service import FusionService
 
 log = logging.getLogger(__name__)
 
@@ -38,20 +39,18 @@ class ConsoleProcess:
 
     def __init__(
         self,
-        arguments: list[str],
+        service: FusionService,
         listener: socket.socket,
         handlers: Mapping[type, object],
-        url: Callable[[], str],
         reload_config: Callable[[], None],
     ) -> None:
         self.fault = ""
         """Why the console does not work, as a sentence."""
         self.logins_fault = ""
         self.reload_config = reload_config
-        self._arguments = arguments
+        self._service = service
         self._listener = listener
         self._handlers = {**handlers, ServerRequests: self}
-        self._url = url
         self._silent_checks = 0
         self._backoff = Backoff(0.25, 30.0)
         self._closing = threading.Event()
@@ -62,7 +61,7 @@ class ConsoleProcess:
         self._silent_checks = 0
         self.logins_fault = logins_fault
         self.fault = worker_fault and f"In the console: {worker_fault}"
-        return self._url()
+        return self._service.config_snapshot.config.servers[self._service.name].console_link
 
     def close(self) -> None:
         self._closing.set()
@@ -97,7 +96,7 @@ class ConsoleProcess:
 
     def _start(self, channel: socket.socket) -> subprocess.Popen[bytes]:
         descriptors = channel.fileno(), self._listener.fileno()
-        arguments = *map(str, descriptors), *self._arguments
+        arguments = *map(str, descriptors), str(self._service.site.folder), self._service.name
         # -P keeps the working folder off the path, where a user's own common.py would shadow ours.
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "fusion_server.console", *arguments],

@@ -20,17 +20,18 @@ from common.link.keys import read_key
 from common.link.sockets import ServerLink
 from common.runtime.files import remove_partial_files
 from common.runtime.worker import repeating
-from fusion_server.console.access.logins import LoginStore
-from fusion_server.console.app import attach as attach_console
+from fusion_server.app.console_process import ConsoleProcess
+from fusion_server.control.requests import EventRequests, ModelRequests
 from fusion_server.control.web import listen, serving
-from fusion_server.events.attach import attach as attach_store
+from fusion_server.events.commands import EventService
 from fusion_server.events.handler import EventHandler
 from fusion_server.ingest.config import ServerConfigReader
 from fusion_server.ingest.logs import ScoreLog
 from fusion_server.ingest.loop import IngestLoop
 from fusion_server.ingest.service import FusionService
-from fusion_server.learning.service import attach as attach_learning
-from fusion_server.metrics.collectors import StatusCollector
+from fusion_server.learning.scheduler import TrainingScheduler
+from fusion_server.learning.service import LearningService
+from fusion_server.metrics.collectors import StatusCollector, StoreCollector
 from fusion_server.metrics.routes import metrics_app
 from fusion_server.models.recipes import fit_file_to_scene
 from fusion_server.models.store import LiveModel, ModelStore
@@ -38,7 +39,29 @@ from fusion_server.scoring.pipeline import warm_up
 
 log = logging.getLogger(__name__)
 
-_LOGINS_CHECK_S = 3.0
+
+class ConfigFollower:
+    """The reader that hands each change of the site folder to the scoring thread."""
+
+    def __init__(
+        self, reader: ServerConfigReader, service: FusionService, loop: IngestLoop
+    ) -> None:
+        self._reader = reader
+        self._service = service
+        self._loop = loop
+        self._lock = threading.Lock()
+
+    def poll(self) -> None:
+        with self._lock:
+            if self._reader.refresh():
+                self._service.call_soon(partial(self._loop.configure, self._reader.config_snapshot))
+
+    def reload(self) -> None:
+        """Returns once scoring follows a file that is known to be whole."""
+        # A change counts when two polls have seen it.
+        self.poll()
+        self.poll()
+        self._service.call(lambda: None)
 
 
 def serve(
@@ -54,17 +77,17 @@ def serve(
     reader = ServerConfigReader(site, server)
     config = reader.config_snapshot.config
     own = config.servers[reader.server]
-    _allow_a_file_per_camera()
+    _raise_open_file_limit()
     with ExitStack() as stack:
         key = read_key(site.server_key)
         link = stack.enter_context(closing(ServerLink(bind or own.link_bind, own.link_port, key)))
         metrics = stack.enter_context(listen("metrics", bind or own.metrics_bind, own.metrics_port))
-        console = stack.enter_context(listen("console", bind or own.console_bind, own.console_port))
-        stack.enter_context(_alone(site, reader.server))
+        pages = stack.enter_context(listen("console", bind or own.console_bind, own.console_port))
+        stack.enter_context(_locked(site, reader.server))
         for scene in config.scenes_on(reader.server):
             with suppress(OSError):
                 remove_partial_files(site.scene_state(scene))
-        unstored = _supply(site, config, reader.server, models)
+        unstored = _store_given_models(site, config, reader.server, models)
 
         service = FusionService(site, reader.server, reader.config_snapshot, link)
         for scene, live in unstored:
@@ -77,26 +100,38 @@ def serve(
         if scores:
             service.observers.append(score_log := ScoreLog(scores))
             service.faults["scores"] = lambda: score_log.fault
-        store = attach_store(service, event_handler)
-        learning = attach_learning(service, store)
-        logins = LoginStore(site, reader.server, strict=False)
-        service.faults |= {"store": lambda: store.storage().fault, "logins": lambda: logins.fault}
-        stack.enter_context(repeating("checking logins", _LOGINS_CHECK_S, logins.check))
-        stack.enter_context(serving(attach_console(service, store, learning, logins), console))
+        events = EventService(event_handler)
+        service.registry.register(StoreCollector(events.scrape))
+        scheduler = TrainingScheduler(service, events)
+        service.observers.append(scheduler)
+        events.on_mark.append(lambda event: scheduler.marks_changed(event.scene))
+
+        config_follower = ConfigFollower(reader, service, loop)
+        handlers: dict[type, object] = {
+            EventRequests: events,
+            ModelRequests: LearningService(service, scheduler),
+        }
+        console = ConsoleProcess(service, pages, handlers, config_follower.reload)
+        stack.callback(console.close)
+        service.faults |= {
+            "store": lambda: events.storage().fault,
+            "console": lambda: console.fault,
+            "logins": lambda: console.logins_fault,
+        }
         stack.enter_context(serving(metrics_app(service.registry, service.status), metrics))
-        stack.enter_context(repeating("the config", 1.0, partial(_follow, reader, service, loop)))
+        stack.enter_context(repeating("the config", 1.0, config_follower.poll))
         log.info(
             "edges connect to %s; metrics are at http://%s/metrics; the console is at %s",
             endpoint(bind or own.link_bind, own.link_port),
             endpoint(bind or own.metrics_bind, own.metrics_port),
             own.console_link,
         )
-        # Or each full collection would walk every imported module, and stall scoring meanwhile.
+        # Otherwise each full collection would walk every imported module and stall scoring.
         gc.freeze()
         loop.run(stop)
 
 
-def _allow_a_file_per_camera() -> None:
+def _raise_open_file_limit() -> None:
     """The usual soft limit of 1024 open files is too few for a large site's connections."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 10_000 if hard == resource.RLIM_INFINITY else min(10_000, hard)
@@ -105,7 +140,7 @@ def _allow_a_file_per_camera() -> None:
 
 
 @contextmanager
-def _alone(site: Site, server: str) -> Iterator[None]:
+def _locked(site: Site, server: str) -> Iterator[None]:
     folder = site.server_state(server)
     with ExitStack() as stack:
         try:
@@ -122,11 +157,11 @@ def _alone(site: Site, server: str) -> Iterator[None]:
             ) from None
         except OSError as error:
             # The ports still keep a second server out, and the store shows the disk's fault.
-            log.error("cannot write to %s: %s; starting all the same", folder, error.strerror)
+            log.error("cannot write to %s: %s; starting anyway", folder, error.strerror)
         yield
 
 
-def _supply(
+def _store_given_models(
     site: Site, config: SiteConfig, server: str, models: Sequence[tuple[str, Path]]
 ) -> list[tuple[str, LiveModel]]:
     """Store these models as live. Returns those that the disk did not take."""
@@ -145,8 +180,3 @@ def _supply(
             log.error("%s: its model runs, but cannot be stored: %s", scene, error.strerror)
             unstored.append((scene, LiveModel(model_store.next_version(), model)))
     return unstored
-
-
-def _follow(reader: ServerConfigReader, service: FusionService, loop: IngestLoop) -> None:
-    if reader.refresh():
-        service.call_soon(partial(loop.configure, reader.config_snapshot))

@@ -1,58 +1,69 @@
-"""The console's place in the server: one web application behind one gate."""
+"""The console's web application, and the loop that reports its health to the server."""
 
+import contextlib
 import logging
+import os
+import socket
+import threading
 from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp
 
+from common.config.folder import Site
+from common.runtime.worker import repeating, worker_faults
 from fusion_server.console import errors, login, pages
-from fusion_server.console.access.cookies import SessionCookies
 from fusion_server.console.access.logins import LoginStore
 from fusion_server.console.access.middleware import AuthMiddleware
-from fusion_server.console.access.throttle import LoginThrottle
 from fusion_server.console.api import admin, events, models, scenes, status, users
 from fusion_server.console.context import TOKEN_SCHEME, ConsoleContext
-from fusion_server.console.export import Exporter
 from fusion_server.console.schemas import API
-from fusion_server.console.status_cache import StatusCache
-from fusion_server.events.commands import EventService
-from fusion_server.ingest.service import FusionService
-from fusion_server.learning.service import LearningService
+from fusion_server.control.channel import ControlClient, NoAnswerError
+from fusion_server.control.web import serving
 
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 1_000_000
+_LOGINS_CHECK_S = 3.0
 
 _DESCRIPTION = (
     "All that the console does. Send a token as `Authorization: Bearer TOKEN`. Names that end in "
-    "`_s` are seconds, and instants count from 1970. A failure has a `detail` for people."
+    "`_s` are seconds, and instants count from 1970. A failure has a `detail` for users."
 )
 
 
-def attach(
-    service: FusionService, store: EventService, learning: LearningService, logins: LoginStore
-) -> ASGIApp:
-    def url() -> str:
-        return service.config_snapshot.config.servers[service.name].console_link
-
+def run(site: Site, server: str, channel: socket.socket, listener: socket.socket) -> None:
+    """Serve the console on `listener` until the server at the other end of `channel` is gone."""
+    client = ControlClient(channel)
+    threading.Thread(target=_exit_with_server, args=[client], daemon=True).start()
+    logins = LoginStore(site, server, strict=False)
     if not logins.fault and not logins.users():
         log.info("the console has no users yet; `viewfuse login-link SITE` lets you in")
-    cookies = SessionCookies(logins.secret, url)
+    console = ConsoleContext(site, server, client, logins)
     app = _application()
-    app.state.context = ConsoleContext(
-        service=service,
-        store=store,
-        learning=learning,
-        board=StatusCache(service, store),
-        exporter=Exporter(store),
-        logins=logins,
-        cookies=cookies,
-        throttle=LoginThrottle(logins, cookies),
-        url=url,
-    )
-    return AuthMiddleware(app, logins, cookies, url)
+    app.state.context = console
+    guarded = AuthMiddleware(app, logins, console.cookies, lambda: console.url)
+
+    def heartbeat() -> None:
+        with contextlib.suppress(NoAnswerError):
+            console.url = console.server.heartbeat(logins.fault, worker_faults())
+
+    while not console.url:
+        heartbeat()
+    ticked = threading.Event()
+    with (
+        repeating("checking logins", _LOGINS_CHECK_S, logins.check),
+        serving(guarded, listener, ticked.set),
+    ):
+        # A blocked event loop stops the heartbeats, and the server then replaces this process.
+        while ticked.wait():
+            ticked.clear()
+            heartbeat()
+
+
+def _exit_with_server(client: ControlClient) -> None:
+    client.wait_until_closed()
+    os._exit(0)
 
 
 def _application() -> FastAPI:

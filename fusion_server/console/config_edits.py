@@ -1,6 +1,5 @@
-"""The changes that the console makes to `viewfuse.yml`. Each returns once the server follows it."""
+"""The changes that the console makes to `viewfuse.yml`."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,37 +7,32 @@ from typing import Any
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from common.config.file import camera_entry, editing, entry, validate
-from common.config.folder import CameraId
+from common.config.folder import CameraId, Site
 from common.config.schedule import ScheduleConfig
 from common.config.site import SiteConfig
 from common.errors import InputError, ViewfuseError
 from common.settings import Masks, Polygon
-from fusion_server.ingest.service import FusionService
-
-_FOLLOW_S = 10.0
 
 
-def set_masks(service: FusionService, camera: CameraId, masks: Masks) -> None:
-    with _section(service, *camera) as settings:
+def set_masks(site: Site, camera: CameraId, masks: Masks) -> None:
+    with _section(site, *camera) as settings:
         _put(settings, "masks", [_on_one_line(mask) for mask in masks])
 
 
-def confirm_aim(service: FusionService, camera: CameraId) -> None:
-    with _section(service, *camera) as settings:
+def confirm_aim(site: Site, camera: CameraId) -> None:
+    with _section(site, *camera) as settings:
         settings["aim"] = int(settings.get("aim") or 0) + 1
 
 
-def set_schedule(service: FusionService, scene: str, schedule: ScheduleConfig | None) -> None:
-    with _section(service, scene) as settings:
+def set_schedule(site: Site, scene: str, schedule: ScheduleConfig | None) -> None:
+    with _section(site, scene) as settings:
         _put(settings, "schedule", schedule and schedule.model_dump(mode="json"))
 
 
 @contextmanager
-def _section(
-    service: FusionService, scene: str, camera: str | None = None
-) -> Iterator[dict[Any, Any]]:
+def _section(site: Site, scene: str, camera: str | None = None) -> Iterator[dict[Any, Any]]:
     """A scene's or a camera's settings, to change in place. Nothing else may change with them."""
-    path = service.site.config_path
+    path = site.config_path
     try:
         with editing(path) as document:
             before = validate(document, path)
@@ -59,13 +53,6 @@ def _section(
             f"The server cannot write {path.name}: {error.strerror}. Make this change in the "
             "site's own copy of the file, and deploy that."
         ) from None
-    wanted, deadline_s = after.scene(scene), time.monotonic() + _FOLLOW_S
-    while (
-        service.config_snapshot.config.scenes.get(scene) != wanted and time.monotonic() < deadline_s
-    ):
-        time.sleep(0.1)
-    # The roster is swapped before the scenes are, on the scoring thread.
-    service.call(lambda: None)
 
 
 def _all_but(config: SiteConfig, scene: str, camera: str | None) -> list[object]:

@@ -1,43 +1,49 @@
 """What the routes work with, and how each states the role that it needs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import logging
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request, Security
 from fastapi.security import HTTPBearer
 
-from common.config.site import SceneConfig
+from common.config.folder import Site
 from fusion_server.console.access.cookies import SessionCookies
 from fusion_server.console.access.logins import LoginStore
 from fusion_server.console.access.throttle import LoginThrottle
 from fusion_server.console.access.users import Caller, Role
-from fusion_server.console.export import Exporter
 from fusion_server.console.status_cache import StatusCache
-from fusion_server.events.commands import EventService
-from fusion_server.ingest.service import FusionService
-from fusion_server.learning.service import LearningService
-from fusion_server.store.records import NotFoundError
+from fusion_server.control.channel import ControlClient, NoAnswerError
+from fusion_server.control.requests import EventRequests, ModelRequests, ServerRequests
+from fusion_server.store.evidence_files import EvidenceFiles
+from fusion_server.store.queries import ReadOnlyDatabase, StoreReader
+
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
 class ConsoleContext:
-    service: FusionService
-    store: EventService
-    learning: LearningService
-    board: StatusCache
-    exporter: Exporter
-    logins: LoginStore
-    cookies: SessionCookies
-    throttle: LoginThrottle
-    url: Callable[[], str]
-    """The console's address as people open it, which follows the config."""
+    """The objects that routes use. `events`, `models` and `server` send requests to the server."""
 
-    def scene_config(self, name: str) -> SceneConfig:
-        config = self.service.config_snapshot.config.scenes.get(name)
-        if config is None or config.server != self.service.name:
-            raise NotFoundError("This server has no such scene.")
-        return config
+    def __init__(self, site: Site, server: str, client: ControlClient, logins: LoginStore) -> None:
+        self.site = site
+        self.url = ""
+        """The console's address as users open it, which follows the config."""
+        self.events: EventRequests = client.proxy(EventRequests)
+        self.models: ModelRequests = client.proxy(ModelRequests)
+        self.server: ServerRequests = client.proxy(ServerRequests)
+        folder = site.server_state(server)
+        database = ReadOnlyDatabase(folder, self.events.report_damage)
+        self.store = StoreReader(database, EvidenceFiles(folder))
+        self.status = StatusCache(self.events)
+        self.logins = logins
+        self.cookies = SessionCookies(logins.secret, lambda: self.url)
+        self.throttle = LoginThrottle(logins, self.cookies)
+
+    def audit(self, who: str, action: str, **details: str) -> None:
+        """Record an action. If the server is stuck it is logged, so that users can still log in."""
+        try:
+            self.events.audit(who, action, **details)
+        except NoAnswerError:
+            log.warning("not in the audit trail: %r %s %r", who, action, details)
 
 
 TOKEN_SCHEME = HTTPBearer(
@@ -45,10 +51,10 @@ TOKEN_SCHEME = HTTPBearer(
     description="An API token, from `viewfuse token add` or the console's settings.",
     auto_error=False,
 )
-"""It only describes. The gate has checked the token or the cookie before a route runs."""
+"""This only describes the API. `AuthMiddleware` checks the token or the cookie."""
 
 
-# These are coroutines because FastAPI would give each plain function a turn on another thread.
+# These are coroutines because FastAPI would run each plain function on another thread.
 async def _context(request: Request) -> ConsoleContext:
     context: ConsoleContext = request.app.state.context
     return context

@@ -1,20 +1,17 @@
-"""Events as CSV and JSON files, written at a pace that leaves the interpreter to scoring."""
+"""Events as CSV and JSON files, written piece by piece while they are sent."""
 
 import csv
 import io
 import re
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import islice
 
 from fusion_server.console.schemas import Event
 from fusion_server.domain import explanations
-from fusion_server.events.commands import EventService
-from fusion_server.store.records import EventFilter, StoredEvent
+from fusion_server.store.records import StoredEvent
 
-_BATCH = 25
-_REST_PER_WORK = 9
+_BATCH = 100
 # Also after a semicolon, a tab or a line break, where a spreadsheet that expects another
 # separator would start a cell.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+\-@＝＋－＠])")
@@ -40,51 +37,27 @@ _COLUMNS: dict[str, Callable[[StoredEvent], object]] = {
 }
 
 
-class Exporter:
-    """Exports take turns, so ten at once cost scoring no more than one."""
+def as_csv(events: Iterator[StoredEvent], console_url: str) -> Iterator[str]:
+    # Without the byte order mark, spreadsheets garble names and notes that are not ASCII.
+    yield "\ufeff" + _csv([[*_COLUMNS, "url", "found_late"]])
+    while batch := list(islice(events, _BATCH)):
+        yield _csv(
+            [
+                *(cell(event) for cell in _COLUMNS.values()),
+                f"{console_url}/events/{event.id}",
+                "yes" if event.found_late else "",
+            ]
+            for event in batch
+        )
 
-    def __init__(self, store: EventService) -> None:
-        self._store = store
-        self._turn = threading.Lock()
 
-    def csv(self, filter: EventFilter, console_url: str) -> Iterator[str]:
-        def rows(events: Sequence[StoredEvent]) -> str:
-            return _csv(
-                [
-                    *(cell(event) for cell in _COLUMNS.values()),
-                    f"{console_url}/events/{event.id}",
-                    "yes" if event.found_late else "",
-                ]
-                for event in events
-            )
-
-        # Without the byte order mark, spreadsheets garble names and notes that are not ASCII.
-        yield "\ufeff" + _csv([[*_COLUMNS, "url", "found_late"]])
-        yield from self._paced(filter, rows)
-
-    def json(self, filter: EventFilter, root: str) -> Iterator[str]:
-        def objects(events: Sequence[StoredEvent]) -> str:
-            return ",\n".join(Event.of(event, root).model_dump_json() for event in events)
-
-        yield "["
-        for number, batch in enumerate(self._paced(filter, objects)):
-            yield f"{',' if number else ''}\n{batch}"
-        yield "\n]\n"
-
-    def _paced(
-        self, filter: EventFilter, write: Callable[[Sequence[StoredEvent]], str]
-    ) -> Iterator[str]:
-        cursor = None
-        while True:
-            with self._turn:
-                began_s = time.thread_time()
-                page = self._store.events(filter, cursor, _BATCH)
-                text = write(page.events)
-                time.sleep(_REST_PER_WORK * (time.thread_time() - began_s))
-            if text:
-                yield text
-            if (cursor := page.next) is None:
-                return
+def as_json(events: Iterator[StoredEvent], root: str) -> Iterator[str]:
+    yield "["
+    separator = "\n"
+    while batch := list(islice(events, _BATCH)):
+        yield separator + ",\n".join(Event.of(event, root).model_dump_json() for event in batch)
+        separator = ",\n"
+    yield "\n]\n"
 
 
 def as_text(cell: str) -> str:

@@ -46,7 +46,7 @@ async def log_in(
             return _enter(console, request, console.logins.start_session(name), "password", next)
         # A name that is nobody's is not recorded: it may be a password in the wrong field.
         if (user := console.logins.user(name)) and console.throttle.is_news(user.name):
-            console.store.audit(user.name, "failed to log in", detail=_from(request))
+            console.audit(user.name, "failed to log in", detail=_from(request))
         return again(401, "The name or the password is wrong.")
 
     return await run_in_threadpool(answer)
@@ -78,7 +78,7 @@ def _enter(
         if earlier := console.cookies.session(request):
             console.logins.end_session(earlier)
         console.cookies.log_in(request, response, caller.name, session)
-        console.store.audit(caller.name, "logged in", detail=f"by {means}, {_from(request)}")
+        console.audit(caller.name, "logged in", detail=f"by {means}, {_from(request)}")
     return response
 
 

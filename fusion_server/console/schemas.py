@@ -1,12 +1,11 @@
 """Scenes and events as the API gives them. Times are seconds since 1970."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict
 
-from common.config.site import SceneConfig
 from common.settings import DetectorName
 from fusion_server.domain import explanations
 from fusion_server.domain.frames import Cause
@@ -31,7 +30,7 @@ API = "/api/v1"
 
 
 class Schema(BaseModel):
-    """A field's docstring is its description in the OpenAPI document."""
+    """The base of the API's bodies. A field's docstring is its description in OpenAPI."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
@@ -46,6 +45,8 @@ class EvidenceFile(Evidence):
 
 
 class Event(Schema):
+    """An event, with what operators have added to it."""
+
     id: str
     scene: str
     headline: str
@@ -103,8 +104,9 @@ class Event(Schema):
 # Plain dataclasses: hundreds are made each second, and they need no checking.
 @dataclass(slots=True)
 class CameraGlance:
-    """`learning`: no model knows its view yet. `pictures`: they may leave its edge.
+    """A camera's state.
 
+    `learning`: no model knows its view yet. `pictures`: they may leave its edge.
     `coverage` is the share of the last minute that was scored, and `cause` why it is not all.
     """
 
@@ -119,7 +121,7 @@ class CameraGlance:
 
 @dataclass(slots=True)
 class SceneGlance:
-    """`score` is null while nothing is scored. `headline` belongs to the latest event."""
+    """A scene's state. `score` is null while nothing is scored. `headline` is the last event's."""
 
     name: str
     state: SceneState
@@ -133,7 +135,7 @@ class SceneGlance:
     fault: str
 
 
-def glance(scene: SceneStatus, config: SceneConfig, quiet: QuietState) -> SceneGlance:
+def glance(scene: SceneStatus, pictures: Mapping[str, bool], quiet: QuietState) -> SceneGlance:
     latest, score = next(iter(scene.recent_events), None), scene.score
     return SceneGlance(
         name=scene.name,
@@ -150,12 +152,12 @@ def glance(scene: SceneStatus, config: SceneConfig, quiet: QuietState) -> SceneG
                 each.name,
                 each.state,
                 each.learning,
-                config.cameras[each.name].pictures,
+                pictures[each.name],
                 each.scored,
                 round(each.coverage, 2),
                 each.cause,
             )
             for each in scene.cameras
-            if each.name in config.cameras
+            if each.name in pictures
         ],
     )

@@ -11,14 +11,12 @@ from functools import lru_cache
 
 from pydantic import TypeAdapter
 
+from common.errors import ViewfuseError
 from fusion_server.console.schemas import Event, SceneGlance, glance
+from fusion_server.control.requests import EventRequests
 from fusion_server.domain.status import SceneStatus
-from fusion_server.events.commands import EventService
-from fusion_server.ingest.service import FusionService
-from fusion_server.notify.notices import cause_words
 from fusion_server.store.records import Blindness
 
-_NEWEST_ALARMS = 5
 _MOST_NAMED = 3
 _STATES = ("blind", "degraded", "learning", "watching")
 
@@ -34,7 +32,10 @@ class Alarms:
 
 @dataclass(frozen=True, slots=True)
 class Status:
-    """The scenes come worst first. `revision` rises whenever a stored event may have changed."""
+    """The state of the server. Scenes come worst first.
+
+    `revision` rises whenever a stored event may have changed.
+    """
 
     server: str
     time_s: float
@@ -46,6 +47,8 @@ class Status:
 
 @dataclass(frozen=True, slots=True)
 class CachedStatus:
+    """One status: encoded for the response, and by scene."""
+
     json: bytes
     gzipped: bytes
     scenes: Mapping[str, tuple[SceneGlance, SceneStatus]]
@@ -55,55 +58,57 @@ _as_json = TypeAdapter(Status).dump_json
 
 
 class StatusCache:
-    def __init__(self, service: FusionService, store: EventService) -> None:
-        self._service = service
-        self._store = store
-        self._making = asyncio.Lock()
-        self._posting: CachedStatus | None = None
-        self._made_s = self._changed_s = -math.inf
+    """The latest status, or the error with which the server failed to give one."""
 
-    def outdate(self) -> None:
+    def __init__(self, events: EventRequests) -> None:
+        self._events = events
+        self._fetching = asyncio.Lock()
+        self._latest: CachedStatus | str = ""
+        self._fetched_s = self._expires_s = self._changed_s = -math.inf
+
+    def invalidate(self) -> None:
         """Call it after an action, so that whoever acted sees the result at once."""
         self._changed_s = time.monotonic()
 
-    async def posting(self, root: str) -> CachedStatus:
+    async def get(self, root: str) -> CachedStatus:
         """Fails if scoring does not answer, so that a stuck server never looks calm."""
-        async with self._making:
+        async with self._fetching:
             now_s = time.monotonic()
-            if self._posting is None or not self._changed_s < self._made_s > now_s - self._life_s:
-                # Not on the routes' threads, which may all be waiting for pictures.
-                self._posting = await asyncio.to_thread(self._make, root)
-                self._made_s = now_s
-            return self._posting
+            if now_s >= self._expires_s or self._changed_s >= self._fetched_s:
+                try:
+                    # Not on the routes' threads, which may all be waiting for pictures.
+                    self._latest = await asyncio.to_thread(self._fetch, root)
+                    # A small site's status is cheap, and so can be fresher.
+                    self._expires_s = now_s + min(0.2 + len(self._latest.scenes) / 100, 1.0)
+                except ViewfuseError as error:
+                    # The requests that queued meanwhile fail too, without a timeout each.
+                    self._latest, self._expires_s = str(error), time.monotonic() + 0.2
+                self._fetched_s = now_s
+            if isinstance(self._latest, str):
+                raise ViewfuseError(self._latest)
+            return self._latest
 
-    @property
-    def _life_s(self) -> float:
-        """A small site's status is cheap, and so can be fresher."""
-        return min(0.2 + len(self._service.scenes) / 100, 1.0)
-
-    def _make(self, root: str) -> CachedStatus:
-        revision = self._store.revision
-        server = self._service.status()
-        configs, quiet = self._service.config_snapshot.config.scenes, self._store.quiet_states()
+    def _fetch(self, root: str) -> CachedStatus:
+        overview = self._events.overview()
+        server, pictures, quiet = overview.status, overview.pictures, overview.quiet
         scenes = {
-            scene.name: (glance(scene, configs[scene.name], quiet[scene.name]), scene)
+            scene.name: (glance(scene, pictures[scene.name], quiet[scene.name]), scene)
             for scene in server.scenes
-            if scene.name in configs and scene.name in quiet
+            if scene.name in pictures and scene.name in quiet
         }
-        alarms = self._store.alarms(_NEWEST_ALARMS)
-        newest = [Event.of(event, root) for event in alarms.newest]
+        newest = [Event.of(event, root) for event in overview.alarms.newest]
         faults = [server.config_error, *server.faults.values()]
-        if failing := [target.name for target in self._store.targets() if target.error]:
-            faults.append(f"Notifications do not reach {', '.join(failing)}.")
-        if error := self._store.heartbeat_error():
-            faults.append(f"The heartbeat address cannot be called. {error}")
-        faults += _scene_faults(server.scenes, self._store.degraded_views())
+        if overview.failing_targets:
+            faults.append(f"Notifications do not reach {', '.join(overview.failing_targets)}.")
+        if overview.heartbeat_error:
+            faults.append(f"The heartbeat address cannot be called. {overview.heartbeat_error}")
+        faults += _scene_faults(server.scenes, overview.degraded_views)
         status = Status(
             server=server.name,
             time_s=server.time_s,
-            revision=revision,
+            revision=overview.revision,
             faults=[fault for fault in faults if fault],
-            alarms=Alarms(alarms.count, newest, self._store.blind_alarms()),
+            alarms=Alarms(overview.alarms.count, newest, list(overview.blind_alarms)),
             scenes=sorted((scene for scene, _ in scenes.values()), key=_worst_first),
         )
         json = _as_json(status)
@@ -113,10 +118,11 @@ class StatusCache:
 def _scene_faults(
     scenes: Sequence[SceneStatus], degraded_views: Mapping[str, Sequence[str]]
 ) -> list[str]:
-    """Lost models and failing detectors, and the cameras whose loss people have been told of."""
+    """Lost models and failing detectors, and the cameras whose outage was notified."""
     faults = [f"{scene.name}: {scene.fault}" for scene in scenes if scene.fault]
     views = [
-        f"{scene.name}/{camera.name} ({cause_words(camera.cause)}, {camera.coverage:.0%} scored)"
+        f"{scene.name}/{camera.name} "
+        f"({camera.cause.replace('_', ' ')}, {camera.coverage:.0%} scored)"
         for scene in scenes
         if scene.state == "degraded"
         for camera in scene.cameras
@@ -130,10 +136,10 @@ def _scene_faults(
 
 
 def _worst_first(scene: SceneGlance) -> tuple[bool, int, str]:
-    return not scene.event_active, _STATES.index(scene.state), _in_counting_order(scene.name)
+    return not scene.event_active, _STATES.index(scene.state), _natural_sort_key(scene.name)
 
 
 @lru_cache(maxsize=4096)
-def _in_counting_order(name: str) -> str:
+def _natural_sort_key(name: str) -> str:
     """So that gate-2 comes before gate-10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(12), name.lower())

@@ -1,7 +1,7 @@
-"""Serving a web application from a thread beside the scoring thread."""
+"""Serving a web application from a supervised thread."""
 
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import uvicorn
@@ -26,9 +26,14 @@ def listen(purpose: str, host: str, port: int) -> socket.socket:
 
 
 @contextmanager
-def serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
+def serving(
+    app: ASGIApp, listener: socket.socket, on_tick: Callable[[], object] = lambda: None
+) -> Iterator[None]:
+    """`on_tick` is called once a second from the event loop, for as long as that runs."""
+
     async def beat() -> None:
         worker.beat()
+        on_tick()
 
     # No access log: an address may hold a one-time login.
     config = uvicorn.Config(
@@ -41,7 +46,7 @@ def serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
         limit_concurrency=1024,
         timeout_graceful_shutdown=2,
         callback_notify=beat,
-        timeout_notify=1,
+        timeout_notify=0,
     )
     server = uvicorn.Server(config)
     # uvicorn closes the socket that it is given, and a restart needs the port again.

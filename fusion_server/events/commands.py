@@ -1,30 +1,27 @@
-"""The store as the console and learning see it."""
+"""What operators do with events and scenes, and the reads that need the server's memory."""
 
 import math
 import sqlite3
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import cast, get_args
 
 from common.config.folder import CameraId
 from common.config.site import SceneConfig
-from common.errors import InputError, StorageError
+from common.errors import DamagedDatabaseError, InputError, StorageError
+from fusion_server.control.requests import EditableSettings, EventMetrics, ServerOverview
 from fusion_server.domain.status import LossCause
 from fusion_server.events.evidence import PRIVATE
 from fusion_server.events.handler import EventHandler
-from fusion_server.store import audit, event_table, gaps
-from fusion_server.store.download import zipped
+from fusion_server.store import audit, event_table
 from fusion_server.store.flags import MAX_SNOOZE_S, Flag, quiet_state
+from fusion_server.store.queries import StoreReader
 from fusion_server.store.records import (
     Alarms,
-    AuditEntry,
     Blindness,
     EventFilter,
-    EventPage,
-    EvidenceKind,
     Gap,
     LivePicture,
     Mark,
@@ -43,28 +40,28 @@ from fusion_server.store.retention import KEPT_SHARE, kept_bytes
 from fusion_server.store.traces import Points
 from fusion_server.store.writer import PendingWrite
 
-__all__ = ["MAX_NOTE_CHARACTERS", "MAX_PAGE", "MAX_SNOOZE_S", "EventService"]
-
-MAX_PAGE = 500
 MAX_NOTE_CHARACTERS = 2000
 MAX_NOTES = 50
 
-_ALL = EventFilter()
+_NEWEST_ALARMS = 5
 _WRITE_WAIT_S = 1.0
 
 
-class EventService:
-    """For any thread but the scoring thread, since most methods may wait for the disk.
+class EventService(StoreReader):
+    """The server's answers to `EventRequests`. They may wait for the disk, so never call them on
+    the scoring thread.
 
     Each action is added to the audit trail under `who`. Acknowledging and snoozing work on a
     full disk too; the other actions raise StorageError there.
     """
 
     def __init__(self, event_handler: EventHandler) -> None:
+        super().__init__(event_handler.database, event_handler.files)
         self.on_mark: list[Callable[[StoredEvent], None]] = []
         """Each is called, in the thread that marked, after a mark is set or undone."""
-        self._event_handler = event_handler
-        self._database = event_handler.database
+        self._handler = event_handler
+        self._service = event_handler.service
+        self._flags = event_handler.flags
         self._writer = event_handler.writer
 
     @property
@@ -72,25 +69,43 @@ class EventService:
         """Rises whenever something stored may have changed."""
         return self._database.revision + self._writer.revision
 
+    def overview(self) -> ServerOverview:
+        """Fails if scoring does not answer, so that a stuck server never looks calm."""
+        return ServerOverview(
+            revision=self.revision,
+            status=self._service.status(),
+            quiet=self.quiet_states(),
+            pictures={
+                name: {view: camera.pictures for view, camera in scene.cameras.items()}
+                for name, scene in self._scenes().items()
+            },
+            alarms=self.alarms(_NEWEST_ALARMS),
+            blind_alarms=self.blind_alarms(),
+            degraded_views=self._handler.gap_monitor.degraded_views,
+            failing_targets=[target.name for target in self.targets() if target.error],
+            heartbeat_error=self._handler.heartbeat.error or "",
+        )
+
+    def scrape(self) -> EventMetrics:
+        handler = self._handler
+        handler.note_scrape()
+        return EventMetrics(
+            storage=self.storage(),
+            lost_writes=self._writer.lost,
+            missed_evidence=handler.recorder.missed_evidence,
+            quiet=self.quiet_states(),
+            recovered_s=list(handler.unscraped.items()),
+            late_s=handler.late_alerts(),
+            heartbeat_error=handler.heartbeat.error,
+            targets=self.targets(),
+        )
+
+    def report_damage(self) -> None:
+        """Another process found the file damaged. A read that fails here starts the repair."""
+        with suppress(DamagedDatabaseError), self._database.reading():
+            raise DamagedDatabaseError
+
     # Events
-
-    def events(
-        self, filter: EventFilter = _ALL, cursor: str | None = None, limit: int = 50
-    ) -> EventPage:
-        with self._database.reading() as connection:
-            return event_table.page(connection, filter, cursor, _page_size(limit))
-
-    def count(self, filter: EventFilter = _ALL) -> int:
-        with self._database.reading() as connection:
-            return event_table.count(connection, filter)
-
-    def export(self, filter: EventFilter = _ALL) -> Iterator[StoredEvent]:
-        """Every match, the newest first. Nothing is held open between pages."""
-        page = self.events(filter, None, 200)
-        yield from page.events
-        while page.next:
-            page = self.events(filter, page.next, 200)
-            yield from page.events
 
     def events_between(self, scene: str, start_s: float, end_s: float) -> list[StoredEvent]:
         """The events that overlap a span, the oldest first, written yet or not."""
@@ -136,25 +151,9 @@ class EventService:
             raise _no_such_event()
         return points.trace()
 
-    def evidence_path(self, id: str, view: str, kind: EvidenceKind) -> Path:
-        for evidence in self.event(id).evidence:
-            if (evidence.view, evidence.kind) == (view, kind):
-                path = self._event_handler.files.path(id, evidence)
-                if evidence.state == "ready" and path.is_file():
-                    return path
-                raise NotFoundError(f"There is no {kind} from {view}. {evidence.note}".strip())
-        raise NotFoundError("The event has no such view.")
-
-    def download(self, id: str, who: str) -> Iterator[bytes]:
-        """A zip file, piece by piece."""
-        event, trace = self.event(id), self.trace(id)
-        self.audit(who, "downloaded", scene=event.scene, event=id)
-        return zipped(event, trace, self._event_handler.files)
-
     def alarms(self, limit: int = 20) -> Alarms:
         unwritten, stamps = self._unwritten(), self._unwritten_stamps()
         fresh = {id: e for id, e in unwritten.items() if not e.quiet and id not in stamps}
-        limit = _page_size(limit)
         try:
             with self._database.reading() as connection:
                 # One snapshot, or an event that is written meanwhile would count twice or never.
@@ -168,13 +167,11 @@ class EventService:
         return Alarms(count + len(new), tuple(newest[:limit]))
 
     def storage(self) -> StorageState:
-        limit_bytes = self._event_handler.service.config_snapshot.config.storage.max_bytes
-        used_bytes = self._event_handler.retention.used_bytes
-        return StorageState(
-            self._event_handler.fault, self._writer.unwritten, used_bytes, limit_bytes
-        )
+        limit_bytes = self._service.config_snapshot.config.storage.max_bytes
+        used_bytes = self._handler.retention.used_bytes
+        return StorageState(self._handler.fault, self._writer.unwritten, used_bytes, limit_bytes)
 
-    # What people do with events
+    # Operators' actions on events
 
     def mark(self, id: str, verdict: Verdict | None, who: str) -> StoredEvent:
         """None undoes a mark. Marking an event also acknowledges it."""
@@ -242,16 +239,18 @@ class EventService:
 
     # Scenes
 
+    def settings(self, scene: str) -> EditableSettings:
+        config = self._scene(scene)
+        masks = {name: camera.masks for name, camera in config.cameras.items()}
+        schedule = config.schedule
+        return EditableSettings(masks, (schedule.time_zone, schedule.armed) if schedule else None)
+
     def quiet_state(self, scene: str) -> QuietState:
-        return quiet_state(self._event_handler.flags, scene, self._scene(scene), time.time())
+        return quiet_state(self._flags, scene, self._scene(scene), time.time())
 
     def quiet_states(self) -> dict[str, QuietState]:
-        now_s, service = time.time(), self._event_handler.service
-        scenes = service.config_snapshot.config.scenes_on(service.name)
-        return {
-            n: quiet_state(self._event_handler.flags, n, config, now_s)
-            for n, config in scenes.items()
-        }
+        now_s = time.time()
+        return {n: quiet_state(self._flags, n, each, now_s) for n, each in self._scenes().items()}
 
     def snooze(self, scene: str, seconds: float, who: str) -> QuietState:
         self._scene(scene)
@@ -273,55 +272,38 @@ class EventService:
         return self.quiet_state(scene)
 
     def blind_alarms(self) -> list[Blindness]:
-        """A spell stays here until it is acknowledged, also if the scene sees again."""
-        service, flags = self._event_handler.service, self._event_handler.flags
+        """A blind interval is listed until it is acknowledged, also after it has ended."""
         return [
             Blindness(
                 scene,
                 flag.time_s,
                 flag.until_s or None,
                 cast(LossCause, flag.who) or None,
-                earlier.time_s if (earlier := flags.get("blind_earlier", scene)) else None,
+                earlier.time_s if (earlier := self._flags.get("blind_earlier", scene)) else None,
             )
-            for scene in service.config_snapshot.config.scenes_on(service.name)
-            if (flag := flags.get("blind_alarm", scene))
+            for scene in self._scenes()
+            if (flag := self._flags.get("blind_alarm", scene))
         ]
 
     def acknowledge_blind(self, scene: str, who: str) -> None:
-        """It holds until the scene sees again."""
+        """The acknowledgement holds until the scene is scored again."""
         self._scene(scene)
         stamp = _stamp(who)
-        flag = self._event_handler.flags.put(
-            "blind_acknowledged", scene, Flag(stamp.who, stamp.time_s)
-        )
-        alarm = self._event_handler.flags.put("blind_alarm", scene, None)
-        earlier = self._event_handler.flags.put("blind_earlier", scene, None)
+        flag = self._flags.put("blind_acknowledged", scene, Flag(stamp.who, stamp.time_s))
+        alarm = self._flags.put("blind_alarm", scene, None)
+        earlier = self._flags.put("blind_earlier", scene, None)
         self._submit(flag, alarm, earlier, audit.entry(who, "acknowledged blind", scene=scene))
 
     def blind_acknowledged(self, scene: str) -> Stamp | None:
-        flag = self._event_handler.flags.get("blind_acknowledged", scene)
+        flag = self._flags.get("blind_acknowledged", scene)
         return Stamp(flag.who, flag.time_s) if flag else None
 
-    def gaps(
-        self,
-        scene: str | None = None,
-        since_s: float | None = None,
-        until_s: float | None = None,
-        limit: int = MAX_PAGE,
-    ) -> list[Gap]:
-        """The gaps that overlap a span, the latest start first, written yet or not."""
-        span_s = since_s or 0.0, math.inf if until_s is None else until_s
-        unwritten = [gap for gap in self._writer.waiting("gap").values() if gap]
-        with self._database.reading() as connection:
-            return gaps.select(connection, unwritten, scene, span_s, _page_size(limit))
-
-    def degraded_views(self) -> Mapping[str, Sequence[str]]:
-        """For each scene that has any, the cameras of whose outage people have been told."""
-        return self._event_handler.gap_monitor.degraded_views
+    def unwritten_gaps(self) -> list[Gap]:
+        return [gap for gap in self._writer.waiting("gap").values() if gap]
 
     def score_history(self, scene: str, since_s: float = 0.0, max_points: int = 600) -> Trace:
         views = self._scene(scene).cameras
-        if history := self._event_handler.recorder.histories.get(scene):
+        if history := self._handler.recorder.histories.get(scene):
             return history.points(since_s).thinned(max(max_points, 2)).trace()
         return Trace((), (), dict.fromkeys(views, ()))
 
@@ -331,19 +313,16 @@ class EventService:
             raise NotFoundError("The scene has no such camera.")
         if not config.pictures:
             raise NoPictureError(PRIVATE)
-        return self._event_handler.live.get(CameraId(scene, camera))
+        return self._handler.live.get(CameraId(scene, camera))
 
     # Notifications and the audit trail
 
     def targets(self) -> list[TargetState]:
-        return self._event_handler.notifier.states()
-
-    def heartbeat_error(self) -> str:
-        return self._event_handler.heartbeat.error or ""
+        return self._handler.notifier.states()
 
     def test_target(self, name: str, who: str) -> str:
         """Send a test notice now. Returns why it was not delivered, or nothing."""
-        failure = self._event_handler.notifier.test(name)
+        failure = self._handler.notifier.test(name)
         self.audit(who, "tested notification", detail=f"{name}: {failure or 'delivered'}")
         return failure
 
@@ -352,28 +331,18 @@ class EventService:
     ) -> None:
         self._submit(audit.entry(who, action, scene=scene, event=event, detail=detail))
 
-    def audit_trail(
-        self,
-        *,
-        scene: str | None = None,
-        event: str | None = None,
-        before: int | None = None,
-        limit: int = 100,
-    ) -> list[AuditEntry]:
-        """The newest first. `before` is an entry's number."""
-        with self._database.reading() as connection:
-            return audit.trail(connection, scene, event, before, _page_size(limit))
+    def _scenes(self) -> Mapping[str, SceneConfig]:
+        return self._service.config_snapshot.config.scenes_on(self._service.name)
 
     def _scene(self, name: str) -> SceneConfig:
-        service = self._event_handler.service
-        config = service.config_snapshot.config.scenes.get(name)
-        if config is None or config.server != service.name:
+        config = self._service.config_snapshot.config.scenes.get(name)
+        if config is None or config.server != self._service.name:
             raise NotFoundError("This server has no such scene.")
         return config
 
     def _replace_snooze(self, scene: str, flag: Flag | None) -> list[PendingWrite]:
-        """The one before is remembered, for events that are found late."""
-        flags, now_s = self._event_handler.flags, time.time()
+        """The earlier snooze is remembered, for events that are found late."""
+        flags, now_s = self._flags, time.time()
         before = flags.get("snooze", scene)
         changes = [flags.put("snooze", scene, flag)]
         if before:
@@ -416,17 +385,13 @@ class EventService:
 
 
 def _alarm_is_unwritten(connection: sqlite3.Connection, id: str) -> bool:
-    """Of an event that is not quiet in memory. On the disk it may be absent, or still quiet."""
+    """Whether the disk lacks an event that alarms in memory, or still has it as quiet."""
     stored = event_table.one(connection, id)
     return stored is None or (stored.quiet is not None and not stored.acknowledged)
 
 
 def _stamp(who: str) -> Stamp:
     return Stamp(audit.storable(who), time.time())
-
-
-def _page_size(limit: int) -> int:
-    return max(1, min(limit, MAX_PAGE))
 
 
 def _no_such_event() -> NotFoundError:

@@ -1,4 +1,4 @@
-"""Learning mode's place in the server, and what other threads may ask of it."""
+"""What operators ask of learning: versions, retraining, previews and going live."""
 
 import contextlib
 import threading
@@ -8,7 +8,6 @@ from pathlib import Path
 
 from common.errors import InputError, ViewfuseError
 from fusion_server.domain.reports import ModelVersion, Preview, PreviewRow, TrainingState, Verdict
-from fusion_server.events.commands import EventService
 from fusion_server.ingest.service import FusionService
 from fusion_server.learning import overview
 from fusion_server.learning.event_spans import CONTEXT_S, EventSpan
@@ -22,20 +21,11 @@ from fusion_server.models.store import LiveModel, ModelEntry
 from fusion_server.scoring.pipeline import warm_up
 from fusion_server.store.records import NotFoundError
 
-__all__ = ["LearningService", "NotFoundError", "attach"]
-
 _REMEMBERED_VERDICTS = 20_000
 
 
-def attach(service: FusionService, store: EventService) -> "LearningService":
-    scheduler = TrainingScheduler(service, store)
-    service.observers.append(scheduler)
-    store.on_mark.append(lambda event: scheduler.marks_changed(event.scene))
-    return LearningService(service, scheduler)
-
-
 class LearningService:
-    """For any thread but the scoring thread. Errors carry a text for people."""
+    """The server's answers to `ModelRequests`. Never call them on the scoring thread."""
 
     def __init__(self, service: FusionService, scheduler: TrainingScheduler) -> None:
         self._service = service

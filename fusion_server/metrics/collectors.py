@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, get_args
 from urllib.parse import quote
 
@@ -11,9 +11,8 @@ from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.registry import Collector
 
+from fusion_server.control.requests import EventMetrics
 from fusion_server.domain.status import CameraStatus, SceneState, SceneStatus, ServerStatus
-from fusion_server.events.commands import EventService
-from fusion_server.events.handler import EventHandler
 from fusion_server.store.records import TargetState
 
 Kind = type[Counter] | type[Gauge]
@@ -90,6 +89,8 @@ _OF_CAMERAS: list[tuple[Kind, str, str, Callable[[CameraStatus], float | None]]]
 
 
 class StatusCollector(Collector):
+    """The collector of the scenes', the cameras' and the server's metrics."""
+
     def __init__(self, status: Callable[[], ServerStatus]) -> None:
         self._status = status
 
@@ -199,13 +200,14 @@ def metric_family(
 
 
 class StoreCollector(Collector):
-    def __init__(self, store: EventService, event_handler: EventHandler) -> None:
-        self._store = store
-        self._event_handler = event_handler
+    """The collector of the store's and the outbox's metrics."""
+
+    def __init__(self, scrape: Callable[[], EventMetrics]) -> None:
+        self._scrape = scrape
 
     def collect(self) -> Iterator[Metric]:
-        event_handler, storage = self._event_handler, self._store.storage()
-        event_handler.note_scrape()
+        figures = self._scrape()
+        storage = figures.storage
         plain: list[tuple[type[Counter] | type[Gauge], str, str, float]] = [
             (
                 Gauge,
@@ -214,14 +216,14 @@ class StoreCollector(Collector):
                 bool(storage.fault),
             ),
             (Gauge, "store_unwritten", "Changes that wait for the disk.", storage.unwritten),
-            (Counter, "store_lost", "Changes that could not wait.", event_handler.writer.lost),
+            (Counter, "store_lost", "Changes that could not wait.", figures.lost_writes),
             (Gauge, "store_bytes", "What events, pictures and clips take.", storage.used_bytes),
             (Gauge, "store_limit_bytes", "The most that they may take.", storage.limit_bytes),
             (
                 Counter,
                 "evidence_missed",
                 "Pictures and clips that could not be fetched.",
-                event_handler.recorder.missed_evidence,
+                figures.missed_evidence,
             ),
         ]
         for kind, name, text, value in plain:
@@ -231,29 +233,29 @@ class StoreCollector(Collector):
             "scene_quiet",
             "1 while the scene is snoozed or not armed.",
             "scene",
-            ((name, bool(state.reason)) for name, state in self._store.quiet_states().items()),
+            ((name, bool(state.reason)) for name, state in figures.quiet.items()),
         )
         yield metric_family(
             Gauge,
             "recovered_event_timestamp_seconds",
             "When a restart found an event unscraped, or one outlasted a snooze. Absent otherwise.",
             "scene",
-            list(event_handler.unscraped.items()),
+            figures.recovered_s,
         )
         yield metric_family(
             Gauge,
             "late_event_timestamp_seconds",
             "When an event happened that was just found late. Absent after a minute.",
             "scene",
-            event_handler.late_alerts(),
+            figures.late_s,
         )
-        if (error := event_handler.heartbeat.error) is not None:
+        if (error := figures.heartbeat_error) is not None:
             text = "0 while the latest call to the heartbeat address has failed."
             yield metric_family(Gauge, "heartbeat_up", text, "", [(not error,)])
-        yield from _target_metrics(self._store.targets())
+        yield from _target_metrics(figures.targets)
 
 
-def _target_metrics(targets: list[TargetState]) -> Iterator[Metric]:
+def _target_metrics(targets: Sequence[TargetState]) -> Iterator[Metric]:
     now_s = time.time()
     yield metric_family(
         Gauge,

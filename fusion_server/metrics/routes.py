@@ -9,9 +9,9 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
+from common.errors import ViewfuseError
 from common.runtime.worker import worker_faults
 from fusion_server.domain.status import ServerStatus
-from fusion_server.ingest.service import NotAnsweringError
 
 
 def metrics_app(registry: CollectorRegistry, status: Callable[[], ServerStatus]) -> Starlette:
@@ -23,7 +23,7 @@ def metrics_app(registry: CollectorRegistry, status: Callable[[], ServerStatus])
     def health(_request: Request) -> Response:
         status()
         if hung := worker_faults(hung_only=True):
-            raise NotAnsweringError(hung)
+            raise ViewfuseError(hung)
         return PlainTextResponse("ok\n")
 
     def snapshot(_request: Request) -> Response:
@@ -33,4 +33,4 @@ def metrics_app(registry: CollectorRegistry, status: Callable[[], ServerStatus])
         return PlainTextResponse(f"{error}\n", 503)
 
     routes = [Route("/metrics", metrics), Route("/healthz", health), Route("/status", snapshot)]
-    return Starlette(routes=routes, exception_handlers={NotAnsweringError: stuck})
+    return Starlette(routes=routes, exception_handlers={ViewfuseError: stuck})

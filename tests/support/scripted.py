@@ -3,11 +3,12 @@
 import itertools
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
 import cv2
+import psutil
 
 from common.config.folder import CameraId, Site
 from common.config.training import TrainingSettings
@@ -90,6 +91,14 @@ class Server:
 
     def scene(self, name):
         return next((scene for scene in self.status().scenes if scene.name == name), None)
+
+    def child(self, module):
+        """The child process that runs this module, or one inside this package. Or None."""
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.Error):
+                if any(word.startswith(module) for word in child.cmdline()):
+                    return child
+        return None
 
     def wait_for(self, name, state):
         eventually(lambda: getattr(self.scene(name), "state", "") == state, f"{name} is {state}")

@@ -13,11 +13,12 @@ from common.link.messages import EVIDENCE_PIECE_BYTES, EvidencePiece
 from common.link.sockets import ServerLink
 from fusion_server.domain.events import Event
 from fusion_server.domain.frames import Cause
-from fusion_server.events.attach import attach
+from fusion_server.events.commands import EventService
 from fusion_server.events.handler import EventHandler
 from fusion_server.ingest.config import ServerConfigReader
 from fusion_server.ingest.loop import IngestLoop
 from fusion_server.ingest.service import FusionService
+from fusion_server.metrics.collectors import StoreCollector
 from fusion_server.store import event_table
 from fusion_server.store.database import Database
 from fusion_server.store.evidence_files import EvidenceFiles
@@ -85,7 +86,8 @@ def running_store(site):
         service = FusionService(site, reader.server, reader.config_snapshot, link)
         handler = EventHandler(service)
         loop = stack.enter_context(closing(IngestLoop(service, link, handler)))
-        store, stop = attach(service, handler), threading.Event()
+        store, stop = EventService(handler), threading.Event()
+        service.registry.register(StoreCollector(store.scrape))
         thread = threading.Thread(target=loop.run, args=(stop,), daemon=True)
         thread.start()
         try:

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 
 from fusion_server.console.context import Admin, Console
 from fusion_server.console.schemas import Schema
-from fusion_server.events.commands import MAX_PAGE
+from fusion_server.store.queries import MAX_PAGE
 from fusion_server.store.records import AuditEntry, TargetState
 
 router = APIRouter(tags=["Notifications and audit"])
@@ -21,13 +21,13 @@ class TargetTest(Schema):
 @router.get("/targets")
 def list_targets(console: Console, _: Admin) -> list[TargetState]:
     """The webhooks and MQTT brokers in the config, and how delivery to each goes."""
-    return console.store.targets()
+    return console.events.targets()
 
 
 @router.post("/targets/{target}/test")
 def test_target(target: str, console: Console, admin: Admin) -> TargetTest:
     """Send a test notice now, and wait for the outcome."""
-    error = console.store.test_target(target, admin.name)
+    error = console.events.test_target(target, admin.name)
     return TargetTest(delivered=not error, error=error)
 
 

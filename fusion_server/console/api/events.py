@@ -1,4 +1,4 @@
-"""Stored events: finding and exporting them, their evidence, and what people make of them."""
+"""Stored events: finding and exporting them, their evidence, and operators' actions on them."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
@@ -8,9 +8,10 @@ from fastapi.responses import FileResponse, StreamingResponse
 from pydantic import Field
 
 from common.settings import DetectorName
+from fusion_server.console import export
 from fusion_server.console.context import Anyone, Console
 from fusion_server.console.schemas import Event, Schema
-from fusion_server.events.commands import MAX_PAGE
+from fusion_server.store.queries import MAX_PAGE
 from fusion_server.store.records import EventFilter, EvidenceKind, Trace, Verdict
 
 router = APIRouter(prefix="/events", tags=["Events"])
@@ -90,8 +91,8 @@ def export_csv(
     search: Annotated[Search, Query()], console: Console, caller: Anyone
 ) -> StreamingResponse:
     """All events that match, one a row, with times in UTC."""
-    console.store.audit(caller.name, "exported events", scene=search.scene or "", detail="CSV")
-    rows = console.exporter.csv(search.filter, console.url())
+    console.audit(caller.name, "exported events", scene=search.scene or "", detail="CSV")
+    rows = export.as_csv(console.store.export(search.filter), console.url)
     return _attachment(rows, "viewfuse-events.csv", "text/csv")
 
 
@@ -100,20 +101,20 @@ def export_json(
     search: Annotated[Search, Query()], console: Console, caller: Anyone, request: Request
 ) -> StreamingResponse:
     """All events that match, as one list."""
-    console.store.audit(caller.name, "exported events", scene=search.scene or "", detail="JSON")
-    objects = console.exporter.json(search.filter, request.state.root)
+    console.audit(caller.name, "exported events", scene=search.scene or "", detail="JSON")
+    objects = export.as_json(console.store.export(search.filter), request.state.root)
     return _attachment(objects, "viewfuse-events.json", "application/json")
 
 
 @router.get("/{event}")
 def get_event(event: str, console: Console, request: Request) -> Event:
-    return Event.of(console.store.event(event), request.state.root)
+    return Event.of(console.events.event(event), request.state.root)
 
 
 @router.get("/{event}/trace")
 def get_trace(event: str, console: Console) -> Trace:
     """The scores from 5 s before the event to 5 s after it."""
-    return console.store.trace(event)
+    return console.events.trace(event)
 
 
 @router.get(
@@ -123,7 +124,7 @@ def get_trace(event: str, console: Console) -> Trace:
 )
 def get_evidence(event: str, view: str, kind: EvidenceKind, console: Console) -> FileResponse:
     """One view's picture or clip. It honours `Range`."""
-    path = console.store.evidence_path(event, view, kind)
+    path = console.store.evidence_path(console.events.event(event), view, kind)
     return FileResponse(path, media_type=_EVIDENCE_TYPES[kind])
 
 
@@ -132,14 +133,16 @@ def get_evidence(event: str, view: str, kind: EvidenceKind, console: Console) ->
 )
 def download_event(event: str, console: Console, caller: Anyone) -> StreamingResponse:
     """The event with its trace, pictures and clips."""
-    pieces = console.store.download(event, caller.name)
+    found = console.events.event(event)
+    pieces = console.store.download(found, console.events.trace(event))
+    console.audit(caller.name, "downloaded", scene=found.scene, event=event)
     return _attachment(pieces, f"viewfuse-{event}.zip", "application/zip")
 
 
 @router.post("/{event}/acknowledgement", status_code=204)
 def acknowledge_event(event: str, console: Console, caller: Anyone) -> None:
-    console.store.acknowledge(event, caller.name)
-    console.board.outdate()
+    console.events.acknowledge(event, caller.name)
+    console.status.invalidate()
 
 
 @router.put("/{event}/mark", status_code=204)
@@ -148,26 +151,26 @@ def mark_event(event: str, new: NewMark, console: Console, caller: Anyone) -> No
 
     Marking also acknowledges.
     """
-    console.store.mark(event, new.verdict, caller.name)
-    console.board.outdate()
+    console.events.mark(event, new.verdict, caller.name)
+    console.status.invalidate()
 
 
 @router.delete("/{event}/mark", status_code=204)
 def undo_mark(event: str, console: Console, caller: Anyone) -> None:
-    console.store.mark(event, None, caller.name)
+    console.events.mark(event, None, caller.name)
 
 
 @router.post("/{event}/notes", status_code=204)
 def add_note(event: str, new: NewNote, console: Console, caller: Anyone) -> None:
-    console.store.add_note(event, new.text, caller.name)
+    console.events.add_note(event, new.text, caller.name)
 
 
 @router.put("/{event}/keep", status_code=204)
 def keep_event(event: str, console: Console, caller: Anyone) -> None:
     """A kept event and its clips are not deleted for their age, or to make room."""
-    console.store.keep(event, True, caller.name)
+    console.events.keep(event, True, caller.name)
 
 
 @router.delete("/{event}/keep", status_code=204)
 def release_event(event: str, console: Console, caller: Anyone) -> None:
-    console.store.keep(event, False, caller.name)
+    console.events.keep(event, False, caller.name)

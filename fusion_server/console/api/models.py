@@ -49,9 +49,9 @@ class Preview(Schema):
 @router.get("/models")
 def list_models(scene: str, console: Console) -> Models:
     """The scene's model versions, and the state of its training."""
-    console.scene_config(scene)
+    console.events.settings(scene)
     # In this order, a training that reads as finished has its candidate in the list.
-    training, versions = console.learning.training(scene), console.learning.versions(scene)
+    training, versions = console.models.training(scene), console.models.versions(scene)
     return Models(
         training=training,
         versions=[_described(version) for version in versions],
@@ -63,25 +63,25 @@ def list_models(scene: str, console: Console) -> Models:
 @router.post("/training", status_code=202)
 def retrain(scene: str, console: Console, admin: Admin) -> TrainingState:
     """Have a candidate trained on the record and the marks. It does not go live by itself."""
-    console.learning.retrain(scene, admin.name)
-    console.store.audit(admin.name, "asked for retraining", scene=scene)
-    return console.learning.training(scene)
+    console.models.retrain(scene, admin.name)
+    console.audit(admin.name, "asked for retraining", scene=scene)
+    return console.models.training(scene)
 
 
 @router.get("/models/{version}/preview")
 def preview_model(scene: str, version: int, console: Console) -> Preview:
     """What this version and the live one do with each marked event. It may take seconds."""
-    return Preview.model_validate(console.learning.preview(scene, version), from_attributes=True)
+    return Preview.model_validate(console.models.preview(scene, version), from_attributes=True)
 
 
 @router.post("/models/{version}/activation", status_code=204)
 def make_model_live(scene: str, version: int, console: Console, admin: Admin) -> None:
     """Put a candidate into service, or roll back to a retired version."""
-    retired = {each.version for each in console.learning.versions(scene) if each.state == "retired"}
-    console.learning.make_live(scene, version, admin.name)
+    retired = {each.version for each in console.models.versions(scene) if each.state == "retired"}
+    console.models.make_live(scene, version, admin.name)
     action = "rolled back" if version in retired else "made a model live"
-    console.store.audit(admin.name, action, scene=scene, detail=f"version {version}")
-    console.board.outdate()
+    console.audit(admin.name, action, scene=scene, detail=f"version {version}")
+    console.status.invalidate()
 
 
 def _described(version: ModelVersion) -> Version:

@@ -1,13 +1,13 @@
 """One scene: its state, scores and pictures, and its masks, snooze and schedule."""
 
+import asyncio
 import time
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
-from common.config.camera import CameraConfig
 from common.config.folder import CameraId
 from common.config.schedule import Period, ScheduleConfig
 from common.settings import DetectorName, Masks
@@ -15,7 +15,7 @@ from fusion_server.console import config_edits
 from fusion_server.console.context import Admin, Anyone, Console, ConsoleContext
 from fusion_server.console.schemas import CameraGlance, SceneGlance, Schema
 from fusion_server.domain.status import ADVICE, CameraStatus
-from fusion_server.events.commands import MAX_SNOOZE_S
+from fusion_server.store.flags import MAX_SNOOZE_S
 from fusion_server.store.records import NotFoundError, QuietState, Trace
 
 router = APIRouter(prefix="/scenes/{scene}", tags=["Scenes"])
@@ -73,34 +73,34 @@ class NewSnooze(Schema):
 @router.get("")
 async def get_scene(scene: str, console: Console, request: Request) -> Scene:
     """A scene's state, its cameras' health and masks, and its schedule."""
-    config = console.scene_config(scene)
-    posting = await console.board.posting(request.state.root)
-    if scene not in posting.scenes:
+    settings = await asyncio.to_thread(console.events.settings, scene)
+    cached = await console.status.get(request.state.root)
+    if scene not in cached.scenes:
         raise NotFoundError("This scene is only just being set up. Try again.")
-    glance, status = posting.scenes[scene]
-    plan = config.schedule
+    glance, status = cached.scenes[scene]
+    health = {camera.name: camera for camera in status.cameras}
     return Scene(
         **{f.name: getattr(glance, f.name) for f in fields(glance) if f.name != "cameras"},
         cameras=[
-            _camera(camera, config.cameras[camera.name])
-            for camera in status.cameras
-            if camera.name in config.cameras
+            _camera(camera, health[camera.name], settings.masks[camera.name])
+            for camera in glance.cameras
+            if camera.name in settings.masks
         ],
         scores=dict(status.scores),
         model_versions=dict(status.model_versions),
-        schedule=Schedule(plan.time_zone, plan.armed, plan.periods) if plan else None,
+        schedule=_schedule(*settings.schedule) if settings.schedule else None,
     )
 
 
 @router.get("/scores")
-async def get_scores(
+def get_scores(
     scene: str,
     console: Console,
     since_s: Annotated[float, Query(allow_inf_nan=False)] = 0,
     max_points: Annotated[int, Query(ge=2, le=4000)] = 600,
 ) -> Scores:
     """The scene's score and each view's, for up to the last half hour. 1.0 is the threshold."""
-    trace = console.store.score_history(scene, since_s, max_points)
+    trace = console.events.score_history(scene, since_s, max_points)
     return Scores(trace.times_s, trace.scores, trace.view_scores, since_s, time.time())
 
 
@@ -111,75 +111,77 @@ async def get_scores(
 )
 def get_live_picture(scene: str, camera: str, console: Console) -> Response:
     """What a camera sees now, with the flow drawn on it. 409 says why there is no picture."""
-    return Response(console.store.live_picture(scene, camera).jpeg, media_type="image/jpeg")
+    return Response(console.events.live_picture(scene, camera).jpeg, media_type="image/jpeg")
 
 
 @router.put("/cameras/{camera}/masks", status_code=204)
 def set_masks(scene: str, camera: str, new: NewMasks, console: Console, admin: Admin) -> None:
     """Replace the parts of the picture that are ignored. The camera's view then relearns."""
-    config_edits.set_masks(console.service, _known(console, scene, camera), new.masks)
+    config_edits.set_masks(console.site, _camera_id(console, scene, camera), new.masks)
+    console.server.reload_config()
     detail = f"{camera} now has {len(new.masks)}"
-    console.store.audit(admin.name, "changed masks", scene=scene, detail=detail)
-    console.board.outdate()
+    console.audit(admin.name, "changed masks", scene=scene, detail=detail)
+    console.status.invalidate()
 
 
 @router.post("/cameras/{camera}/aim", status_code=204)
 def confirm_aim(scene: str, camera: str, console: Console, admin: Admin) -> None:
     """Say that a camera was turned or replaced on purpose. Its view then relearns."""
-    config_edits.confirm_aim(console.service, _known(console, scene, camera))
-    console.store.audit(admin.name, "confirmed a new aim", scene=scene, detail=camera)
-    console.board.outdate()
+    config_edits.confirm_aim(console.site, _camera_id(console, scene, camera))
+    console.server.reload_config()
+    console.audit(admin.name, "confirmed a new aim", scene=scene, detail=camera)
+    console.status.invalidate()
 
 
 @router.put("/snooze")
 def snooze(scene: str, new: NewSnooze, console: Console, caller: Anyone) -> QuietState:
     """For up to a day, store the scene's events without alerting anybody. Health alerts go on."""
-    state = console.store.snooze(scene, new.seconds, caller.name)
-    console.board.outdate()
+    state = console.events.snooze(scene, new.seconds, caller.name)
+    console.status.invalidate()
     return state
 
 
 @router.delete("/snooze")
 def end_snooze(scene: str, console: Console, caller: Anyone) -> QuietState:
-    state = console.store.end_snooze(scene, caller.name)
-    console.board.outdate()
+    state = console.events.end_snooze(scene, caller.name)
+    console.status.invalidate()
     return state
 
 
 @router.put("/schedule", status_code=204)
 def set_schedule(scene: str, schedule: ScheduleConfig, console: Console, admin: Admin) -> None:
     """Arm the scene only in these periods of the week. At other times events are only stored."""
-    console.scene_config(scene)
-    config_edits.set_schedule(console.service, scene, schedule)
+    console.events.settings(scene)
+    config_edits.set_schedule(console.site, scene, schedule)
+    console.server.reload_config()
     detail = f"{'; '.join(schedule.armed)} ({schedule.time_zone})"
-    console.store.audit(admin.name, "changed the schedule", scene=scene, detail=detail)
-    console.board.outdate()
+    console.audit(admin.name, "changed the schedule", scene=scene, detail=detail)
+    console.status.invalidate()
 
 
 @router.delete("/schedule", status_code=204)
 def remove_schedule(scene: str, console: Console, admin: Admin) -> None:
     """The scene is then always armed."""
-    console.scene_config(scene)
-    config_edits.set_schedule(console.service, scene, None)
-    console.store.audit(admin.name, "removed the schedule", scene=scene)
-    console.board.outdate()
+    console.events.settings(scene)
+    config_edits.set_schedule(console.site, scene, None)
+    console.server.reload_config()
+    console.audit(admin.name, "removed the schedule", scene=scene)
+    console.status.invalidate()
 
 
-def _known(console: ConsoleContext, scene: str, camera: str) -> CameraId:
-    if camera not in console.scene_config(scene).cameras:
+def _camera_id(console: ConsoleContext, scene: str, camera: str) -> CameraId:
+    if camera not in console.events.settings(scene).masks:
         raise NotFoundError("The scene has no such camera.")
     return CameraId(scene, camera)
 
 
-def _camera(camera: CameraStatus, config: CameraConfig) -> Camera:
+def _schedule(time_zone: str, armed: tuple[str, ...]) -> Schedule:
+    return Schedule(time_zone, armed, tuple(map(Period.parse, armed)))
+
+
+def _camera(glance: CameraGlance, camera: CameraStatus, masks: Masks) -> Camera:
     return Camera(
-        name=camera.name,
-        state=camera.state,
-        learning=camera.learning,
-        pictures=config.pictures,
-        scored=camera.scored,
-        coverage=round(camera.coverage, 2),
-        cause=camera.cause,
+        **asdict(glance),
         advice=ADVICE[camera.cause if camera.up and camera.cause else camera.state],
         score=camera.score,
         rate_hz=camera.rate_hz,
@@ -187,6 +189,6 @@ def _camera(camera: CameraStatus, config: CameraConfig) -> Camera:
         dropped=sum(camera.dropped.values()),
         damaged_frames=camera.damaged_frames,
         skipped_frames=camera.skipped_frames,
-        masks=config.masks,
         missing_detectors=dict(camera.missing_detectors),
+        masks=masks,
     )

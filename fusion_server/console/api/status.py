@@ -8,7 +8,7 @@ from pydantic import Field
 from fusion_server.console.context import Anyone, Console
 from fusion_server.console.schemas import Schema
 from fusion_server.console.status_cache import Status
-from fusion_server.events.commands import MAX_PAGE
+from fusion_server.store.queries import MAX_PAGE
 from fusion_server.store.records import Gap, StorageState
 
 router = APIRouter(tags=["Status and alarms"])
@@ -45,39 +45,40 @@ class GapList(Schema):
 @router.get("/status", response_model=Status)
 async def get_status(console: Console, request: Request) -> Response:
     """Every scene, worst first, and the alarms that wait. It may be polled once a second."""
-    posting = await console.board.posting(request.state.root)
+    cached = await console.status.get(request.state.root)
     if "gzip" in request.headers.get("accept-encoding", ""):
-        return Response(posting.gzipped, 200, {"content-encoding": "gzip"}, "application/json")
-    return Response(posting.json, media_type="application/json")
+        return Response(cached.gzipped, 200, {"content-encoding": "gzip"}, "application/json")
+    return Response(cached.json, media_type="application/json")
 
 
 @router.post("/alarms/acknowledgement")
 def acknowledge_events(seen: EventsSeen, console: Console, caller: Anyone) -> Acknowledged:
     """Acknowledge all events that wait, up to an instant."""
     if seen.scene is not None:
-        console.scene_config(seen.scene)
-    count = console.store.acknowledge_all(caller.name, seen.until_s, seen.scene)
-    console.board.outdate()
+        console.events.settings(seen.scene)
+    count = console.events.acknowledge_all(caller.name, seen.until_s, seen.scene)
+    console.status.invalidate()
     return Acknowledged(count=count)
 
 
 @router.post("/alarms/blind/acknowledgement")
 def acknowledge_blind_scenes(blind: BlindScenes, console: Console, caller: Anyone) -> Acknowledged:
     """Silence the alarm of scenes that are or were blind. Their state does not change."""
-    waiting = {spell.scene for spell in console.store.blind_alarms()}.intersection(blind.scenes)
+    waiting = {alarm.scene for alarm in console.events.blind_alarms()}.intersection(blind.scenes)
     for scene in sorted(waiting):
-        console.store.acknowledge_blind(scene, caller.name)
-    console.board.outdate()
+        console.events.acknowledge_blind(scene, caller.name)
+    console.status.invalidate()
     return Acknowledged(count=len(waiting))
 
 
 @router.get("/gaps")
 def list_gaps(search: Annotated[GapSearch, Query()], console: Console) -> GapList:
     """When cameras were not watched, and why. The latest start comes first."""
-    return GapList(gaps=console.store.gaps(**search.model_dump()))
+    unwritten = console.events.unwritten_gaps()
+    return GapList(gaps=console.store.gaps(**search.model_dump(), unwritten=unwritten))
 
 
 @router.get("/storage")
 def get_storage(console: Console) -> StorageState:
     """How much of its limit the store of events, pictures and clips takes."""
-    return console.store.storage()
+    return console.events.storage()

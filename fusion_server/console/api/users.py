@@ -59,7 +59,7 @@ def log_out(console: Console, caller: Anyone, request: Request, response: Respon
     _must_be_a_user(caller)
     console.logins.end_session(console.cookies.session(request))
     console.cookies.log_out(request, response)
-    console.store.audit(caller.name, "logged out")
+    console.audit(caller.name, "logged out")
 
 
 @router.put("/session/password", status_code=204)
@@ -76,7 +76,7 @@ async def change_own_password(
     def change() -> None:
         session = console.cookies.session(request)
         console.logins.set_password(caller.name, hash_password(new.password), keep_session=session)
-        console.store.audit(caller.name, "changed a password", detail=caller.name)
+        console.audit(caller.name, "changed a password", detail=caller.name)
 
     await run_in_threadpool(change)
 
@@ -89,7 +89,7 @@ def list_users(console: Console, _: Admin) -> list[User]:
 @router.post("/users", status_code=201)
 def add_user(new: NewUser, console: Console, admin: Admin) -> User:
     user = console.logins.add_user(new.name, new.role, hash_password(new.password))
-    console.store.audit(admin.name, "added a user", detail=f"{user.name}, {user.role}")
+    console.audit(admin.name, "added a user", detail=f"{user.name}, {user.role}")
     return user
 
 
@@ -97,7 +97,7 @@ def add_user(new: NewUser, console: Console, admin: Admin) -> User:
 def set_role(user: str, new: NewRole, console: Console, admin: Admin) -> User:
     """It holds from the user's next request. The last administrator stays one."""
     changed = console.logins.set_role(user, new.role)
-    console.store.audit(admin.name, "changed a role", detail=f"{changed.name}, {changed.role}")
+    console.audit(admin.name, "changed a role", detail=f"{changed.name}, {changed.role}")
     return changed
 
 
@@ -105,14 +105,14 @@ def set_role(user: str, new: NewRole, console: Console, admin: Admin) -> User:
 def set_password(user: str, new: NewPassword, console: Console, admin: Admin) -> None:
     """It ends the user's logins."""
     console.logins.set_password(user, hash_password(new.password))
-    console.store.audit(admin.name, "changed a password", detail=user)
+    console.audit(admin.name, "changed a password", detail=user)
 
 
 @router.delete("/users/{user}", status_code=204)
 def remove_user(user: str, console: Console, admin: Admin) -> None:
     """It ends the user's logins. The last administrator cannot be removed."""
     console.logins.remove_user(user)
-    console.store.audit(admin.name, "removed a user", detail=user)
+    console.audit(admin.name, "removed a user", detail=user)
 
 
 @router.get("/tokens")
@@ -124,14 +124,14 @@ def list_tokens(console: Console, _: Admin) -> list[Token]:
 def add_token(new: NewToken, console: Console, admin: Admin) -> MadeToken:
     secret = new_token()
     token = console.logins.add_token(secret, new.name, new.role, admin.name, new.days)
-    console.store.audit(admin.name, "made a token", detail=f"{token.name}, {token.role}")
+    console.audit(admin.name, "made a token", detail=f"{token.name}, {token.role}")
     return MadeToken(**asdict(token), secret=secret)
 
 
 @router.delete("/tokens/{token}", status_code=204)
 def revoke_token(token: str, console: Console, admin: Admin) -> None:
     console.logins.revoke_token(token)
-    console.store.audit(admin.name, "revoked a token", detail=token)
+    console.audit(admin.name, "revoked a token", detail=token)
 
 
 def _must_be_a_user(caller: Caller) -> None:

@@ -112,7 +112,7 @@ def test_with_damaged_logins_it_notifies_admits_nobody_and_recovers_without_a_re
         add_webhook(site, "pager", receiver.url)
         with serving(site) as server:
             a_bolt_is_notified(server, receiver)
-            assert "logins.sqlite is damaged" in describe_server(server.status())
+            eventually(lambda: "logins.sqlite is damaged" in describe_server(server.status()), "it")
             assert server.metric("viewfuse_server_fault", part="logins") == 1
             browser, answer = log_in(site)
             for page in (answer, browser.get("/", follow_redirects=True), browser.get("/login/0")):

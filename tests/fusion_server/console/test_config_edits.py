@@ -1,7 +1,6 @@
 """Editing a config as people write them, with anchors and short forms."""
 
 import contextlib
-from types import SimpleNamespace
 
 import pytest
 
@@ -25,49 +24,35 @@ scenes:
 TRIANGLE = (((0.0, 0.0), (1.0, 0.0), (0.0, 1.0)),)
 
 
-class Follower:
-    """Stands for a server that follows its config at once."""
-
-    def __init__(self, site):
-        self.site = site
-
-    @property
-    def config_snapshot(self):
-        return SimpleNamespace(config=self.site.read_config())
-
-    def call(self, work):
-        return work()
-
-
 @pytest.fixture
-def service(tmp_path):
+def site(tmp_path):
     Site(tmp_path).config_path.write_text(CONFIG)
-    return Follower(Site(tmp_path))
+    return Site(tmp_path)
 
 
-def test_a_camera_that_is_only_a_source_gets_its_mask(service):
-    config_edits.set_masks(service, CameraId("gate", "a"), TRIANGLE)
-    camera = service.site.read_config().camera("gate", "a")
+def test_a_camera_that_is_only_a_source_gets_its_mask(site):
+    config_edits.set_masks(site, CameraId("gate", "a"), TRIANGLE)
+    camera = site.read_config().camera("gate", "a")
     assert (camera.source, camera.masks) == (("rtsp://192.0.2.1/a",), TRIANGLE)
-    assert "# by the door" in service.site.config_path.read_text()
+    assert "# by the door" in site.config_path.read_text()
 
 
-def test_a_schedule_from_an_anchor_can_be_removed_from_one_scene(service):
-    config_edits.set_schedule(service, "dock", None)
-    scenes = service.site.read_config().scenes
+def test_a_schedule_from_an_anchor_can_be_removed_from_one_scene(site):
+    config_edits.set_schedule(site, "dock", None)
+    scenes = site.read_config().scenes
     assert (scenes["dock"].schedule, scenes["gate"].schedule.armed) == (None, ("mon",))
 
 
-def test_a_change_to_an_anchored_section_does_not_reach_those_that_share_it(service):
-    config_edits.set_masks(service, CameraId("dock", "b"), TRIANGLE)
-    config_edits.set_schedule(service, "gate", ScheduleConfig(time_zone="UTC", armed="tue"))
-    gate, dock = service.site.read_config().scenes.values()
+def test_a_change_to_an_anchored_section_does_not_reach_those_that_share_it(site):
+    config_edits.set_masks(site, CameraId("dock", "b"), TRIANGLE)
+    config_edits.set_schedule(site, "gate", ScheduleConfig(time_zone="UTC", armed="tue"))
+    gate, dock = site.read_config().scenes.values()
     assert (dock.cameras["b"].masks, dock.cameras["c"].masks) == (TRIANGLE, ())
     assert (gate.schedule.armed, dock.schedule.armed) == (("tue",), ("mon",))
 
 
-def test_a_mask_never_reaches_the_scene_whose_cameras_were_merged_in(service):
-    service.site.config_path.write_text(CONFIG + "  twin:\n    <<: *usual\n")
+def test_a_mask_never_reaches_the_scene_whose_cameras_were_merged_in(site):
+    site.config_path.write_text(CONFIG + "  twin:\n    <<: *usual\n")
     with contextlib.suppress(InputError):
-        config_edits.set_masks(service, CameraId("twin", "a"), TRIANGLE)
-    assert service.site.read_config().camera("gate", "a").masks == ()
+        config_edits.set_masks(site, CameraId("twin", "a"), TRIANGLE)
+    assert site.read_config().camera("gate", "a").masks == ()

@@ -12,7 +12,7 @@ from common.config.file import editing
 from fusion_server.console.access.first_login import login_link
 from fusion_server.store.records import Evidence
 from tests.support.browser import PHONE, chromium, tab, until
-from tests.support.console import PASSWORD, add_users, console_url, with_token
+from tests.support.console import PASSWORD, add_users, console_url, stranger, with_token
 from tests.support.processes import eventually, free_port
 from tests.support.scripted import make_site, serving
 from tests.support.stored import made_up_event, store_events
@@ -218,7 +218,8 @@ def test_it_works_under_a_path_behind_a_tls_proxy_that_adds_no_header(browser, s
     public = f"https://127.0.0.1:{port}/watch"
     with editing(server.site.config_path) as document:
         document["servers"]["main"]["console_url"] = public
-    eventually(lambda: server.status().console_url == public, "the server follows")
+    login = f"{console_url(server.site)}/watch/login"
+    eventually(lambda: stranger(server.site).get(login).is_success, "the console follows")
     with (
         tls_proxy(tmp_path, port, server.config.console_port),
         tab(browser, ignore_https_errors=True) as page,

@@ -190,7 +190,7 @@ def test_viewers_share_live_pictures_and_a_private_camera_is_never_asked(site):
         [event] = eventually(lambda: [e for e in store.export() if e.settled], "it is settled")
         assert [e.state for e in event.evidence] == ["ready", "ready", "private", "private"]
         assert event.cover == event.evidence[0]
-        clip = store.evidence_path(event.id, "north", "clip").read_bytes()
+        clip = store.evidence_path(store.event(event.id), "north", "clip").read_bytes()
         assert clip == MP4 + f" {event.start_s - 5:.2f} {event.end_s + 5:.2f} ".encode() + bytes(
             150_000
         )

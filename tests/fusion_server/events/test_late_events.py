@@ -243,7 +243,9 @@ def test_the_heartbeat_stops_with_scoring_shows_its_failure_and_stays_secret(
             finally:
                 resume.set()
             statuses.append(404)
-            assert "status 404" in eventually(store.heartbeat_error, "the failure")
+            assert "status 404" in eventually(
+                lambda: store.overview().heartbeat_error, "the failure"
+            )
             assert service.registry.get_sample_value("viewfuse_heartbeat_up") == 0
     assert "T0KEN" not in site.config_path.read_text() + caplog.text
     remove_heartbeat(site, None)

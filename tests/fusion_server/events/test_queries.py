@@ -138,7 +138,9 @@ def test_keeping_is_refused_when_it_would_crowd_out_new_events(site, state):
 
 
 def test_a_download_holds_the_event_its_trace_and_its_clips(store):
-    archive = zipfile.ZipFile(io.BytesIO(b"".join(store.download(NEW, "ann"))))
+    archive = zipfile.ZipFile(
+        io.BytesIO(b"".join(store.download(store.event(NEW), store.trace(NEW))))
+    )
     files = {name.removeprefix(f"plaza-{NEW}/"): archive.read(name) for name in archive.namelist()}
     assert files.keys() == {"event.json", "trace.csv", "north.mp4"}
     assert files["north.mp4"] == bytes(300_000)
@@ -148,11 +150,11 @@ def test_a_download_holds_the_event_its_trace_and_its_clips(store):
 
 
 def test_what_does_not_exist_is_not_found(store):
-    assert store.evidence_path(NEW, "north", "clip").stat().st_size == CLIP.size
+    assert store.evidence_path(store.event(NEW), "north", "clip").stat().st_size == CLIP.size
     with pytest.raises(NotFoundError, match="edge is not connected"):
-        store.evidence_path(NEW, "east", "clip")
+        store.evidence_path(store.event(NEW), "east", "clip")
     for ask in [
-        lambda: store.evidence_path(NEW, "../../../lock", "clip"),
+        lambda: store.evidence_path(store.event(NEW), "../../../lock", "clip"),
         lambda: store.event("\ud800"),
         lambda: store.trace("nothing"),
         lambda: store.mark("nothing", "real", "ann"),

@@ -12,8 +12,9 @@ import pytest
 
 from common.errors import InputError
 from fusion_server.app import main
-from fusion_server.learning import service
+from fusion_server.control.requests import EventRequests, ModelRequests
 from fusion_server.models.store import ModelStore
+from fusion_server.store.records import NotFoundError
 from tests.support.faults import full_disk
 from tests.support.processes import eventually
 from tests.support.scripted import ScriptedEdge, make_site, serving
@@ -24,7 +25,7 @@ QUICK = {"first_model_after_s": 12}
 
 
 def trainer_of(server):
-    return eventually(lambda: psutil.Process(server.process.pid).children(), "training starts")[0]
+    return eventually(lambda: server.child("fusion_server.learning"), "training starts")
 
 
 def has_ended(process):
@@ -66,13 +67,13 @@ def test_a_first_model_comes_through_a_full_disk_a_killed_trainer_and_a_killed_s
 @contextmanager
 def server_parts(site):
     """A server in this process: its service, its store and its learning."""
-    parts, stop, attach = [], threading.Event(), service.attach
+    parts, stop = [], threading.Event()
 
-    def attach_and_tell(service, store):
-        parts.extend((service, store, attach(service, store)))
-        return parts[-1]
+    def instead_of_a_console(service, _listener, handlers, _reload):
+        parts.extend((service, handlers[EventRequests], handlers[ModelRequests]))
+        return mock.Mock(fault="", logins_fault="")
 
-    with mock.patch.object(main, "attach_learning", attach_and_tell):
+    with mock.patch.object(main, "ConsoleProcess", instead_of_a_console):
         thread = threading.Thread(target=main.serve, args=(site, stop))
         thread.start()
         try:
@@ -89,7 +90,7 @@ def test_a_person_marks_retrains_previews_goes_live_and_rolls_back_with_no_gap(t
         def status():
             return service.status().scenes[0]
 
-        with pytest.raises(service.NotFoundError):
+        with pytest.raises(NotFoundError):
             learning.versions("moon")
         with pytest.raises(InputError, match="no model version 7"):
             learning.make_live("plaza", 7, "ada")

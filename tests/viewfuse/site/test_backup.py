@@ -67,7 +67,9 @@ def test_a_running_site_moves_whole(tmp_path):
     assert [stat.S_IMODE(path.stat().st_mode) for path in private] == [0o600, 0o600, 0o600, 0o700]
     with running_store(moved) as (_, store):
         assert (list(store.export()), store.audit_trail(), store.quiet_state("plaza")) == before
-        assert store.evidence_path(events[1].id, "north", "clip").read_bytes() == bytes(1000)
+        assert store.evidence_path(
+            store.event(events[1].id), "north", "clip"
+        ).read_bytes() == bytes(1000)
 
 
 @pytest.mark.parametrize("journal", ["WAL", "DELETE"])
