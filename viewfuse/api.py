@@ -19,7 +19,7 @@ from fusion_server.models.model_file import load_model, save_model
 from viewfuse.evaluation.dataset import open_dataset
 from viewfuse.evaluation.run import Evaluation, evaluate_dataset
 from viewfuse.offline.describing import TakeExtractor, runnable_part
-from viewfuse.offline.options import choose_method
+from viewfuse.offline.options import choose_options
 from viewfuse.offline.progress import Progress
 from viewfuse.offline.scanning import Scan, check_views, scan_take
 from viewfuse.offline.takes import GivenTake, GivenTakes, Start, Take, note_unused_fps, open_takes
@@ -53,12 +53,12 @@ def describe(
     **options: Any,
 ) -> dict[str, Descriptors]:
     """The numbers that each view's edge would send. The options are those of `train`."""
-    shown, method = Progress(progress), choose_method(**options)
+    shown, training = Progress(progress), choose_options(**options)
     opened = open_takes(take, fps=fps, views=views, start=start, join=join, progress=shown)
     if len(opened) != 1:
         raise InputError(f"describe takes one take, not {len(opened)}. Call it for each.")
-    with TakeExtractor(shown) as spool:
-        (described,) = spool.describe(opened, method.recipes(list(opened[0].views)))
+    with TakeExtractor(shown) as extractor:
+        (described,) = extractor.describe(opened, training.recipes(list(opened[0].views)))
         return {view: _in_memory(file, opened[0]) for view, file in described.files.items()}
 
 
@@ -79,10 +79,10 @@ def train(
     `mu`, `nu`, `sigma`, `masks`, `site`, `scene`, `max_rate_hz` and `width_px`. `detector` is one
     name or a list of names.
     """
-    shown, method = Progress(progress), choose_method(**options)
+    shown, training = Progress(progress), choose_options(**options)
     opened = open_takes(takes, fps=fps, views=views, start=start, join=join, progress=shown)
     note_unused_fps(opened, fps, shown)
-    return train_takes(opened, method, shown)
+    return train_takes(opened, training, shown)
 
 
 def save(model: Model, path: PathLike) -> None:
@@ -111,8 +111,8 @@ def scan(
     note_unused_fps(opened, fps, shown)
     check_views(opened, list(loaded.recipes), "the model", shown)
     with (
-        TakeExtractor(shown) as spool,
-        closing(spool.describe(opened, loaded.recipes)) as described,
+        TakeExtractor(shown) as extractor,
+        closing(extractor.describe(opened, loaded.recipes)) as described,
     ):
         return [scan_take(loaded, each) for each in described]
 
@@ -128,9 +128,9 @@ def evaluate(
     **options: Any,
 ) -> Evaluation:
     """Train on a data set's `train/`, and measure on its `test/`. Options are those of `train`."""
-    shown, method = Progress(progress), choose_method(**options)
+    shown, training = Progress(progress), choose_options(**options)
     opened = open_dataset(typed_path(dataset), fps, views, shown, join)
-    return evaluate_dataset(opened, method, shown, cache=cache)
+    return evaluate_dataset(opened, training, shown, cache=cache)
 
 
 def _in_memory(file: DescriptorFile, take: Take) -> Descriptors:

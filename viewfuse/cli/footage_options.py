@@ -1,6 +1,7 @@
 """The options that `train`, `scan` and `evaluate` share."""
 
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,19 +13,22 @@ from common.registry import DEFAULT_DETECTORS, DETECTORS
 if TYPE_CHECKING:
     from viewfuse.offline.options import TrainingOptions
 
-_FOOTAGE = "Footage"
-_METHOD = "Method"
-
+_footage = partial(typer.Option, rich_help_panel="Footage")
+_method = partial(typer.Option, rich_help_panel="Method")
 
 Detector = StrEnum("Detector", {name: name for name in DETECTORS})  # type: ignore[misc]
 
 
 class Preset(StrEnum):
+    """The choices of `--preset`."""
+
     default = "default"
     paper = "paper"
 
 
-class Scorer(StrEnum):
+class ScorerChoice(StrEnum):
+    """The choices of `--scorer`."""
+
     svm = "svm"
     ocnm = "ocnm"
 
@@ -41,126 +45,81 @@ Takes = Annotated[
 ]
 Fps = Annotated[
     float | None,
-    typer.Option(
-        metavar="F",
-        help="The rate of frame folders (7 unless told) and of tracks. Videos keep their own.",
-        rich_help_panel=_FOOTAGE,
-    ),
+    _footage(metavar="F", help="Frames a second of tracks and of frame folders (default: 7)."),
 ]
 Views = Annotated[
     list[str] | None,
-    typer.Option(
-        "--views",
+    _footage(
         metavar="NAMES",
         help="Use only these views: north,east. A number picks the view whose name ends in it.",
-        rich_help_panel=_FOOTAGE,
     ),
 ]
 Start = Annotated[
     list[str] | None,
-    typer.Option(
-        "--start",
+    _footage(
         metavar="TIME",
         help="The scene's local time when the recording began: 2026-03-02T14:00:00. Give one for "
-        "each take. Unless told, it comes from the name or the recorder's stamps.",
-        rich_help_panel=_FOOTAGE,
+        "each take. Default: from the file's name or timestamps.",
     ),
 ]
 Join = Annotated[
     bool | None,
-    typer.Option(
-        "--join/--no-join",
-        help="Whether files follow each other, or are separate views or takes. Unless "
-        "told, names, times and pictures decide.",
+    _footage(
+        help="Read files as one camera's consecutive parts, or as separate views or takes. "
+        "Default: decided from their names, times and pictures.",
         show_default=False,
-        rich_help_panel=_FOOTAGE,
     ),
 ]
 Mask = Annotated[
     list[str] | None,
-    typer.Option(
-        "--mask",
+    _footage(
         metavar="CORNERS",
         help="Ignore a polygon, given in fractions of the picture: 'north=0,0 1,0 1,0.2'. Two "
         "corners make a rectangle; with no name it applies to every view. May be repeated.",
-        rich_help_panel=_FOOTAGE,
     ),
 ]
-Cache = Annotated[
-    bool,
-    typer.Option(
-        help="Keep descriptors in your cache folder, so that the next run is quick.",
-        rich_help_panel=_FOOTAGE,
-    ),
-]
+Cache = Annotated[bool, _footage(help="Cache the measured motion, so that the next run is quick.")]
 SiteFolder = Annotated[
-    Path | None,
-    typer.Option(
-        "--site",
-        metavar="SITE",
-        help="Take masks, recipe and training settings from this site's config.",
-        rich_help_panel=_METHOD,
-    ),
+    Path | None, _method("--site", metavar="SITE", help="Use this site's masks and settings.")
 ]
-Scene = Annotated[
-    str | None,
-    typer.Option(
-        "--scene",
-        metavar="NAME",
-        help="The site's scene, if it has several.",
-        rich_help_panel=_METHOD,
-    ),
-]
+Scene = Annotated[str | None, _method(metavar="NAME", help="The site's scene, if it has several.")]
 DetectorOption = Annotated[
     list[Detector] | None,
-    typer.Option(
+    _method(
         help="; ".join(f"{name} sees {entry.sees}" for name, entry in DETECTORS.items())
         + f". Repeat it for several in one model. Default: {', '.join(DEFAULT_DETECTORS)}.",
-        rich_help_panel=_METHOD,
     ),
 ]
-PresetOption = Annotated[
-    Preset | None, typer.Option(help="paper is the published method.", rich_help_panel=_METHOD)
-]
+PresetOption = Annotated[Preset | None, _method(help="paper is the method as it was published.")]
 Budget = Annotated[
     float | None,
-    typer.Option(
+    _method(
         "--false-events-per-day",
         metavar="N",
-        help="The false-alarm budget, which sets the threshold. 1 unless told.",
-        rich_help_panel=_METHOD,
+        help="How many false events a day the threshold should allow. Default: 1.",
     ),
 ]
 ScorerOption = Annotated[
-    Scorer | None,
-    typer.Option(
-        help="The one-class SVM (unless told) or the one-class neighbour machine.",
-        rich_help_panel=_METHOD,
-    ),
+    ScorerChoice | None,
+    _method(help="The one-class SVM (default) or the one-class neighbour machine."),
 ]
 Mu = Annotated[
     str | None,
-    typer.Option(
+    _method(
         metavar="WEIGHTS",
-        help="μ, each view's weight in the order of their names: 0.5,0.2,0.3. Automatic unless "
-        "told; equal in the paper preset.",
-        rich_help_panel=_METHOD,
+        help="μ, each view's weight in the order of their names: 0.5,0.2,0.3. Default: "
+        "automatic, or equal with the paper preset.",
     ),
 ]
 Nu = Annotated[
     float | None,
-    typer.Option(
-        metavar="SHARE",
-        help="ν, the share of training frames that may lie outside the SVM's boundary.",
-        rich_help_panel=_METHOD,
-    ),
+    _method(metavar="SHARE", help="ν, the share of training frames allowed outside the SVM."),
 ]
 Sigma = Annotated[
     float | None,
-    typer.Option(
+    _method(
         metavar="WIDTH",
-        help="σ, the kernels' width: 0.5, or with the paper preset the median distance.",
-        rich_help_panel=_METHOD,
+        help="σ, the kernels' width. Default: 0.5, or the median distance with the paper preset.",
     ),
 ]
 
@@ -179,11 +138,11 @@ def _weights(text: str | None) -> tuple[float, ...] | None:
         raise InputError(f'--mu "{text}" is no list of weights. Write it as 0.5,0.2,0.3.') from None
 
 
-def method(
+def training_options(
     detector: list[Detector] | None,
     preset: Preset | None,
     budget: float | None,
-    scorer: Scorer | None,
+    scorer: ScorerChoice | None,
     mu: str | None,
     nu: float | None,
     sigma: float | None,
@@ -191,9 +150,9 @@ def method(
     site: Path | None,
     scene: str | None,
 ) -> "TrainingOptions":
-    from viewfuse.offline.options import choose_method, parse_masks
+    from viewfuse.offline.options import choose_options, parse_masks
 
-    return choose_method(
+    return choose_options(
         detector=[each.value for each in detector or ()],
         masks=parse_masks(mask or ()),
         site=site,

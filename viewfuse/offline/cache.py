@@ -50,7 +50,7 @@ def cache_folder() -> Path:
 
 @dataclass(frozen=True, slots=True)
 class DescribedView:
-    """One view's descriptors, and what of it gave none."""
+    """One view's descriptor file, with its damaged frames and unscored stretches."""
 
     file: DescriptorFile
     damaged: int
@@ -58,7 +58,7 @@ class DescribedView:
 
 
 class DescriptorCache:
-    """Each entry is a descriptor file and, written last, a receipt of what it should hold."""
+    """A cache of descriptor files. Each has a JSON record with its checksum, written last."""
 
     def __init__(self, folder: Path, max_bytes: int = MAX_BYTES) -> None:
         """Raises OSError if the folder cannot be written."""
@@ -93,12 +93,12 @@ class DescriptorCache:
     def find(self, path: Path) -> DescribedView | None:
         """An entry, if it is whole."""
         try:
-            receipt = json.loads(path.with_suffix(".json").read_bytes())
-            if receipt["sha256"] != _digest(path):
+            record = json.loads(path.with_suffix(".json").read_bytes())
+            if record["sha256"] != _digest(path):
                 return None
             path.touch()
-            unscored = tuple(UnscoredStretch(*fields) for fields in receipt["unscored"])
-            return DescribedView(DescriptorFile(path), int(receipt["damaged"]), unscored)
+            unscored = tuple(UnscoredStretch(*fields) for fields in record["unscored"])
+            return DescribedView(DescriptorFile(path), int(record["damaged"]), unscored)
         except (OSError, ValueError, KeyError, TypeError, InputError):
             return None
 
@@ -106,11 +106,9 @@ class DescriptorCache:
         self, written: Path, path: Path, damaged: int, unscored: tuple[UnscoredStretch, ...]
     ) -> None:
         stretches = [astuple(each) for each in unscored]
-        receipt = json.dumps(
-            {"sha256": _digest(written), "damaged": damaged, "unscored": stretches}
-        )
+        record = json.dumps({"sha256": _digest(written), "damaged": damaged, "unscored": stretches})
         written.replace(path)
-        replace_text(path.with_suffix(".json"), receipt)
+        replace_text(path.with_suffix(".json"), record)
 
     def prune(self) -> None:
         """Drop what was used longest ago until the rest fits, and what killed runs left."""

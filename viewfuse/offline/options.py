@@ -26,6 +26,8 @@ EVERY_VIEW = "*"
 
 @dataclass(frozen=True, slots=True)
 class TrainingOptions:
+    """The detectors, settings and masks with which a model is trained."""
+
     detectors: tuple[DetectorName, ...]
     settings: TrainingSettings
     motion: MotionRecipe
@@ -62,7 +64,7 @@ class TrainingOptions:
         }
 
 
-def choose_method(
+def choose_options(
     *,
     detector: str | Sequence[str] | None = None,
     masks: Polygons | Mapping[str, Polygons] | None = None,

@@ -11,7 +11,7 @@ from fusion_server.domain.events import Event
 from fusion_server.domain.frames import SILENCE_S, Cause
 from viewfuse.offline.describing import DescribedTake
 from viewfuse.offline.outputs import spreadsheet_text
-from viewfuse.offline.scanning import clock_text, event_fields, judge
+from viewfuse.offline.scanning import clock_text, event_fields, score_take
 from viewfuse.offline.takes import Take
 from viewfuse.offline.tracks.view import TrackFile
 
@@ -45,7 +45,7 @@ class ScanOutput:
         cell = spreadsheet_text(name)
         highest, events = None, 0
         latest_s = blind_s = 0.0
-        for found in judge(self._model, described):
+        for found in score_take(self._model, described):
             if isinstance(found, Event):
                 events += 1
                 self._say(

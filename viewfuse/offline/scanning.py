@@ -1,4 +1,4 @@
-"""Judging takes with a model, by the path that the live server takes."""
+"""Scoring takes with a model, through the same pipeline as the live server."""
 
 import itertools
 import math
@@ -19,6 +19,7 @@ from fusion_server.models.combined import highest, members
 from fusion_server.scoring.pipeline import ScoringPipeline
 from viewfuse.offline.describing import DescribedTake
 from viewfuse.offline.progress import Progress
+from viewfuse.offline.segments import JoinedRecording
 from viewfuse.offline.takes import Take
 from viewfuse.offline.unscored import UnscoredStretch
 
@@ -26,7 +27,9 @@ _BATCH_FRAMES = 512
 
 
 @dataclass(frozen=True, slots=True)
-class Scored:
+class TakeScore:
+    """One frame's score, overall and by view."""
+
     frame: int
     time_s: float
     score: float
@@ -72,6 +75,12 @@ def check_views(
     for take in takes:
         if len(trained) == len(take.views) == 1:
             continue
+        if not take.views.keys() <= set(trained) and _file_names(take) & set(trained):
+            raise InputError(
+                f"{model_name} was trained on {listed(trained)}, but the files of take "
+                f'"{take.name}" were grouped by camera into {listed(take.views)}.\n'
+                "Add --no-join to read each file as a view, as this model expects."
+            )
         if len(trained) == 1:
             raise InputError(
                 f'{model_name} was trained on one view, but take "{take.name}" has '
@@ -90,12 +99,19 @@ def check_views(
             )
         if absent := [view for view in trained if view not in take.views]:
             progress.note(
-                f'take "{take.name}" lacks {listed(absent)}, so it is judged on '
+                f'take "{take.name}" lacks {listed(absent)}, so it is scored on '
                 f"{listed(take.views)} alone."
             )
 
 
-def judge(model: Model, described: DescribedTake) -> Iterator[Scored | Event]:
+def _file_names(take: Take) -> set[str]:
+    """The view names that a recorder's folder has with `--no-join`, and has not without."""
+    joined = (view for view in take.views.values() if isinstance(view, JoinedRecording))
+    names = {name for v in joined for s in v.segments for name in (s.path.stem, *s.path.parts[-2:])}
+    return names - take.views.keys()
+
+
+def score_take(model: Model, described: DescribedTake) -> Iterator[TakeScore | Event]:
     """Each frame that was scored, and each event as it ends."""
     take = described.take
     own_name = _own_name(described)
@@ -105,11 +121,11 @@ def judge(model: Model, described: DescribedTake) -> Iterator[Scored | Event]:
         return replace(event, causes=tuple(causes))
 
     lead = next(iter(own_name or take.views))
-    watch = ScoringPipeline(members(model))
+    pipeline = ScoringPipeline(members(model))
     frames = described.only(model.recipes).frames()
     previous = -1
     while batch := list(itertools.islice(frames, _BATCH_FRAMES)):
-        for step in watch.add(batch):
+        for step in pipeline.add(batch):
             yield from (named(event) for event in step.events if event.closed)
             if not step.frame_scores:
                 continue
@@ -118,16 +134,16 @@ def judge(model: Model, described: DescribedTake) -> Iterator[Scored | Event]:
             frame = shown.frame if shown and shown.time_s == time_s else take.frame_at(time_s)
             # Faster views make several fused frames of one of the first view's.
             if frame > previous:
-                yield Scored(frame, time_s, frame_score.score, frame_score.view_scores)
+                yield TakeScore(frame, time_s, frame_score.score, frame_score.view_scores)
                 previous = frame
-    yield from map(named, watch.finish())
+    yield from map(named, pipeline.finish())
 
 
 def scan_take(model: Model, described: DescribedTake) -> Scan:
     frames, times_s, scores = array("q"), array("d"), array("d")
     by_view = {view: array("d") for view in model.recipes}
     events = []
-    for found in judge(model, described):
+    for found in score_take(model, described):
         if isinstance(found, Event):
             events.append(found)
             continue

@@ -1,4 +1,4 @@
-"""Takes to a model."""
+"""Training a model on takes, and summarising what it learned from."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,16 +23,16 @@ from viewfuse.offline.scan_output import clock_phrase
 from viewfuse.offline.takes import LONE_VIEW, Take
 
 
-def train_takes(takes: Sequence[Take], method: TrainingOptions, progress: Progress) -> Model:
-    method = replace(method, detectors=runnable(method.detectors, progress))
-    recipes = training_recipes(takes, method)
-    with TakeExtractor(progress) as spool:
-        described = list(spool.describe(takes, recipes))
+def train_takes(takes: Sequence[Take], training: TrainingOptions, progress: Progress) -> Model:
+    training = replace(training, detectors=runnable(training.detectors, progress))
+    recipes = training_recipes(takes, training)
+    with TakeExtractor(progress) as extractor:
+        described = list(extractor.describe(takes, recipes))
         with progress.stage("Learning"):
-            return fit(described, recipes, method.detectors, method.settings, progress)
+            return fit(described, recipes, training.detectors, training.settings, progress)
 
 
-def training_recipes(takes: Sequence[Take], method: TrainingOptions) -> dict[str, Recipe]:
+def training_recipes(takes: Sequence[Take], training: TrainingOptions) -> dict[str, Recipe]:
     """The recipe of each view, once it is clear that these takes can make a model."""
     views = scene_views(takes)
     seconds = sum(take.duration_s for take in takes)
@@ -42,14 +42,14 @@ def training_recipes(takes: Sequence[Take], method: TrainingOptions) -> dict[str
             f"{MIN_TRAINING_S:.0f} s are needed.\n"
             "Give more takes, or longer ones: minutes are better than seconds."
         )
-    mu = method.settings.mu
+    mu = training.settings.mu
     if mu is not None and (len(mu) != len(views) or min(mu) < 0 or max(mu) == 0):
         raise InputError(
             f"mu is {', '.join(f'{weight:g}' for weight in mu)}, but the takes have "
             f"{counted(len(views), 'view')}: {listed(views)}.\n"
             "Give one weight for each, in that order: none negative, and not all 0."
         )
-    return method.recipes(views)
+    return training.recipes(views)
 
 
 def scene_views(takes: Sequence[Take]) -> list[str]:
@@ -82,33 +82,31 @@ def fit(
 
 
 def summary_lines(model: Model, takes: Sequence[Take] = ()) -> list[str]:
-    """What a model learned from, for people."""
+    """The lines that `train` prints about what a model learned from."""
     summary, views = model.summary, list(model.recipes)
     lines = [
         f"Learned from {duration(summary.seconds)} of normal footage in "
         f"{counted(summary.takes, 'take')}: {counted(summary.frames, 'frame')}, "
         f"{duration(summary.moving_seconds)} with movement.",
         f"Detector: {model.detector}. "
-        + (f"Views: {listed(views)}." if len(views) > 1 else "One view, of any name."),
+        + (
+            f"Views: {listed(views)}."
+            if len(views) > 1
+            else "One view, so it scans any single camera's footage."
+        ),
     ]
     if masked := [view for view, recipe in model.recipes.items() if recipe.masks]:
         lines.append(f"Masks apply to {listed(masked)}.")
     lines += summary.notes
     rate = summary.vouched_events_per_day
     lines.append(
-        f"This much footage can vouch for {f'{rate:,.0f}' if rate >= 10 else f'{rate:.2g}'} "
-        "false events a day, and for no lower rate."
+        "This much footage cannot confirm a false-alarm rate below "
+        f"{f'{rate:,.0f}' if rate >= 10 else f'{rate:.2g}'} events a day."
     )
     if summary.dropped:
-        by_name = {take.name: take for take in takes}
         lines.append("Left out as isolated and unusual (check that they were abnormal):")
-        lines += [
-            f"  {stretch.take}  {clock(stretch.start_s)} to {clock(stretch.end_s)}"
-            + (
-                clock_phrase(by_name[stretch.take], stretch.start_s)
-                if stretch.take in by_name
-                else ""
-            )
-            for stretch in summary.dropped
-        ]
+    by_name = {take.name: take for take in takes}
+    for each in summary.dropped:
+        when = clock_phrase(by_name[each.take], each.start_s) if each.take in by_name else ""
+        lines.append(f"  {each.take}  {clock(each.start_s)} to {clock(each.end_s)}{when}")
     return lines

@@ -16,6 +16,7 @@ from viewfuse.offline import segments
 from viewfuse.offline.describing import TakeExtractor
 from viewfuse.offline.progress import Progress
 from viewfuse.offline.scan_output import ScanOutput
+from viewfuse.offline.scanning import check_views
 from viewfuse.offline.takes import open_takes
 from viewfuse.offline.wall_clock import local_time, named_start
 
@@ -229,6 +230,17 @@ def test_a_doubtful_folder_names_the_option_that_settles_it(tmp_path, names):
         open_takes(tmp_path)
     assert len(only_view(tmp_path, join=True)[0].frames) == 80
     assert tuple(open_takes(tmp_path, join=False)[0].views) == names
+
+
+def test_a_model_whose_views_have_dated_names_asks_for_no_join(tmp_path):
+    names = [f"{camera}_2026-03-02_14-00-00" for camera in ("north", "south")]
+    for view, name in enumerate(names):
+        film(tmp_path / f"{name}.mp4", view=view)
+    with pytest.raises(InputError, match="Add --no-join"):
+        check_views(open_takes(tmp_path), names, "the model", Progress())
+    check_views(open_takes(tmp_path, join=False), names, "the model", Progress())
+    with pytest.raises(InputError, match="Name each view's file after its camera"):
+        check_views(open_takes(tmp_path), ["east", "west"], "the model", Progress())
 
 
 @pytest.mark.parametrize("names", [("1", "2"), ("cam1", "cam2"), ("north", "south")])
