@@ -17,10 +17,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+def duration(seconds: float, decimals: int = 1) -> str:
+    """In the largest unit of which there are at least two."""
+    units = ((86_400, "days"), (3600, "h"), (60, "min"))
+    unit_s, name = next((unit for unit in units if seconds >= 2 * unit[0]), (1, "s"))
+    return f"{seconds / unit_s:.{decimals}f} {name}"
 
 
 def clock(seconds: float) -> str:

@@ -1,8 +1,9 @@
-"""What an edge sends for one frame, and the grid of instants on which frames are analysed."""
+"""What an edge sends for one frame, its encoding, and the grid on which frames are analysed."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from common.settings import Settings
 # Half precision is what crosses the link. Rounding at the source makes a scan see the very
 # numbers that the live server sees.
 Numbers = NDArray[np.float16]
+_HALF = np.dtype("<f2")
 
 # Containers store times to the millisecond, which puts a frame that belongs on the grid just
 # before it.
@@ -59,3 +61,26 @@ def slot_of(time_s: float, rate_hz: int) -> int:
     An edge describes the first frame of each slot, and the server fuses the views slot by slot.
     """
     return math.floor((time_s + _TIME_ROUNDING_S) * rate_hz)
+
+
+def pack_descriptor(descriptor: Descriptor) -> list[Any]:
+    """The fields that msgpack writes, on the link and on the disk alike."""
+    tables = descriptor.tables and {
+        name: [table.shape[1], table.astype(_HALF, copy=False).tobytes()]
+        for name, table in descriptor.tables.items()
+    }
+    motion = descriptor.motion.astype(_HALF, copy=False).tobytes()
+    time_s, frame = float(descriptor.time_s), int(descriptor.frame)
+    return [time_s, frame, bool(descriptor.after_cut), motion, tables]
+
+
+def unpack_descriptor(
+    time_s: float, frame: int, after_cut: bool, motion: bytes, tables: Any
+) -> Descriptor:
+    """The inverse of `pack_descriptor`. The arrays are read-only, and no value is checked."""
+    if tables is not None:
+        tables = {
+            name: np.frombuffer(data, _HALF).reshape(-1, columns)
+            for name, (columns, data) in tables.items()
+        }
+    return Descriptor(time_s, np.frombuffer(motion, _HALF), frame, after_cut, tables)

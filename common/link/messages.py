@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from common.features.descriptor import Descriptor, Numbers
+from common.features.descriptor import Descriptor, pack_descriptor, unpack_descriptor
 from common.features.recipe import Recipe
 from common.features.trajectories import TRACKS
 from common.settings import Name
@@ -39,16 +39,15 @@ MissCause = Literal["overloaded", "broken_stream", "unsteady"]
 """Why an edge made no descriptor of a picture that it should have analysed."""
 
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
-_HALF = np.dtype("<f2")
 
 
 class MalformedMessageError(ValueError):
-    pass
+    """A message that cannot be decoded, or does not fit its recipe."""
 
 
 @dataclass(frozen=True, slots=True)
 class DescriptorMessage:
-    """Edge to server, for each analysed frame."""
+    """An edge's message for each analysed frame."""
 
     recipe: bytes
     """The fingerprint of the recipe that made the descriptor."""
@@ -60,7 +59,7 @@ class _Control(BaseModel):
 
 
 class Ping(_Control):
-    """Edge to server. It holds all that the server must know, so either end may restart."""
+    """An edge's status message. It holds all that the server needs, so either end may restart."""
 
     sent_s: float
     """On any clock of the edge's; the answer repeats it."""
@@ -90,7 +89,7 @@ class Ping(_Control):
 
 
 class Pong(_Control):
-    """Server to edge, in answer to each ping."""
+    """The server's answer to a ping."""
 
     ping_sent_s: float
     server_s: float
@@ -105,14 +104,14 @@ class Pong(_Control):
 
 
 class BacklogRequest(_Control):
-    """Server to edge: send the next batch of kept descriptors between these times."""
+    """The server's request for the next batch of kept descriptors between two times."""
 
     after_s: float
     until_s: float
 
 
 class BacklogBatch(_Control):
-    """Edge to server: every kept descriptor after `after_s`, up to and with `until_s`."""
+    """An edge's kept descriptors after `after_s`, up to and including `until_s`."""
 
     after_s: float
     until_s: float
@@ -121,7 +120,7 @@ class BacklogBatch(_Control):
 
 
 class EvidenceRequest(_Control):
-    """Server to edge. Times are on the server's clock."""
+    """The server's request for a picture or clip. Times are on the server's clock."""
 
     request: _Count
     kind: Literal["live", "picture", "clip"]
@@ -130,7 +129,7 @@ class EvidenceRequest(_Control):
 
 
 class EvidencePiece(_Control):
-    """Edge to server: a picture or clip in pieces, between which descriptors pass."""
+    """One piece of an edge's picture or clip. Descriptors pass between the pieces."""
 
     request: _Count
     index: _Count
@@ -145,8 +144,8 @@ class EvidencePiece(_Control):
 _ControlMessage = Ping | Pong | EvidenceRequest | EvidencePiece | BacklogRequest | BacklogBatch
 Message = DescriptorMessage | _ControlMessage
 
-_DESCRIBED = 0
-_DESCRIBED_PREFIX: bytes = msgpack.packb([WIRE_VERSION, _DESCRIBED, None])[:-1]
+_DESCRIPTOR = 0
+_DESCRIPTOR_PREFIX: bytes = msgpack.packb([WIRE_VERSION, _DESCRIPTOR, None])[:-1]
 _CONTROLS: dict[int, type[_ControlMessage]] = {
     1: Ping,
     2: Pong,
@@ -160,7 +159,7 @@ _KINDS = {control: kind for kind, control in _CONTROLS.items()}
 
 def encode(message: Message) -> bytes:
     if isinstance(message, DescriptorMessage):
-        fields = [WIRE_VERSION, _DESCRIBED, _descriptor_body(message)]
+        fields = [WIRE_VERSION, _DESCRIPTOR, [message.recipe, *pack_descriptor(message.descriptor)]]
     else:
         fields = [WIRE_VERSION, _KINDS[type(message)], message.model_dump()]
     packed: bytes = msgpack.packb(fields)
@@ -175,8 +174,8 @@ def decode(data: bytes) -> Message:
             raise MalformedMessageError(
                 f"it is not in wire version {WIRE_VERSION}; run the same viewfuse on both ends"
             )
-        if kind == _DESCRIBED:
-            return _described(*body[:6])
+        if kind == _DESCRIPTOR:
+            return _descriptor_message(*body[:6])
         # Unknown fields are ignored, so that edges and servers can be upgraded one at a time.
         return _CONTROLS[kind].model_validate(body, extra="ignore")
     except MalformedMessageError:
@@ -186,8 +185,8 @@ def decode(data: bytes) -> Message:
 
 
 def is_descriptor(data: bytes) -> bool:
-    """Told from the first bytes alone, for a server that has no time to decode."""
-    return data.startswith(_DESCRIBED_PREFIX)
+    """Decided from the first bytes alone, for a server that has no time to decode."""
+    return data.startswith(_DESCRIPTOR_PREFIX)
 
 
 def checked(descriptor: Descriptor, recipe: Recipe) -> Descriptor:
@@ -208,35 +207,13 @@ def checked(descriptor: Descriptor, recipe: Recipe) -> Descriptor:
     return replace(descriptor, tables=tables or None)
 
 
-def _descriptor_body(message: DescriptorMessage) -> list[object]:
-    descriptor = message.descriptor
-    tables = None
-    if descriptor.tables is not None:
-        tables = {
-            name: [table.shape[1], table.astype(_HALF, copy=False).tobytes()]
-            for name, table in descriptor.tables.items()
-        }
-    motion = descriptor.motion.astype(_HALF, copy=False).tobytes()
-    time_s, frame = float(descriptor.time_s), int(descriptor.frame)
-    return [message.recipe, time_s, frame, bool(descriptor.after_cut), motion, tables]
-
-
-def _described(
-    recipe: Any, time_s: Any, frame: Any, after_cut: Any, motion: Any, tables: Any
-) -> DescriptorMessage:
-    if (type(recipe), type(time_s), type(frame), type(after_cut)) != (bytes, float, int, bool):
+def _descriptor_message(recipe: Any, *fields: Any) -> DescriptorMessage:
+    if (type(recipe), *map(type, fields[:3])) != (bytes, float, int, bool):
         raise TypeError
-    if not math.isfinite(time_s) or not 0 <= frame < 2**53:
+    descriptor = unpack_descriptor(*fields)
+    if not math.isfinite(descriptor.time_s) or not 0 <= descriptor.frame < 2**53:
         raise MalformedMessageError("its time or frame number is out of range")
-    if tables is not None:
-        tables = {
-            name: _numbers(data).reshape(-1, columns) for name, (columns, data) in tables.items()
-        }
-    return DescriptorMessage(recipe, Descriptor(time_s, _numbers(motion), frame, after_cut, tables))
-
-
-def _numbers(data: bytes) -> Numbers:
-    numbers = np.frombuffer(data, _HALF)
-    if np.count_nonzero(np.isfinite(numbers)) < len(numbers):
-        raise MalformedMessageError("it holds a number that is not finite")
-    return numbers
+    for numbers in (descriptor.motion, *(descriptor.tables or {}).values()):
+        if np.count_nonzero(np.isfinite(numbers)) < numbers.size:
+            raise MalformedMessageError("it holds a number that is not finite")
+    return DescriptorMessage(recipe, descriptor)

@@ -1,1 +1,1 @@
-"""Learning mode: a rolling record of each scene, and the models that are trained from it."""
+"""Learning mode: recording each scene's descriptors, and training models from them."""

@@ -1,4 +1,4 @@
-"""A scene's events as learning sees them: when they were, and what people said of them."""
+"""The times and marks of a scene's events, and the false-alarm budget that they use."""
 
 import bisect
 import itertools
@@ -21,6 +21,8 @@ Span = tuple[float, float]
 
 @dataclass(frozen=True, slots=True)
 class EventSpan:
+    """The start, end and mark of one event."""
+
     start_s: float
     end_s: float
     mark: Mark | None = None
@@ -72,15 +74,15 @@ class Spans:
         return itertools.pairwise(sorted({start_s, *edges_s, end_s}))
 
 
-def spent(episodes: Iterable[EventSpan], now_s: float) -> int:
+def spent(events: Iterable[EventSpan], now_s: float) -> int:
     """The events of the last day that count against the budget.
 
     One that goes on and on counts again every ten minutes, or a permanent alarm would be cheap.
     """
     return sum(
-        1 + int((episode.end_s - max(episode.start_s, now_s - DAY_S)) // _LONG_EVENT_S)
-        for episode in episodes
-        if episode.mark != "real" and episode.end_s > now_s - DAY_S and episode.start_s <= now_s
+        1 + int((event.end_s - max(event.start_s, now_s - DAY_S)) // _LONG_EVENT_S)
+        for event in events
+        if event.mark != "real" and event.end_s > now_s - DAY_S and event.start_s <= now_s
     )
 
 

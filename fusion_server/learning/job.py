@@ -1,5 +1,6 @@
-"""One training: from a record and its events to a model file."""
+"""Training a model from a record, and checking it by rescoring the recorded events."""
 
+import itertools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +9,17 @@ from common.config.training import TrainingSettings
 from common.errors import InputError
 from common.features.recipe import Recipe
 from common.settings import DetectorName
+from common.text import counted
 from fusion_server.detectors.interfaces import MIN_TRAINING_S, Model, TooLittleFootageError
 from fusion_server.detectors.training import train_model
-from fusion_server.learning.event_spans import MARGIN_S, EventSpan, Span, Spans
+from fusion_server.domain.events import Event
+from fusion_server.domain.frames import Cause, FrameScore
+from fusion_server.domain.reports import Verdict
+from fusion_server.learning.event_spans import CONTEXT_S, MARGIN_S, EventSpan, Span, Spans
 from fusion_server.learning.recurrence import EventChunk, ordinary, places_of, spans_of
-from fusion_server.learning.rescore import replay, verdict
 from fusion_server.learning.segment_reader import SegmentReader
 from fusion_server.models.model_file import load_model, save_model
+from fusion_server.scoring.pipeline import ScoringPipeline
 
 BUDGET_SHARE = 0.5
 """The budget is a ceiling. A threshold that aimed at all of it would overspend every other week."""
@@ -22,19 +27,21 @@ BUDGET_SHARE = 0.5
 
 @dataclass(frozen=True, slots=True)
 class TrainingJob:
+    """The input of one training."""
+
     detector: DetectorName
     recipes: dict[str, Recipe]
     """Of the views to learn."""
     settings: TrainingSettings
     reader: SegmentReader
-    episodes: tuple[EventSpan, ...]
+    events: tuple[EventSpan, ...]
     normal_after_s: float | None
     """None if no unmarked event may be learned."""
     only_for_events_after_s: float | None
     """If set, a model is wanted only if it learns an event that is later than this."""
     live_path: Path | None
     live_reader: SegmentReader
-    """The footage of the views that the live model can judge."""
+    """The footage of the views that the live model can score."""
     out_path: Path
     keeps_shape: bool = False
     """`Recipe.keeps_shape`, which recipes lose on their way to the training process."""
@@ -42,6 +49,8 @@ class TrainingJob:
 
 @dataclass(frozen=True, slots=True)
 class TrainingResult:
+    """The result of one training."""
+
     trained: bool = False
     """The model is at `TrainingJob.out_path`."""
     notes: tuple[str, ...] = ()
@@ -49,7 +58,7 @@ class TrainingResult:
     """How many events that are marked real it would miss, and the live model finds."""
     error: str = ""
     too_little: bool = False
-    """The error is a lack of footage, which time may mend."""
+    """The error is a lack of footage, which more recording may fix."""
 
 
 def run_job(job: TrainingJob) -> TrainingResult:
@@ -68,51 +77,51 @@ def _train_and_check(job: TrainingJob) -> TrainingResult:
     if not job.recipes:
         raise TooLittleFootageError("no view has footage")
     recorded = Spans((segment.start_s, segment.end_s) for segment in job.reader.segments)
-    episodes = [e for e in job.episodes if recorded.touches(*e.span(MARGIN_S))]
-    spans = [s for e in episodes if not e.mark for s in spans_of(e)]
+    events = [e for e in job.events if recorded.touches(*e.span(MARGIN_S))]
+    spans = [s for e in events if not e.mark for s in spans_of(e)]
     spans = [s for s in spans if recorded.touches(s[0] - MARGIN_S, s[1] + MARGIN_S)]
     live = _load(job.live_path)
     # Asking the live model first spares most of these jobs their training.
-    if job.only_for_events_after_s is not None and not _is_news(
+    if job.only_for_events_after_s is not None and not _learns_new_event(
         job, _ordinary_spans(live, job.live_reader, spans, job.normal_after_s)
     ):
         return TrainingResult()
 
     try:
-        model: Model | None = _train(job, episodes, spans)
+        model: Model | None = _train(job, events, spans)
     except TooLittleFootageError:
         model = None
     # With nothing but events in the record, only the live model can say how alike they are.
-    judge, reader = (model, job.reader) if model else (live, job.live_reader)
-    learned = _ordinary_spans(judge, reader, spans, job.normal_after_s)
-    if not _is_news(job, learned):
+    scoring_model, reader = (model, job.reader) if model else (live, job.live_reader)
+    learned = _ordinary_spans(scoring_model, reader, spans, job.normal_after_s)
+    if not _learns_new_event(job, learned):
         return TrainingResult()
     if learned or not model:
-        model = _train(job, episodes, spans, learned)
+        model = _train(job, events, spans, learned)
 
     lost = sum(
         _raises(live, job.live_reader, e.span()) and not _raises(model, job.reader, e.span())
-        for e in episodes
+        for e in events
         if e.mark == "real"
     )
     save_model(model, job.out_path)
-    return TrainingResult(trained=True, notes=_notes(episodes, learned), lost=lost)
+    return TrainingResult(trained=True, notes=_notes(events, learned), lost=lost)
 
 
-def _is_news(job: TrainingJob, learned: Iterable[Span]) -> bool:
+def _learns_new_event(job: TrainingJob, learned: Iterable[Span]) -> bool:
     after_s = job.only_for_events_after_s
     return after_s is None or any(end_s > after_s for _, end_s in learned)
 
 
 def _train(
     job: TrainingJob,
-    episodes: Sequence[EventSpan],
+    events: Sequence[EventSpan],
     unmarked: Sequence[Span],
     learned: Collection[Span] = (),
 ) -> Model:
     isolated = [span for span in unmarked if span not in learned]
-    real = [e.span(MARGIN_S) for e in episodes if e.mark == "real"]
-    false = Spans(e.span(MARGIN_S) for e in episodes if e.mark == "false")
+    real = [e.span(MARGIN_S) for e in events if e.mark == "real"]
+    false = Spans(e.span(MARGIN_S) for e in events if e.mark == "false")
     abnormal = Spans([*real, *_widened(isolated)])
     # Training would take a view with no footage for one that is always still.
     if any(job.reader.seconds_outside(abnormal, view) < MIN_TRAINING_S / 2 for view in job.recipes):
@@ -132,16 +141,19 @@ def _widened(spans: Iterable[Span]) -> list[Span]:
 
 
 def _ordinary_spans(
-    judge: Model | None, reader: SegmentReader, spans: Iterable[Span], normal_after_s: float | None
+    scoring_model: Model | None,
+    reader: SegmentReader,
+    spans: Iterable[Span],
+    normal_after_s: float | None,
 ) -> set[Span]:
-    if judge is None or normal_after_s is None:
+    if scoring_model is None or normal_after_s is None:
         return set()
-    spells = [
-        EventChunk(span, replayed.verdict.peak, places_of(replayed.causes))
+    chunks = [
+        EventChunk(span, rescored.verdict.peak, places_of(rescored.causes))
         for span in spans
-        if (replayed := replay(judge, reader, span))
+        if (rescored := rescore(scoring_model, reader, span))
     ]
-    return {spell.span for spell in ordinary(spells, normal_after_s)}
+    return {chunk.span for chunk in ordinary(chunks, normal_after_s)}
 
 
 def _raises(model: Model | None, reader: SegmentReader, span: Span) -> bool:
@@ -156,17 +168,52 @@ def _load(path: Path | None) -> Model | None:
         return None
 
 
-def _notes(episodes: Sequence[EventSpan], learned: set[Span]) -> tuple[str, ...]:
-    unmarked = [episode for episode in episodes if not episode.mark]
-    recurring = sum(not learned.isdisjoint(spans_of(episode)) for episode in unmarked)
+def _notes(events: Sequence[EventSpan], learned: set[Span]) -> tuple[str, ...]:
+    unmarked = [event for event in events if not event.mark]
+    recurring = sum(not learned.isdisjoint(spans_of(event)) for event in unmarked)
     counts = {
-        "Learned as normal after a mark of false": sum(e.mark == "false" for e in episodes),
+        "Learned as normal after a mark of false": sum(e.mark == "false" for e in events),
         "Learned as normal for recurring or lasting": recurring,
-        "Left out after a mark of real": sum(e.mark == "real" for e in episodes),
+        "Left out after a mark of real": sum(e.mark == "real" for e in events),
         "Left out as unmarked": len(unmarked) - recurring,
     }
-    return tuple(
-        f"{fate}: {count} event{'' if count == 1 else 's'}."
-        for fate, count in counts.items()
-        if count
-    )
+    return tuple(f"{label}: {counted(n, 'event')}." for label, n in counts.items() if n)
+
+
+_BATCH = 64
+# Another model may raise the same event a little earlier or later.
+_SLACK_S = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class RescoreResult:
+    """The result of scoring a recorded span again."""
+
+    verdict: Verdict
+    causes: frozenset[Cause]
+    """What drove the score in the frames near its peak."""
+
+
+def rescore(model: Model, reader: SegmentReader, span: Span) -> RescoreResult | None:
+    """Score a span as the live server would. None if none of it is recorded for this model."""
+    start_s, end_s = span[0] - _SLACK_S, span[1] + _SLACK_S
+    pipeline = ScoringPipeline([model])
+    frames = reader.frames(span[0] - CONTEXT_S, end_s)
+    frame_scores: list[FrameScore] = []
+    events: list[Event] = []
+    while batch := list(itertools.islice(frames, _BATCH)):
+        for step in pipeline.add(batch):
+            events += step.events
+            if step.frame.time_s >= start_s:
+                frame_scores += step.frame_scores
+    if not frame_scores:
+        return None
+    raises = any(event.end_s >= start_s for event in (*events, *pipeline.finish()))
+    peak = max(frame_score.score for frame_score in frame_scores)
+    causes = frozenset(s.causes[0] for s in frame_scores if s.causes and s.score >= 0.8 * peak)
+    return RescoreResult(Verdict(raises, peak), causes)
+
+
+def verdict(model: Model | None, reader: SegmentReader, span: Span) -> Verdict | None:
+    rescored = rescore(model, reader, span) if model else None
+    return rescored.verdict if rescored else None

@@ -1,12 +1,13 @@
-"""A learner's models and training, as they are shown to people."""
+"""A learner's models and training state, as operators see them."""
 
 from collections.abc import Mapping
 
 from common.settings import DetectorName
+from common.text import duration
 from fusion_server.domain.reports import ModelVersion, TrainingState, VersionState
 from fusion_server.domain.status import LearningStatus
 from fusion_server.learning.learner import SceneLearner
-from fusion_server.learning.schedule import ScheduleState, duration
+from fusion_server.learning.schedule import ScheduleState
 from fusion_server.models.store import ModelEntry
 
 _FAILURES_OVERDUE = 3
@@ -15,16 +16,16 @@ _TOO_STILL = "A model is due, but the record holds too little movement to learn 
 
 
 def status(learner: SceneLearner, now_s: float) -> LearningStatus:
-    standings = {d: learner.standing(d, now_s) for d in learner.config.detectors}
-    progress, waiting_for = 1.0, _why_overdue(learner, standings)
+    states = {d: learner.schedule_state(d, now_s) for d in learner.config.detectors}
+    progress, waiting_for = 1.0, _why_overdue(learner, states)
     overdue = bool(waiting_for)
-    for detector, standing in standings.items():
-        if standing.unknown_views:
+    for detector, state in states.items():
+        if state.unknown_views:
             # The nearest to ready, for that is the one that the next model waits for.
-            view = max(standing.unknown_views, key=standing.progress)
-            progress = standing.progress(view)
-            waiting_for = _why_unknown(learner, detector, standing, view)
-            if len(standings) > 1:
+            view = max(state.unknown_views, key=state.progress)
+            progress = state.progress(view)
+            waiting_for = _why_unscored(learner, detector, state, view)
+            if len(states) > 1:
                 waiting_for = f"{detector.capitalize()} detector: {waiting_for}"
             break
     training = learner.running is not None
@@ -39,48 +40,48 @@ def versions(learner: SceneLearner) -> list[ModelVersion]:
 def training_state(learner: SceneLearner, now_s: float) -> TrainingState:
     recorded = sum(s.stands_for_s for s in learner.record.segments), learner.record.size_bytes
     if learner.running:
-        order = learner.running.order
-        message = f"A {order.detector} model is being trained."
-        return TrainingState("running", message, order.by, order.since_s, *recorded)
+        request = learner.running.request
+        message = f"A {request.detector} model is being trained."
+        return TrainingState("running", message, request.by, request.since_s, *recorded)
     if wanted := learner.wanted(now_s):
         message = f"A {wanted.detector} model waits for its turn to be trained."
         return TrainingState("waiting", message, wanted.by, wanted.since_s, *recorded)
     for failure in learner.failures.values():
-        if failure.order.by or not failure.too_little:
-            by, since_s = failure.order.by, failure.time_s
+        if failure.request.by or not failure.too_little:
+            by, since_s = failure.request.by, failure.time_s
             return TrainingState("failed", failure.message, by, since_s, *recorded)
-    return TrainingState("idle", _outlook(learner, now_s), "", None, *recorded)
+    return TrainingState("idle", _next_step(learner, now_s), "", None, *recorded)
 
 
-def _why_overdue(learner: SceneLearner, standings: Mapping[DetectorName, ScheduleState]) -> str:
+def _why_overdue(learner: SceneLearner, states: Mapping[DetectorName, ScheduleState]) -> str:
     """Empty if nothing is."""
     # On a record that no longer grows, the schedule would go on training on old footage.
     if learner.record.fault:
         return learner.record.fault
-    for detector, standing in standings.items():
+    for detector, state in states.items():
         failure = learner.failures.get(detector)
         failing = failure and failure.count >= _FAILURES_OVERDUE and not failure.too_little
-        if not failing and not standing.is_overdue():
+        if not failing and not state.is_overdue():
             continue
         if failure:
             return f"{failure.message} It will be tried again."
-        if standing.lesson.withheld_at_s is not None:
+        if state.last.withheld_at_s is not None:
             return f"{_WITHHELD} Look at its preview, and make it live or change the mark."
-        return "A model waits for its turn to be trained." if standing.due() else _TOO_STILL
+        return "A model waits for its turn to be trained." if state.due() else _TOO_STILL
     return ""
 
 
-def _why_unknown(
-    learner: SceneLearner, detector: DetectorName, standing: ScheduleState, view: str
+def _why_unscored(
+    learner: SceneLearner, detector: DetectorName, state: ScheduleState, view: str
 ) -> str:
     job = learner.running.job if learner.running else None
     if job and job.detector == detector and view in job.recipes:
         return "A model is being trained."
-    if reason := learner.record.fault or standing.lack(view):
+    if reason := learner.record.fault or state.lack(view):
         return reason
     if failure := learner.failures.get(detector):
         return f"{failure.message} It will be tried again."
-    if standing.known_views and standing.lesson.withheld_at_s is not None:
+    if state.known_views and state.last.withheld_at_s is not None:
         return (
             f"The model that knows {view} would miss an event that is marked real. Look at its "
             "preview, and make it live or change the mark."
@@ -88,18 +89,18 @@ def _why_unknown(
     return "There is enough footage; the scene waits for its turn to train."
 
 
-def _outlook(learner: SceneLearner, now_s: float) -> str:
+def _next_step(learner: SceneLearner, now_s: float) -> str:
     if reason := status(learner, now_s).waiting_for:
         return reason
-    standings = [learner.standing(detector, now_s) for detector in learner.config.detectors]
-    if any(s.lesson.withheld_at_s is not None and not s.held for s in standings):
+    states = [learner.schedule_state(detector, now_s) for detector in learner.config.detectors]
+    if any(s.last.withheld_at_s is not None and not s.held for s in states):
         return _WITHHELD
-    waits_s = [standing.until_next_s() for standing in standings if not standing.held]
+    waits_s = [state.until_next_s() for state in states if not state.held]
     if not waits_s:
         return "A person chose the live model, so it stays until someone retrains."
     if min(waits_s) <= 0:
         return _TOO_STILL
-    return f"The next scheduled model comes after {duration(min(waits_s))} more of footage."
+    return f"The next scheduled model comes after {duration(min(waits_s), 0)} more of footage."
 
 
 def _version(learner: SceneLearner, entry: ModelEntry) -> ModelVersion:

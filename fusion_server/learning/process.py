@@ -1,6 +1,6 @@
 """Running a job in a process of its own, which can neither stall the server nor outlive it.
 
-The job is one line of JSON on the child's standard input, and the outcome is its standard output.
+The job is one line of JSON on the child's standard input, and the result is its standard output.
 """
 
 import contextlib
@@ -22,18 +22,18 @@ log = logging.getLogger(__name__)
 
 TIME_LIMIT_S = 3600.0
 
-_JOB, _OUTCOME = TypeAdapter(TrainingJob), TypeAdapter(TrainingResult)
+_JOB, _RESULT = TypeAdapter(TrainingJob), TypeAdapter(TrainingResult)
 _CRASHED = "Training crashed. The server's log has the details."
 _NICENESS = 10
 _ONE_CORE = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
 
 
 class TrainingProcess:
-    """`outcome` is None until the child has ended."""
+    """A child process that runs one job. `result` is None until it has ended."""
 
     def __init__(self, job: TrainingJob, on_end: Callable[[], None] = lambda: None) -> None:
         self._on_end = on_end
-        self.outcome: TrainingResult | None = None
+        self.result: TrainingResult | None = None
         # -P keeps the working folder off the path, where a user's own common.py would shadow ours.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
@@ -42,15 +42,15 @@ class TrainingProcess:
             env=os.environ | _ONE_CORE,
             process_group=0,
         )
-        self._yield_to_the_server()
-        self._worker = Worker("training", lambda: self._follow(job), on_failure=self._fail)
+        self._lower_priority()
+        self._worker = Worker("training", lambda: self._communicate(job), on_failure=self._fail)
         self._worker.start()
 
     def stop(self) -> None:
         self._process.kill()
         self._worker.finish(None)
 
-    def _yield_to_the_server(self) -> None:
+    def _lower_priority(self) -> None:
         """Set from outside, so that the child's imports are at low priority too."""
         with contextlib.suppress(OSError):
             niceness = os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS
@@ -58,7 +58,7 @@ class TrainingProcess:
         with contextlib.suppress(OSError):
             Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
 
-    def _follow(self, job: TrainingJob) -> None:
+    def _communicate(self, job: TrainingJob) -> None:
         process, answer = self._process, b""
         assert process.stdin is not None
         assert process.stdout is not None
@@ -73,20 +73,20 @@ class TrainingProcess:
         limit.cancel()
         status = process.wait()
         if status == 0:
-            self.outcome = _OUTCOME.validate_json(answer.splitlines()[-1])
+            self.result = _RESULT.validate_json(answer.splitlines()[-1])
         elif status == -signal.SIGTERM:
-            self.outcome = TrainingResult(error="Training was stopped, or took more than an hour.")
+            self.result = TrainingResult(error="Training was stopped, or took more than an hour.")
         elif status == -signal.SIGKILL:
-            self.outcome = TrainingResult(error="Training was killed, perhaps for lack of memory.")
+            self.result = TrainingResult(error="Training was killed, perhaps for lack of memory.")
         else:
-            self.outcome = TrainingResult(error=_CRASHED)
+            self.result = TrainingResult(error=_CRASHED)
         self._on_end()
 
     def _fail(self, error: BaseException) -> None:
         log.error("could not follow the training process", exc_info=error)
         self._process.kill()
         self._process.wait()
-        self.outcome = TrainingResult(error=_CRASHED)
+        self.result = TrainingResult(error=_CRASHED)
         self._on_end()
 
 
@@ -100,7 +100,7 @@ def _main() -> None:
     if not line.endswith(b"\n"):
         sys.exit(1)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    print(_OUTCOME.dump_json(run_job(_JOB.validate_json(line))).decode())
+    print(_RESULT.dump_json(run_job(_JOB.validate_json(line))).decode())
 
 
 if __name__ == "__main__":

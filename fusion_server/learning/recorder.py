@@ -1,16 +1,23 @@
-"""Cutting a scene's stream of fused frames into segments, cheaply enough for the scoring thread."""
+"""Buffering fused frames as segments. This runs on the scoring thread, so it does no disk I/O."""
 
+import logging
 import math
+import queue
+import threading
 import zlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import msgpack
 
+from common.config.site import SceneConfig
 from common.features.descriptor import Descriptor
 from common.features.motion import SPEEDS
 from common.features.recipe import Recipe
+from common.settings import DetectorName
 from fusion_server.domain.events import Event
+from fusion_server.domain.status import LearningStatus
 from fusion_server.learning.event_spans import CONTEXT_S, EventSpan
 from fusion_server.learning.segment import (
     PendingSegment,
@@ -20,6 +27,7 @@ from fusion_server.learning.segment import (
     setup_of,
 )
 from fusion_server.scoring.pipeline import ScoredFrame
+from fusion_server.scoring.scene import Scene
 
 SEGMENT_S = 30.0
 MOVING_SHARE = 0.0005
@@ -27,11 +35,11 @@ MOVING_SHARE = 0.0005
 
 _MAX_BYTES = 4 << 20
 _LONGEST_STEP_S = 1.1
-_GLANCE_S = 0.45
+_SAMPLE_S = 0.45
 
 
 class _Draft:
-    """Frames are packed as they come: kept as objects, they would keep the collector busy."""
+    """A segment in progress. Frames are packed at once, to spare the garbage collector."""
 
     def __init__(self, recipes: Mapping[str, Recipe], start_s: float, cut_s: float) -> None:
         self.recipes = recipes
@@ -41,8 +49,8 @@ class _Draft:
         self.rows = bytearray()
         self._previous: Mapping[str, Descriptor] = {}
         self._seconds = self._peak = self._activity = 0.0
-        self._glanced_s = -math.inf
-        self._glances = self._moving = 0
+        self._sampled_s = -math.inf
+        self._samples = self._moving = 0
         self._present: Counter[str] = Counter()
 
     def add(self, step: ScoredFrame, step_s: float, packer: msgpack.Packer) -> None:
@@ -52,10 +60,10 @@ class _Draft:
         self._seconds += step_s
         for frame_score in step.frame_scores:
             self._peak = max(self._peak, frame_score.score)
-        if frame.time_s - self._glanced_s >= _GLANCE_S:
+        if frame.time_s - self._sampled_s >= _SAMPLE_S:
             share = max(sum(d.motion[SPEEDS].tolist()) for d in frame.views.values())
-            self._glanced_s = frame.time_s
-            self._glances += 1
+            self._sampled_s = frame.time_s
+            self._samples += 1
             self._activity += share
             self._moving += share >= MOVING_SHARE
             self._present.update(frame.views.keys())
@@ -67,18 +75,21 @@ class _Draft:
             end_s=self.end_s,
             seconds=self._seconds,
             stands_for_s=self._seconds,
-            moving_s=self._seconds * self._moving / self._glances,
-            activity=self._activity / self._glances,
+            moving_s=self._seconds * self._moving / self._samples,
+            activity=self._activity / self._samples,
             peak=self._peak,
             setup=self.setup,
-            missing=tuple(v for v in self.recipes if 2 * self._present[v] < self._glances),
+            missing=tuple(v for v in self.recipes if 2 * self._present[v] < self._samples),
             eventful=eventful,
             size_bytes=len(self.rows),
         )
 
 
 class SegmentRecorder:
-    """A finished segment waits `CONTEXT_S`, to learn whether it leads up to an event."""
+    """A cutter of one scene's frames into segments.
+
+    A finished segment waits `CONTEXT_S`, which shows whether it leads up to an event.
+    """
 
     def __init__(self, scene: str) -> None:
         # Scenes cut at different instants, so that they do not all reach the disk at once.
@@ -139,13 +150,94 @@ class SegmentRecorder:
             for start_s, end_s in self._event_ends_s.items()
             if end_s >= draft.start_s - CONTEXT_S and start_s <= self._latest_s
         }
-        episodes = [
+        events = [
             EventSpan(start_s, end_s)
             for start_s, end_s in self._event_ends_s.items()
             if start_s <= draft.end_s + CONTEXT_S
         ]
-        segment = draft.segment(eventful=bool(episodes))
+        segment = draft.segment(eventful=bool(events))
         if not segment.seconds:
             return []
-        header = SegmentHeader(segment=segment, recipes=dict(draft.recipes), episodes=episodes)
+        header = SegmentHeader(segment=segment, recipes=dict(draft.recipes), episodes=events)
         return [PendingSegment(header, bytes(draft.rows))]
+
+
+log = logging.getLogger(__name__)
+
+_QUEUE_SEGMENTS = 256
+
+
+@dataclass(eq=False, slots=True)
+class SceneHandle:
+    """The state of one scene that two threads share. Fields are replaced, never changed."""
+
+    name: str
+    scene: Scene
+    """For the scoring thread alone."""
+    recorder: SegmentRecorder
+    first_live: Mapping[DetectorName, int]
+    setup: tuple[SceneConfig, Mapping[str, Recipe]]
+    status: LearningStatus
+
+
+class SegmentQueue:
+    """A bounded queue of segments from the scoring thread to the learning thread."""
+
+    def __init__(self) -> None:
+        self.handles: Mapping[str, SceneHandle] = {}
+        self._queue: queue.Queue[tuple[SceneHandle, PendingSegment]] = queue.Queue(_QUEUE_SEGMENTS)
+        self._dropped = 0
+        # Held for microseconds, by whoever touches a recorder.
+        self._recording = threading.Lock()
+
+    def follow(self, scenes: Mapping[str, Scene], now_s: float) -> None:
+        """On the scoring thread: take note of scenes that came, went or changed."""
+        handles = {}
+        for name, scene in scenes.items():
+            handle = self.handles.get(name)
+            if handle is None or handle.scene is not scene:
+                live = {detector: model.version for detector, model in scene.models.items()}
+                handle = SceneHandle(
+                    name, scene, SegmentRecorder(name), live, _setup(scene), LearningStatus()
+                )
+            handle.setup = _setup(scene)
+            handles[name] = handle
+            with self._recording:
+                self._enqueue(handle, handle.recorder.advance(now_s))
+        self.handles = handles
+
+    def record(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
+        """On the scoring thread."""
+        handle = self.handles.get(scene.name)
+        if handle and handle.scene is scene:
+            recipes = _setup(scene)[1]
+            with self._recording:
+                self._enqueue(
+                    handle, handle.recorder.add(steps, recipes, scene.pipeline.tracker.active)
+                )
+
+    def pending(self, handle: SceneHandle) -> list[Segment]:
+        with self._recording:
+            return handle.recorder.pending()
+
+    def flush(self, handle: SceneHandle) -> None:
+        with self._recording:
+            self._enqueue(handle, handle.recorder.flush())
+
+    def drain(self) -> Iterator[tuple[SceneHandle, PendingSegment]]:
+        """For one reader at a time."""
+        for _ in range(self._queue.qsize()):
+            yield self._queue.get_nowait()
+
+    def _enqueue(self, handle: SceneHandle, finished: Iterable[PendingSegment]) -> None:
+        for footage in finished:
+            try:
+                self._queue.put_nowait((handle, footage))
+            except queue.Full:
+                self._dropped += 1
+                if self._dropped.bit_count() == 1:
+                    log.warning("the disk is too slow: %d segments not recorded", self._dropped)
+
+
+def _setup(scene: Scene) -> tuple[SceneConfig, dict[str, Recipe]]:
+    return scene.config, {name: camera.recipe for name, camera in scene.cameras.items()}

@@ -1,7 +1,7 @@
-"""Telling the unmarked events that recur or last from those that are isolated.
+"""Distinguishing unmarked events that recur or last from isolated ones.
 
-Events are cut into spells of a minute at most, so one that lasts is one that recurs. A spell is
-ordinary if spells like it come on three occasions within three days.
+Events are cut into chunks of a minute at most, so one that lasts is one that recurs. A chunk is
+ordinary if chunks like it come on three occasions within three days.
 """
 
 import math
@@ -15,7 +15,7 @@ OCCASIONS = 3
 WINDOW_S = 3.25 * DAY_S
 """A daily delivery is learned on its third day. A weekly fight never is."""
 
-_SPELL_S = 60.0
+_CHUNK_S = 60.0
 _MARGINAL = 1.3
 _WEAKER, _STRONGER = 1.5, 3.0
 
@@ -33,11 +33,11 @@ class EventChunk:
     places: frozenset[Place]
 
 
-def spans_of(episode: EventSpan) -> Iterator[Span]:
-    count = max(math.ceil((episode.end_s - episode.start_s) / _SPELL_S), 1)
+def spans_of(event: EventSpan) -> Iterator[Span]:
+    count = max(math.ceil((event.end_s - event.start_s) / _CHUNK_S), 1)
     for index in range(count):
-        start_s = episode.start_s + index * _SPELL_S
-        yield start_s, min(start_s + _SPELL_S, episode.end_s)
+        start_s = event.start_s + index * _CHUNK_S
+        yield start_s, min(start_s + _CHUNK_S, event.end_s)
 
 
 def places_of(causes: Iterable[Cause]) -> frozenset[Place]:
@@ -63,18 +63,18 @@ def occasions(times_s: Iterable[float], normal_after_s: float) -> list[float]:
     return found
 
 
-def ordinary(spells: Sequence[EventChunk], normal_after_s: float) -> list[EventChunk]:
-    def recurs(spell: EventChunk) -> bool:
-        near = (other for other in spells if abs(other.span[0] - spell.span[0]) <= WINDOW_S)
-        times_s = occasions((t for o in near if _alike(spell, o) for t in o.span), normal_after_s)
+def ordinary(chunks: Sequence[EventChunk], normal_after_s: float) -> list[EventChunk]:
+    def recurs(chunk: EventChunk) -> bool:
+        near = (other for other in chunks if abs(other.span[0] - chunk.span[0]) <= WINDOW_S)
+        times_s = occasions((t for o in near if _alike(chunk, o) for t in o.span), normal_after_s)
         firsts_and_lasts = zip(times_s, times_s[OCCASIONS - 1 :], strict=False)
         return any(last_s - first_s <= WINDOW_S for first_s, last_s in firsts_and_lasts)
 
-    return [spell for spell in spells if recurs(spell)]
+    return [chunk for chunk in chunks if recurs(chunk)]
 
 
-def _alike(spell: EventChunk, other: EventChunk) -> bool:
-    if not spell.peak / _WEAKER <= other.peak <= spell.peak * _STRONGER:
+def _alike(chunk: EventChunk, other: EventChunk) -> bool:
+    if not chunk.peak / _WEAKER <= other.peak <= chunk.peak * _STRONGER:
         return False
     # The tail of normal movement touches the threshold now here, now there.
-    return max(spell.peak, other.peak) < _MARGINAL or not spell.places.isdisjoint(other.places)
+    return max(chunk.peak, other.peak) < _MARGINAL or not chunk.places.isdisjoint(other.places)

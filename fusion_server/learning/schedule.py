@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from common.config.learning import LearningConfig
+from common.text import duration
 from fusion_server.detectors.interfaces import MIN_TRAINING_S
 from fusion_server.domain.reports import Origin
 from fusion_server.learning.segment import Segment
@@ -17,8 +18,8 @@ _MOST_MOVEMENT_NEEDED_S = 60.0
 
 
 @dataclass(frozen=True, slots=True)
-class ViewFootage:
-    """How much of one view the record has."""
+class ViewCoverage:
+    """The amount of one view's footage in the record."""
 
     recorded_s: float = 0.0
     """What it stands for, before thinning."""
@@ -28,7 +29,7 @@ class ViewFootage:
 
 @dataclass(frozen=True, slots=True)
 class LastTraining:
-    """A detector's latest training. `_at_s` is a reading of `Record.recorded_s`."""
+    """A detector's latest training. `_at_s` is a reading of `SegmentStore.recorded_s`."""
 
     trained_at_s: float = 0.0
     checked_at_s: float = 0.0
@@ -38,63 +39,63 @@ class LastTraining:
     footage_s: float = 0.0
     """How much footage there was since a view last changed."""
     guidance: str = ""
-    """Names the marks and settings that it followed."""
+    """A digest of the marks and settings that it used."""
     withheld_at_s: float | None = None
     """Since when new models have been kept from going live."""
 
 
 @dataclass(frozen=True, slots=True)
 class ScheduleState:
-    """All that one detector's schedule rests on."""
+    """The inputs of one detector's training schedule."""
 
     config: LearningConfig
     recorded_s: float
-    tallies: Mapping[str, ViewFootage]
+    coverage: Mapping[str, ViewCoverage]
     """For every view of the scene."""
     has_model: bool
     known_views: frozenset[str]
     held: bool
-    lesson: LastTraining
-    guidance_changed: bool
+    last: LastTraining
+    feedback_changed: bool
     events_recur: bool
     """There are enough unmarked events, one of them new, for some to be ordinary."""
 
     @property
     def unknown_views(self) -> list[str]:
-        return [view for view in self.tallies if view not in self.known_views]
+        return [view for view in self.coverage if view not in self.known_views]
 
     @property
     def movement_needed_s(self) -> float:
         return min(self.config.first_model_after_s / 10, _MOST_MOVEMENT_NEEDED_S)
 
     def progress(self, view: str) -> float:
-        tally = self.tallies[view]
-        recorded = tally.recorded_s / self.config.first_model_after_s
-        return min(recorded, tally.moving_s / self.movement_needed_s, 1.0)
+        footage = self.coverage[view]
+        recorded = footage.recorded_s / self.config.first_model_after_s
+        return min(recorded, footage.moving_s / self.movement_needed_s, 1.0)
 
     def views_to_learn(self, *, asked: bool) -> list[str]:
         """A view that is nearly ready goes along, or cameras that start apart would train apart."""
         return [
             view
-            for view, tally in self.tallies.items()
+            for view, footage in self.coverage.items()
             if self.progress(view) >= 0.5
-            or (tally.recorded_s >= MIN_TRAINING_S and (asked or view in self.known_views))
+            or (footage.recorded_s >= MIN_TRAINING_S and (asked or view in self.known_views))
         ]
 
     def due(self) -> Origin | None:
-        ready = {view for view in self.tallies if self.progress(view) >= 1}
+        ready = {view for view in self.coverage if self.progress(view) >= 1}
         if ready - self.known_views:
-            withheld = self.known_views and self.lesson.withheld_at_s is not None
-            if withheld and not self.guidance_changed and self.until_next_s() > 0:
+            withheld = self.known_views and self.last.withheld_at_s is not None
+            if withheld and not self.feedback_changed and self.until_next_s() > 0:
                 return None
             return "relearned" if self.has_model else "first"
         if self.held or not ready:
             return None
         if self.until_next_s() <= 0:
             return "scheduled"
-        if self.guidance_changed:
+        if self.feedback_changed:
             return "feedback"
-        since_check_s = self.recorded_s - self.lesson.checked_at_s
+        since_check_s = self.recorded_s - self.last.checked_at_s
         if self.events_recur and since_check_s >= self.config.normal_after_s / 2:
             return "caught_up"
         return None
@@ -102,62 +103,57 @@ class ScheduleState:
     def until_next_s(self) -> float:
         """Each model waits for as much footage again as the last one had, up to the setting."""
         longest_s = self.config.retrain_every_s
-        interval_s = min(max(self.lesson.footage_s, SHORTEST_INTERVAL_S), longest_s)
-        return self.lesson.trained_at_s + interval_s - self.recorded_s
+        interval_s = min(max(self.last.footage_s, SHORTEST_INTERVAL_S), longest_s)
+        return self.last.trained_at_s + interval_s - self.recorded_s
 
     def is_overdue(self) -> bool:
         late_s = [
-            self.tallies[view].recorded_s - self.config.first_model_after_s
+            self.coverage[view].recorded_s - self.config.first_model_after_s
             for view in self.unknown_views
         ]
         if self.known_views and not self.held:
             late_s.append(-self.until_next_s())
-            if self.lesson.withheld_at_s is not None:
-                late_s.append(self.recorded_s - self.lesson.withheld_at_s)
+            if self.last.withheld_at_s is not None:
+                late_s.append(self.recorded_s - self.last.withheld_at_s)
         return max(late_s, default=0.0) > self.config.overdue_after_s
 
     def lack(self, view: str) -> str:
         """What an unknown view still waits for, as a sentence; empty if for nothing."""
-        tally, needed_s = self.tallies[view], self.config.first_model_after_s
+        footage, needed_s = self.coverage[view], self.config.first_model_after_s
         subject = f"Camera {view}" if self.known_views else "The scene"
-        if not tally.recorded_s:
+        if not footage.recorded_s:
             return f"{subject} has sent no usable pictures to learn from yet."
-        if tally.recorded_s < needed_s:
-            still = "" if tally.moving_s else " Nothing has moved so far."
+        if footage.recorded_s < needed_s:
+            still = "" if footage.moving_s else " Nothing has moved so far."
             return (
-                f"{subject} is recording normal movement: {duration(tally.recorded_s)} of "
-                f"{duration(needed_s)}.{still}"
+                f"{subject} is recording normal movement: {duration(footage.recorded_s, 0)} of "
+                f"{duration(needed_s, 0)}.{still}"
             )
-        if tally.moving_s < self.movement_needed_s:
+        if footage.moving_s < self.movement_needed_s:
             return (
-                f"{subject} is too empty to learn from: it has seen {duration(tally.moving_s)} of "
-                f"movement, and waits for {duration(self.movement_needed_s)}."
+                f"{subject} is too empty to learn from: it has seen "
+                f"{duration(footage.moving_s, 0)} of movement, and waits for "
+                f"{duration(self.movement_needed_s, 0)}."
             )
         return ""
 
 
-def tally(
+def add_coverage(
     segments: Iterable[Segment],
     views: Mapping[str, frozenset[str]],
-    start: Mapping[str, ViewFootage],
-) -> dict[str, ViewFootage]:
+    start: Mapping[str, ViewCoverage],
+) -> dict[str, ViewCoverage]:
     """`start` and the footage of these segments. `views` has the usable ones of each setup."""
     sums: dict[tuple[str, tuple[str, ...]], list[float]] = defaultdict(lambda: [0.0, 0.0])
     for segment in segments:
         both = sums[segment.setup, segment.missing]
         both[0] += segment.stands_for_s
         both[1] += segment.moving_s
-    tallies = dict(start)
+    coverage = dict(start)
     for (setup, missing), (recorded_s, moving_s) in sums.items():
         for view in views.get(setup, frozenset()).difference(missing):
-            before = tallies[view]
-            tallies[view] = ViewFootage(before.recorded_s + recorded_s, before.moving_s + moving_s)
-    return tallies
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    if seconds < 7200:
-        return f"{seconds / 60:.0f} min"
-    return f"{seconds / 3600:.0f} h" if seconds < 172_800 else f"{seconds / 86_400:.0f} days"
+            before = coverage[view]
+            coverage[view] = ViewCoverage(
+                before.recorded_s + recorded_s, before.moving_s + moving_s
+            )
+    return coverage

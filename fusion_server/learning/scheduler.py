@@ -1,43 +1,56 @@
-"""The thread that does learning's slow work for all scenes: the disk, marks and the trainer."""
+"""The thread that stores segments, reads marks and starts trainings for all scenes."""
 
 import logging
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from typing import Protocol
 
 from common.errors import StorageError, ViewfuseError
 from common.runtime.worker import Worker
 from fusion_server.domain.status import LearningStatus
 from fusion_server.ingest.service import FusionService
 from fusion_server.learning import overview
-from fusion_server.learning.event_spans import DAY_S, Spans
+from fusion_server.learning.event_spans import DAY_S, EventSpan, Spans
 from fusion_server.learning.job import TrainingResult
 from fusion_server.learning.learner import SceneLearner
-from fusion_server.learning.marks import Events, episodes_of, news_of_marks
 from fusion_server.learning.process import TrainingProcess
-from fusion_server.learning.segment_queue import SceneHandle, SegmentQueue
+from fusion_server.learning.recorder import SceneHandle, SegmentQueue
+from fusion_server.learning.segment_store import MAX_MARKS
 from fusion_server.models.store import LiveModel
 from fusion_server.scoring.pipeline import ScoredFrame
 from fusion_server.scoring.scene import Scene
+from fusion_server.store.records import StoredEvent
 
 log = logging.getLogger(__name__)
 
 _ROUND_S = 0.5
 _ROUND_S_A_SCENE = 0.005
-_TROUBLE_PAUSE_S = 30.0
+_FAULT_PAUSE_S = 30.0
 _STUCK_S = 600.0
 _STOP_S = 8.0
 
 
-class TrainingScheduler:
-    """A companion of the service. `lock` guards the learners; the scoring thread never takes it."""
+class EventStore(Protocol):
+    """The part of the store that learning reads."""
 
-    def __init__(self, service: FusionService, store: Events) -> None:
+    def marked_events(self, scene: str) -> Sequence[StoredEvent]: ...
+
+    def events_between(self, scene: str, start_s: float, end_s: float) -> Sequence[StoredEvent]: ...
+
+
+class TrainingScheduler:
+    """The scene observer that runs learning. `lock` guards the learners.
+
+    The scoring thread never takes that lock.
+    """
+
+    def __init__(self, service: FusionService, store: EventStore) -> None:
         self.lock = threading.RLock()
-        self.intake = SegmentQueue()
+        self.segment_queue = SegmentQueue()
         self._service = service
         self._store = store
         self._learners: dict[SceneHandle, SceneLearner] = {}
@@ -45,16 +58,16 @@ class TrainingScheduler:
         self._newly_marked: set[str] = set()
         self._training: tuple[SceneHandle, TrainingProcess] | None = None
         self._wake, self._stop = threading.Event(), threading.Event()
-        self.intake.follow(service.scenes, time.time())
+        self.segment_queue.follow(service.scenes, time.time())
         self._worker = Worker("learning", self._run, timeout_s=_STUCK_S)
         self._worker.start()
 
     def observe(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
-        self.intake.record(scene, steps)
+        self.segment_queue.record(scene, steps)
 
     def tick(self, now_s: float) -> None:
-        self.intake.follow(self._service.scenes, now_s)
-        for handle in self.intake.handles.values():
+        self.segment_queue.follow(self._service.scenes, now_s)
+        for handle in self.segment_queue.handles.values():
             handle.scene.learning = handle.status
 
     def close(self) -> None:
@@ -73,7 +86,7 @@ class TrainingScheduler:
         """A scene's learner, up to date with its config. This and what follows need the lock."""
         learner = self._learners.get(handle)
         if learner is None:
-            self._retire_the_gone()
+            self._drop_removed_scenes()
             folder = self._service.site.scene_state(handle.name)
             learner = self._learners[handle] = SceneLearner(
                 handle.name, folder, *handle.setup, handle.first_live
@@ -82,7 +95,7 @@ class TrainingScheduler:
             # A crash loses the events of the last segment, which count against the budget.
             with suppress(StorageError):
                 events = self._store.events_between(handle.name, time.time() - DAY_S, time.time())
-                learner.record.note(replace(e, mark=None) for e in episodes_of(events))
+                learner.record.note(replace(e, mark=None) for e in to_event_spans(events))
         learner.configure(*handle.setup, time.time())
         return learner
 
@@ -90,12 +103,12 @@ class TrainingScheduler:
         """A scene's learner, with its latest marks, and its latest frames if they are needed."""
         learner = self.learner(handle)
         self._read_marks(learner)
-        marked = Spans(episode.span() for episode in learner.record.episodes if episode.mark)
-        pending = self.intake.pending(handle)
-        self._keep_footage()
+        marked = Spans(event.span() for event in learner.record.events if event.mark)
+        pending = self.segment_queue.pending(handle)
+        self._store_segments()
         if not for_marks_only or any(marked.touches(s.start_s, s.end_s) for s in pending):
-            self.intake.flush(handle)
-            self._keep_footage()
+            self.segment_queue.flush(handle)
+            self._store_segments()
             learner.pending = ()
         return learner
 
@@ -107,27 +120,27 @@ class TrainingScheduler:
             self._wake.clear()
             with self._worker.task():
                 self._round()
-            self._wake.wait(max(_ROUND_S, _ROUND_S_A_SCENE * len(self.intake.handles)))
+            self._wake.wait(max(_ROUND_S, _ROUND_S_A_SCENE * len(self.segment_queue.handles)))
         with self.lock:
             if self._training:
                 self._training[1].stop()
-            self._keep_footage()
+            self._store_segments()
             for handle in list(self._learners):
                 with self._guarding(handle):
-                    self.intake.flush(handle)
-                    self._keep_footage()
+                    self.segment_queue.flush(handle)
+                    self._store_segments()
                     self._learners[handle].record.save()
 
     def _round(self) -> None:
         with self.lock:
-            self._keep_footage()
-            self._retire_the_gone()
+            self._store_segments()
+            self._drop_removed_scenes()
             self._collect_training()
         places: dict[SceneHandle, tuple[int, float]] = {}
-        for handle in self.intake.handles.values():
+        for handle in self.segment_queue.handles.values():
             if self._is_active(handle) and not self._stop.is_set():
                 with self.lock, self._guarding(handle):
-                    learner = self._review(handle)
+                    learner = self._update_status(handle)
                     if not self._training and (place := learner.place_in_queue(time.time())):
                         places[handle] = place
         if places:
@@ -135,11 +148,11 @@ class TrainingScheduler:
             with self.lock, self._guarding(handle):
                 self._start_training(handle)
 
-    def _review(self, handle: SceneHandle) -> SceneLearner:
+    def _update_status(self, handle: SceneHandle) -> SceneLearner:
         learner = self.learner(handle)
         if handle.name in self._newly_marked:
             self._read_marks(learner)
-        learner.pending = self.intake.pending(handle) if handle.status.waiting_for else ()
+        learner.pending = self.segment_queue.pending(handle) if handle.status.waiting_for else ()
         handle.status = overview.status(learner, time.time())
         return learner
 
@@ -147,36 +160,36 @@ class TrainingScheduler:
         self._newly_marked.discard(learner.name)
         # While the store cannot be read nobody can mark, so the record's own marks hold.
         with suppress(StorageError):
-            news = news_of_marks(self._store, learner.name, learner.record.episodes)
-            learner.on_ping_of(news, time.time())
+            changed = changed_marks(self._store, learner.name, learner.record.events)
+            learner.update_marks(changed, time.time())
 
-    def _keep_footage(self) -> None:
-        for handle, footage in self.intake.drain():
+    def _store_segments(self) -> None:
+        for handle, footage in self.segment_queue.drain():
             if self._is_active(handle):
                 with self._guarding(handle):
                     self.learner(handle).keep(footage)
 
     def _start_training(self, handle: SceneHandle) -> None:
         learner = self.catch_up(handle)
-        if order := learner.wanted(time.time()):
-            job = learner.begin(order, time.time())
+        if request := learner.wanted(time.time()):
+            job = learner.begin(request, time.time())
             try:
                 self._training = handle, TrainingProcess(job, self.wake)
             except OSError as error:
-                outcome = TrainingResult(error=f"Training cannot start: {error.strerror}.")
-                learner.finish(outcome, time.time())
+                result = TrainingResult(error=f"Training cannot start: {error.strerror}.")
+                learner.finish(result, time.time())
             handle.status = overview.status(learner, time.time())
 
     def _collect_training(self) -> None:
-        if self._training and (outcome := self._training[1].outcome):
+        if self._training and (result := self._training[1].result):
             handle, self._training = self._training[0], None
             with self._guarding(handle):
                 learner = self.learner(handle)
-                if live := learner.finish(outcome, time.time()):
+                if live := learner.finish(result, time.time()):
                     self.swap_in(handle, live)
 
-    def _retire_the_gone(self) -> None:
-        current = set(self.intake.handles.values())
+    def _drop_removed_scenes(self) -> None:
+        current = set(self.segment_queue.handles.values())
         if self._training and self._training[0] not in current:
             self._training[1].stop()
             self._training = None
@@ -187,7 +200,7 @@ class TrainingScheduler:
 
     def _is_active(self, handle: SceneHandle) -> bool:
         paused = time.monotonic() < self._paused_until_s.get(handle, 0.0)
-        return self.intake.handles.get(handle.name) is handle and not paused
+        return self.segment_queue.handles.get(handle.name) is handle and not paused
 
     @contextmanager
     def _guarding(self, handle: SceneHandle) -> Iterator[None]:
@@ -196,8 +209,27 @@ class TrainingScheduler:
             yield
         except Exception as error:
             known = isinstance(error, ViewfuseError | OSError)
-            reason = f"Learning is paused. {error if known else 'The log tells why.'}"
+            reason = f"Learning is paused. {error if known else 'The log says why.'}"
             if reason != handle.status.waiting_for:
                 log.error("%s: learning is paused: %s", handle.name, error, exc_info=not known)
             handle.status = LearningStatus(waiting_for=reason, overdue=True)
-            self._paused_until_s[handle] = time.monotonic() + _TROUBLE_PAUSE_S
+            self._paused_until_s[handle] = time.monotonic() + _FAULT_PAUSE_S
+
+
+def to_event_spans(events: Iterable[StoredEvent]) -> list[EventSpan]:
+    return [EventSpan(event.start_s, event.end_s, event.verdict, event.id) for event in events]
+
+
+def changed_marks(store: EventStore, scene: str, known: Collection[EventSpan]) -> list[EventSpan]:
+    """The marked events, and those whose mark was undone.
+
+    An event that the store has deleted is in neither, so its mark outlives it.
+    """
+    marked = sorted(to_event_spans(store.marked_events(scene)), key=lambda event: event.start_s)
+    still_marked = {event.key for event in marked}
+    keys = {event.key for event in known}
+    changed = [e for e in marked[:-MAX_MARKS] if e.key in keys] + marked[-MAX_MARKS:]
+    for event in known:
+        if event.mark and event.key not in still_marked:
+            changed += to_event_spans(store.events_between(scene, *event.span()))
+    return changed

@@ -5,6 +5,7 @@ header, then a row for each fused frame. It is written whole and never changed.
 """
 
 import hashlib
+import io
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -12,29 +13,27 @@ from pathlib import Path
 from typing import Any
 
 import msgpack
-import numpy as np
 from pydantic import BaseModel
 
-from common.features.descriptor import Descriptor
+from common.features.descriptor import Descriptor, pack_descriptor, unpack_descriptor
 from common.features.recipe import Recipe
 from common.runtime.files import replacing
 from fusion_server.domain.frames import FusedFrame
 from fusion_server.learning.event_spans import EventSpan
 
 MAGIC = b"viewfuse segment\n"
-VERSION = 1
+VERSION = 2
 SUFFIX = ".segment"
-
-_START = MAGIC + bytes([VERSION])
-_HALF = np.dtype("<f2")
 
 
 class UnreadableSegmentError(Exception):
-    pass
+    """A segment file that is missing, damaged or of a later version."""
 
 
 @dataclass(frozen=True, slots=True)
 class Segment:
+    """The catalogue's entry for one segment file."""
+
     number: int
     """Rises in the order of recording, whatever the clock does."""
     start_s: float
@@ -57,7 +56,7 @@ class Segment:
 
 
 class SegmentHeader(BaseModel):
-    """Enough to put a segment back into a catalogue that has lost it."""
+    """A segment file's header, from which a lost catalogue entry is rebuilt."""
 
     segment: Segment
     recipes: dict[str, Recipe]
@@ -84,7 +83,7 @@ def segment_path(folder: Path, number: int) -> Path:
 def pack_row(frame: FusedFrame, previous: Mapping[str, Descriptor]) -> list[Any]:
     """A slow view repeats its descriptor of the `previous` frame, which is not stored again."""
     views = {
-        view: None if previous.get(view) is descriptor else _pack(descriptor)
+        view: None if previous.get(view) is descriptor else pack_descriptor(descriptor)
         for view, descriptor in frame.views.items()
     }
     return [float(frame.time_s), views]
@@ -94,25 +93,26 @@ def write_segment(path: Path, footage: PendingSegment) -> None:
     header = msgpack.packb(footage.header.model_dump_json())
     checksum = zlib.crc32(footage.rows, zlib.crc32(header))
     with replacing(path) as file:
-        file.write(_START + checksum.to_bytes(4, "little") + header)
+        file.write(MAGIC + bytes([VERSION]) + checksum.to_bytes(4, "little") + header)
         file.write(footage.rows)
 
 
 def read_header(path: Path) -> SegmentHeader:
     try:
-        return SegmentHeader.model_validate_json(next(_values(path)))
+        return SegmentHeader.model_validate_json(next(_read(path)[1]))
     except ValueError:
         raise UnreadableSegmentError(path) from None
 
 
 def read_frames(path: Path, views: Collection[str]) -> Iterator[FusedFrame]:
     """The frames that hold any of these views, without the others."""
-    values = _values(path)
+    version, values = _read(path)
+    unpack = _unpack_version_1 if version == 1 else unpack_descriptor
     next(values)
     previous: dict[str, Descriptor] = {}
     for time_s, packed in values:
         previous = {
-            view: previous[view] if fields is None else _unpack(*fields)
+            view: previous[view] if fields is None else unpack(*fields)
             for view, fields in packed.items()
             if view in views
         }
@@ -120,34 +120,20 @@ def read_frames(path: Path, views: Collection[str]) -> Iterator[FusedFrame]:
             yield FusedFrame(time_s, previous)
 
 
-def _values(path: Path) -> Iterator[Any]:
+def _read(path: Path) -> tuple[int, Iterator[Any]]:
+    """A whole file's version and its msgpack values."""
     try:
-        data = memoryview(path.read_bytes())
+        with path.open("rb") as file:
+            magic, version, checksum, body = map(file.read, (len(MAGIC), 1, 4, -1))
     except OSError:
         raise UnreadableSegmentError(path) from None
-    body = data[len(_START) + 4 :]
-    if not body or data[: len(_START) + 4] != _START + zlib.crc32(body).to_bytes(4, "little"):
+    is_whole = body and checksum == zlib.crc32(body).to_bytes(4, "little")
+    if not (is_whole and magic == MAGIC and 1 <= version[0] <= VERSION):
         raise UnreadableSegmentError(path)
-    unpacker = msgpack.Unpacker()
-    unpacker.feed(body)
-    values: Iterator[Any] = iter(unpacker)
-    return values
+    return version[0], msgpack.Unpacker(io.BytesIO(body))
 
 
-def _pack(descriptor: Descriptor) -> list[Any]:
-    tables = None
-    if descriptor.tables is not None:
-        tables = {
-            name: [*table.shape, table.astype(_HALF, copy=False).tobytes()]
-            for name, table in descriptor.tables.items()
-        }
-    motion = descriptor.motion.astype(_HALF, copy=False).tobytes()
-    return [float(descriptor.time_s), bool(descriptor.after_cut), motion, tables]
-
-
-def _unpack(time_s: float, after_cut: bool, motion: bytes, tables: Any) -> Descriptor:
-    tables = tables and {
-        name: np.frombuffer(data, _HALF).reshape(rows, columns)
-        for name, (rows, columns, data) in tables.items()
-    }
-    return Descriptor(time_s, np.frombuffer(motion, _HALF), 0, after_cut, tables)
+def _unpack_version_1(time_s: float, after_cut: bool, motion: bytes, tables: Any) -> Descriptor:
+    """Version 1 stored no frame number, and each table's row count before its columns."""
+    tables = tables and {name: table[1:] for name, table in tables.items()}
+    return unpack_descriptor(time_s, 0, after_cut, motion, tables)

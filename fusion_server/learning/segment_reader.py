@@ -26,6 +26,8 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 @dataclass(frozen=True, slots=True)
 class SegmentReader:
+    """A read-only selection of a record's segments and views."""
+
     folder: Path
     segments: tuple[Segment, ...]
     views: Mapping[str, frozenset[str]]
@@ -68,7 +70,7 @@ class SegmentReader:
         """The footage that is not `left_out`. Spans that are `apart` become takes of their own.
 
         Blocks of two minutes are dealt out of order. Training holds out runs of takes in turn; in
-        the order of time, the first busy morning would be held out whole, and judged by the night.
+        the order of time, the first busy morning would be held out whole, and scored by the night.
         """
         blocks = [list(b) for _, b in itertools.groupby(self.segments, _block_of)]
         order = sorted(range(len(blocks)), key=lambda index: index * _GOLDEN % 1)
@@ -82,7 +84,7 @@ class SegmentReader:
         ]
 
     def confirmed_takes(self, spans: Iterable[Span]) -> list[TrainingTake]:
-        """These spans, as footage that a person has called normal."""
+        """These spans, as footage that an operator has marked as normal."""
         return [
             replace(self._take(run, span), confirmed_normal=True)
             for span in spans

@@ -38,7 +38,7 @@ from fusion_server.models.stored_json import read_versioned
 log = logging.getLogger(__name__)
 
 MAX_MARKS = 200
-_MAX_RECENT_EPISODES = 2000
+_MAX_RECENT_EVENTS = 2000
 _CHECKPOINT_S = 300.0
 _RESERVE_BYTES = 500e6
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -56,17 +56,17 @@ class _Catalogue(BaseModel):
 
 
 class SegmentStore:
-    """A failed write costs that footage alone, and is told in `fault`."""
+    """A scene's record on the disk. A failed write loses one segment, and sets `fault`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.fault = ""
         self._path = folder / "catalogue.json"
         self._catalogue = read_versioned(self._path, _Catalogue) or _Catalogue()
-        self._episodes = {episode.key: episode for episode in self._catalogue.episodes}
+        self._events = {event.key: event for event in self._catalogue.episodes}
         self._files = {int(p.stem) for p in folder.glob(f"*{SUFFIX}") if p.stem.isdecimal()}
-        self._lent: Collection[int] = ()
-        self._cramped_bytes: float | None = None
+        self._pinned: Collection[int] = ()
+        self._low_disk_bytes: float | None = None
         self._saved_at_s = self.recorded_s
         self._catalogue.segments = [s for s in self.segments if s.number in self._files]
         for number in sorted(n for n in self._files if n >= self._catalogue.next_number):
@@ -80,11 +80,11 @@ class SegmentStore:
         return self._catalogue.segments
 
     @property
-    def episodes(self) -> Collection[EventSpan]:
-        return self._episodes.values()
+    def events(self) -> Collection[EventSpan]:
+        return self._events.values()
 
     @property
-    def lessons(self) -> dict[DetectorName, LastTraining]:
+    def last_trainings(self) -> dict[DetectorName, LastTraining]:
         """The schedule's memory, which is measured by `recorded_s` and so is saved with it."""
         return self._catalogue.lessons
 
@@ -102,14 +102,14 @@ class SegmentStore:
     def size_bytes(self) -> int:
         return sum(segment.size_bytes for segment in self.segments)
 
-    def add(self, footage: PendingSegment, room: Quota) -> None:
+    def add(self, footage: PendingSegment, quota: Quota) -> None:
         segment = self._enter(footage.header)
-        marked = Spans(episode.span(CONTEXT_S) for episode in self.episodes if episode.mark)
+        marked = Spans(event.span(CONTEXT_S) for event in self.events if event.mark)
         try:
-            room = self._spare_the_disk(room)
-            kept = thin([*self.segments, segment], room, marked, self._catalogue.changed_at)
+            quota = self._fit_to_disk(quota)
+            kept = thin([*self.segments, segment], quota, marked, self._catalogue.changed_at)
             stays = bool(kept) and kept[-1].number == segment.number
-            # After a fault, even one that is given up is written, to see whether the fault is over.
+            # After a fault, even one that is dropped is written, to see whether the fault is over.
             if stays or self.fault:
                 self._files.add(segment.number)
                 entered = kept[-1] if stays else segment
@@ -120,17 +120,17 @@ class SegmentStore:
                 self.fault = ""
             self._catalogue.segments = kept
         except OSError as error:
-            self._complain(error)
-        self._sweep()
+            self._set_fault(error)
+        self._delete_unused()
         if self.recorded_s - self._saved_at_s >= _CHECKPOINT_S:
             self.save()
 
-    def note(self, episodes: Iterable[EventSpan], *, with_marks: bool = False) -> None:
-        """Take in events, or news of them. Marks are left as they are unless `with_marks`."""
-        for episode in episodes:
-            known = self._episodes.get(episode.key, episode)
-            end_s = max(episode.end_s, known.end_s)
-            self._episodes[episode.key] = replace(episode if with_marks else known, end_s=end_s)
+    def note(self, events: Iterable[EventSpan], *, with_marks: bool = False) -> None:
+        """Take in events, or updates of them. Marks are left as they are unless `with_marks`."""
+        for event in events:
+            known = self._events.get(event.key, event)
+            end_s = max(event.end_s, known.end_s)
+            self._events[event.key] = replace(event if with_marks else known, end_s=end_s)
 
     def reader(self, detector: DetectorName, recipes: Mapping[str, Recipe]) -> SegmentReader:
         """All the footage that is still good for a detector under these recipes."""
@@ -140,21 +140,21 @@ class SegmentStore:
         }
         return SegmentReader(self.folder, tuple(s for s in self.segments if views[s.setup]), views)
 
-    def lend(self, segments: Iterable[Segment]) -> None:
+    def pin(self, segments: Iterable[Segment]) -> None:
         """Leave these files in place, even if they are thinned out, until the next call."""
-        self._lent = {segment.number for segment in segments}
-        self._sweep()
+        self._pinned = {segment.number for segment in segments}
+        self._delete_unused()
 
     def save(self) -> None:
         catalogue = self._catalogue
-        self._forget_episodes()
-        catalogue.episodes = list(self.episodes)
+        self._forget_events()
+        catalogue.episodes = list(self.events)
         catalogue.setups = {s.setup: catalogue.setups[s.setup] for s in self.segments}
         self._saved_at_s = self.recorded_s
         try:
             replace_text(self._path, catalogue.model_dump_json())
         except OSError as error:
-            self._complain(error)
+            self._set_fault(error)
 
     def _enter(self, header: SegmentHeader) -> Segment:
         catalogue = self._catalogue
@@ -178,37 +178,37 @@ class SegmentStore:
 
         return not shown([segment]) <= shown(self.segments)
 
-    def _spare_the_disk(self, room: Quota) -> Quota:
+    def _fit_to_disk(self, quota: Quota) -> Quota:
         """On a disk that is nearly full the record stops growing: events need the space more."""
         self.folder.mkdir(parents=True, exist_ok=True)
         disk = shutil.disk_usage(self.folder)
         if disk.free >= min(_RESERVE_BYTES, disk.total / 20):
-            self._cramped_bytes = None
-            return room
+            self._low_disk_bytes = None
+            return quota
         # Taken once: a limit that followed the record's size would fall with each thinning.
-        if self._cramped_bytes is None:
-            self._cramped_bytes = max(self.size_bytes, room.size_bytes / 10)
-        return replace(room, size_bytes=min(self._cramped_bytes, room.size_bytes))
+        if self._low_disk_bytes is None:
+            self._low_disk_bytes = max(self.size_bytes, quota.size_bytes / 10)
+        return replace(quota, size_bytes=min(self._low_disk_bytes, quota.size_bytes))
 
-    def _sweep(self) -> None:
-        for number in self._files.difference((s.number for s in self.segments), self._lent):
+    def _delete_unused(self) -> None:
+        for number in self._files.difference((s.number for s in self.segments), self._pinned):
             with contextlib.suppress(OSError):
                 segment_path(self.folder, number).unlink(missing_ok=True)
                 self._files.remove(number)
 
-    def _forget_episodes(self) -> None:
+    def _forget_events(self) -> None:
         """Keep those with footage, the last day's for the budget, and the latest marks."""
-        ordered = sorted(self.episodes, key=lambda episode: episode.start_s)
+        ordered = sorted(self.events, key=lambda event: event.start_s)
         if not ordered:
             return
         recorded = Spans((s.start_s, s.end_s) for s in self.segments)
         recent = [e for e in ordered if e.end_s > ordered[-1].start_s - DAY_S]
-        wanted = {*recent[-_MAX_RECENT_EPISODES:], *[e for e in ordered if e.mark][-MAX_MARKS:]}
-        self._episodes = {
+        wanted = {*recent[-_MAX_RECENT_EVENTS:], *[e for e in ordered if e.mark][-MAX_MARKS:]}
+        self._events = {
             e.key: e for e in ordered if e in wanted or recorded.touches(*e.span(CONTEXT_S))
         }
 
-    def _complain(self, error: OSError) -> None:
+    def _set_fault(self, error: OSError) -> None:
         remedy = "Make room in" if error.errno in _NO_ROOM else "Check the disk and the owner of"
         fault = f"The record cannot be written: {error.strerror}. {remedy} {self.folder}."
         if fault != self.fault:

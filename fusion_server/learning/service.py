@@ -11,10 +11,10 @@ from fusion_server.domain.reports import ModelVersion, Preview, PreviewRow, Trai
 from fusion_server.ingest.service import FusionService
 from fusion_server.learning import overview
 from fusion_server.learning.event_spans import CONTEXT_S, EventSpan
+from fusion_server.learning.job import verdict
 from fusion_server.learning.learner import SceneLearner
-from fusion_server.learning.rescore import verdict
+from fusion_server.learning.recorder import SceneHandle
 from fusion_server.learning.scheduler import TrainingScheduler
-from fusion_server.learning.segment_queue import SceneHandle
 from fusion_server.learning.segment_reader import SegmentReader
 from fusion_server.models.model_file import load_model
 from fusion_server.models.store import LiveModel, ModelEntry
@@ -56,7 +56,7 @@ class LearningService:
             learner = self._scheduler.catch_up(self._handle(scene), for_marks_only=True)
             entry = _entry(learner, version)
             live = learner.model_store.live_entry(entry.detector)
-            marked = [episode for episode in learner.record.episodes if episode.mark]
+            marked = [episode for episode in learner.record.events if episode.mark]
             sources = [
                 (learner.model_store.path(each.version), learner.reader_for(each)) if each else None
                 for each in (live, entry)
@@ -94,7 +94,7 @@ class LearningService:
         self._service.call(lambda: None)
 
     def _handle(self, scene: str) -> SceneHandle:
-        if handle := self._scheduler.intake.handles.get(scene):
+        if handle := self._scheduler.segment_queue.handles.get(scene):
             return handle
         raise NotFoundError(f'This server has no scene "{scene}".')
 

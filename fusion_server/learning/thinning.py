@@ -1,6 +1,6 @@
-"""Which segments a full record gives up.
+"""Choosing the segments that a full record drops.
 
-Each kind of segment has a share of the room, and may borrow what the others do not use. The kind
+Each kind of segment has a share of the quota, and may borrow what the others do not use. The kind
 that is furthest over its share loses one, whose seconds pass to a neighbour of the same kind. So
 the weights always add up to the footage that was recorded.
 """
@@ -33,6 +33,8 @@ _MOVING_S = 1.0
 
 @dataclass(frozen=True, slots=True)
 class Quota:
+    """The limits of a record, in bytes, seconds of footage and segments."""
+
     size_bytes: float
     memory_s: float
     segments: int = MAX_SEGMENTS
@@ -43,25 +45,25 @@ class Quota:
 
 
 def thin(
-    segments: Sequence[Segment], room: Quota, marked: Spans, changed_at: int = 0
+    segments: Sequence[Segment], quota: Quota, marked: Spans, changed_at: int = 0
 ) -> list[Segment]:
     """The segments to keep, in their order.
 
     `marked` covers the marked events, which never grow too old. From segment number `changed_at`
-    on, some view is new: those are sampled apart, or the old record would leave them no room.
+    on, some view is new: those are sampled apart, or the old record would crowd them out.
     """
-    kept = _forget_oldest(segments, room.memory_s, marked)
-    while room.used_by(kept) > 1 + 1e-9:
-        kinds = _by_kind(kept, room, marked)
-        fullest = max(kinds, key=lambda kind: room.used_by(kinds[kind]) / SHARES[kind])
+    kept = _forget_oldest(segments, quota.memory_s, marked)
+    while quota.used_by(kept) > 1 + 1e-9:
+        kinds = _by_kind(kept, quota, marked)
+        fullest = max(kinds, key=lambda kind: quota.used_by(kinds[kind]) / SHARES[kind])
         if fullest in ("marked", "event"):
-            loser, heir = _most_crowded(kinds[fullest], kept[-1].number)
+            dropped, neighbour = _most_crowded(kinds[fullest], kept[-1].number)
         else:
-            loser, heir = _lightest_pair(kinds[fullest], changed_at)
+            dropped, neighbour = _lightest_pair(kinds[fullest], changed_at)
         kept = [
-            replace(s, stands_for_s=s.stands_for_s + loser.stands_for_s) if s is heir else s
+            replace(s, stands_for_s=s.stands_for_s + dropped.stands_for_s) if s is neighbour else s
             for s in kept
-            if s is not loser
+            if s is not dropped
         ]
     return kept
 
@@ -80,9 +82,9 @@ def _forget_oldest(segments: Sequence[Segment], memory_s: float, marked: Spans) 
     return kept[::-1]
 
 
-def _by_kind(segments: Sequence[Segment], room: Quota, marked: Spans) -> dict[Kind, list[Segment]]:
+def _by_kind(segments: Sequence[Segment], quota: Quota, marked: Spans) -> dict[Kind, list[Segment]]:
     moving = [s for s in segments if not s.eventful and s.moving_s >= _MOVING_S]
-    notable = _notable(moving, room)
+    notable = _notable(moving, quota)
     kinds: dict[Kind, list[Segment]] = defaultdict(list)
     for segment in segments:
         if segment.eventful:
@@ -92,7 +94,7 @@ def _by_kind(segments: Sequence[Segment], room: Quota, marked: Spans) -> dict[Ki
     return kinds
 
 
-def _notable(segments: Sequence[Segment], room: Quota) -> set[int]:
+def _notable(segments: Sequence[Segment], quota: Quota) -> set[int]:
     """The highest-scoring and the busiest segments of each quarter of each day.
 
     They are ranked within their period, as scores of different models cannot be compared, and so
@@ -108,9 +110,9 @@ def _notable(segments: Sequence[Segment], room: Quota) -> set[int]:
         for place, segment in enumerate(sorted(period, key=lambda s: -s.activity)):
             ranks[segment.number] = min(ranks[segment.number], 3 * place + 0.5)
     notable: set[int] = set()
-    left_bytes = SHARES["notable"] * room.size_bytes
+    left_bytes = SHARES["notable"] * quota.size_bytes
     for segment in sorted(segments, key=lambda s: (ranks[s.number], -s.number)):
-        left_bytes -= max(segment.size_bytes, room.size_bytes / room.segments)
+        left_bytes -= max(segment.size_bytes, quota.size_bytes / quota.segments)
         if left_bytes < 0:
             break
         notable.add(segment.number)
@@ -121,7 +123,7 @@ def _lightest_pair(segments: Sequence[Segment], changed_at: int) -> tuple[Segmen
     """Merging the neighbours that stand for least leaves a sample that is even over the week.
 
     The heavier or earlier one stays, whatever it shows. So the sample is fair, and most new
-    segments are given up before they are written.
+    segments are dropped before they are written.
     """
     pairs = []
     for _, members in itertools.groupby(segments, lambda s: s.number >= changed_at):
@@ -135,7 +137,7 @@ def _lightest_pair(segments: Sequence[Segment], changed_at: int) -> tuple[Segmen
         return segments[0], None
     _, earlier, later = min(pairs, key=lambda pair: pair[0])
     if max(earlier.seconds, later.seconds) > 2 * min(earlier.seconds, later.seconds):
-        # A scrap from a restart is a poor witness for an hour.
+        # A short segment from a restart is a poor sample of an hour.
         later_stays = later.seconds > earlier.seconds
     else:
         later_stays = later.stands_for_s > 1.5 * earlier.stands_for_s
@@ -143,20 +145,20 @@ def _lightest_pair(segments: Sequence[Segment], changed_at: int) -> tuple[Segmen
 
 
 def _most_crowded(segments: Sequence[Segment], newest: int) -> tuple[Segment, Segment | None]:
-    """Thin a storm of events before a lone one, and an old storm before today's.
+    """Thin a burst of events before a lone one, and an old burst before today's.
 
     A lone event has three segments at most, so any five in a row reach beyond it.
     """
     if len(segments) < 5:
         return segments[0], None
 
-    def elbow_room(index: int) -> float:
+    def sparseness(index: int) -> float:
         span = segments[index + 2].number - segments[index - 2].number
         age = newest - segments[index].number
-        # A storm that is thin already is known by how much each of its segments stands for.
+        # A burst that is thin already is known by how much each of its segments stands for.
         return span / age * span / segments[index].stands_for_s
 
-    index = min(range(2, len(segments) - 2), key=elbow_room)
-    loser = segments[index]
+    index = min(range(2, len(segments) - 2), key=sparseness)
+    dropped = segments[index]
     neighbours = segments[index - 1], segments[index + 1]
-    return loser, min(neighbours, key=lambda s: abs(s.number - loser.number))
+    return dropped, min(neighbours, key=lambda s: abs(s.number - dropped.number))

@@ -81,17 +81,17 @@ class SimulatedScene:
     def train(self):
         while self.learner.wanted(self.now_s):
             self.flush()
-            if order := self.learner.wanted(self.now_s):
-                self.finish(self.learner.begin(order, self.now_s))
+            if request := self.learner.wanted(self.now_s):
+                self.finish(self.learner.begin(request, self.now_s))
 
     def finish(self, job):
-        order, outcome = self.learner.running.order, run_job(job)
-        self.trainings.append((self.now_s, order.origin, outcome))
+        request, outcome = self.learner.running.request, run_job(job)
+        self.trainings.append((self.now_s, request.origin, outcome))
         if live := self.learner.finish(outcome, self.now_s):
             self.scene.use(live)
 
     def mark(self, event, mark):
-        self.learner.on_ping_of([EventSpan(event.start_s, event.end_s, mark, "id")], self.now_s)
+        self.learner.update_marks([EventSpan(event.start_s, event.end_s, mark, "id")], self.now_s)
 
     def retrain(self):
         """Returns the candidate's entry on the shelf."""

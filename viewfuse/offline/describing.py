@@ -169,7 +169,7 @@ class TakeExtractor:
         done_s, log = 0.0, UnscoredLog()
         try:
             with (
-                DescriptorWriter(path, recipe) as writer,
+                closing(DescriptorWriter(path, recipe)) as writer,
                 closing(_results(view, recipe, spare_core)) as results,
             ):
                 for time_s, result in results:

@@ -1,15 +1,14 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
 
 from common.errors import InputError
 from common.features.descriptor import Descriptor
-from common.features.descriptor_file import (
-    MAGIC,
-    DamagedDescriptorsError,
-    DescriptorFile,
-    DescriptorWriter,
-)
+from common.features.descriptor_file import DescriptorFile, DescriptorWriter
 from common.features.recipe import Recipe
+from common.link.messages import DescriptorMessage, encode
+from tests.support.faults import full_disk
 
 RECIPE = Recipe(masks=(((0, 0), (0.5, 0), (0, 0.5)),))
 
@@ -31,11 +30,10 @@ def plain(d):
     return d.time_s, d.motion.tobytes(), d.frame, d.after_cut, tables
 
 
-def append(path, indices):
-    with DescriptorWriter(path, RECIPE, {"camera": "north"}) as writer:
+def write(path, indices):
+    with closing(DescriptorWriter(path, RECIPE)) as writer:
         for index in indices:
             writer.add(made(index))
-    return path.stat().st_size
 
 
 @pytest.fixture
@@ -43,45 +41,29 @@ def path(tmp_path):
     return tmp_path / "north.descriptors"
 
 
-def test_descriptors_come_back_exactly(path):
-    append(path, range(2000))
+def test_descriptors_come_back_exactly_at_each_reading(path):
+    write(path, range(2000))
     stored = DescriptorFile(path)
-    assert (stored.recipe, stored.notes) == (RECIPE, {"camera": "north"})
-    assert list(map(plain, stored)) == [plain(made(index)) for index in range(2000)]
-    part = stored.read(made(1500).time_s, made(1502).time_s)
-    assert list(map(plain, part)) == [plain(made(index)) for index in (1500, 1501, 1502)]
+    assert stored.recipe == RECIPE
+    for _ in range(2):
+        assert list(map(plain, stored)) == [plain(made(index)) for index in range(2000)]
 
 
-@pytest.mark.parametrize("kept_bytes", [3, 8, 100])
-def test_a_torn_end_is_passed_over_and_then_replaced(path, kept_bytes):
-    whole = append(path, [0, 1])
-    append(path, [2, 3])
-    path.write_bytes(path.read_bytes()[: whole + kept_bytes])
-    assert [d.frame for d in DescriptorFile(path)] == [0, 2]
-    append(path, [4])
-    assert [d.frame for d in DescriptorFile(path)] == [0, 2, 8]
+def test_a_file_holds_a_descriptor_as_the_link_sends_it(path):
+    write(path, [3])
+    sent = encode(DescriptorMessage(b"a recipe", made(3))).partition(b"a recipe")[2]
+    assert len(sent) > 2 * RECIPE.motion_size
+    assert path.read_bytes().endswith(sent)
 
 
-def test_a_damaged_chunk_costs_only_itself(path):
-    first = append(path, [1])
-    append(path, [2])
-    append(path, [3])
-    content = bytearray(path.read_bytes())
-    content[first + 60] ^= 1
+@pytest.mark.parametrize("count", [1, 2000])
+def test_a_full_disk_is_an_error_that_names_the_file(path, count):
+    with full_disk(), pytest.raises(OSError, match=path.name):
+        write(path, range(count))
+
+
+@pytest.mark.parametrize("content", [b"", b"\xc1", b"viewfuse descriptors\n\x01", b"\x92\x01\x02"])
+def test_other_files_are_refused(path, content):
     path.write_bytes(content)
-    stored = DescriptorFile(path)
-    assert [(d.frame, d.after_cut) for d in stored] == [(2, False), (6, True)]
-    assert stored.damaged_chunks == 1
-
-
-def test_other_files_are_refused(path):
-    append(path, [0])
-    with pytest.raises(InputError, match="another recipe"):
-        DescriptorWriter(path, Recipe())
-    path.write_bytes(MAGIC + b"\x02")
-    with pytest.raises(InputError, match="later viewfuse"):
+    with pytest.raises(InputError, match="holds no descriptors"):
         DescriptorFile(path)
-    for content in (b"", b"some other file that is long enough", MAGIC + b"\x01short"):
-        path.write_bytes(content)
-        with pytest.raises(DamagedDescriptorsError):
-            DescriptorFile(path)

@@ -9,7 +9,7 @@ STAIRS = places_of([Cause("north", "speed", (0.8, 0.5, 1.0, 0.7))])
 LAWN = places_of([Cause("east", "speed", (0.0, 0.5, 0.2, 0.7))])
 
 
-def spells(*starts_s, peak=3.0, places=GATE):
+def chunks(*starts_s, peak=3.0, places=GATE):
     return [EventChunk((start_s, start_s + 4), peak, places) for start_s in starts_s]
 
 
@@ -20,14 +20,14 @@ def lasting(seconds):
 @pytest.mark.parametrize(
     "isolated",
     [
-        pytest.param(spells(0), id="once"),
-        pytest.param(spells(0, DAY_S), id="twice"),
-        pytest.param(spells(*range(0, 500, 20)), id="one incident with lulls"),
+        pytest.param(chunks(0), id="once"),
+        pytest.param(chunks(0, DAY_S), id="twice"),
+        pytest.param(chunks(*range(0, 500, 20)), id="one incident with lulls"),
         pytest.param(lasting(540), id="nine minutes"),
-        pytest.param(spells(0, 7 * DAY_S, 14 * DAY_S), id="weekly"),
-        pytest.param(spells(0, 3 * DAY_S, 6 * DAY_S), id="twice a week"),
+        pytest.param(chunks(0, 7 * DAY_S, 14 * DAY_S), id="weekly"),
+        pytest.param(chunks(0, 3 * DAY_S, 6 * DAY_S), id="twice a week"),
         pytest.param(
-            spells(0) + spells(3000, places=STAIRS) + spells(6000, places=LAWN),
+            chunks(0) + chunks(3000, places=STAIRS) + chunks(6000, places=LAWN),
             id="three different things",
         ),
     ],
@@ -39,14 +39,14 @@ def test_isolated_events_are_not_ordinary(isolated):
 @pytest.mark.parametrize(
     "usual",
     [
-        pytest.param(spells(*range(0, 800, 180)), id="a train"),
-        pytest.param(spells(0, DAY_S + 900, 2 * DAY_S - 300), id="a daily van"),
+        pytest.param(chunks(*range(0, 800, 180)), id="a train"),
+        pytest.param(chunks(0, DAY_S + 900, 2 * DAY_S - 300), id="a daily van"),
         pytest.param(lasting(610), id="ten minutes"),
         pytest.param(
             [
-                *spells(0, peak=1.1),
-                *spells(3000, peak=1.05, places=STAIRS),
-                *spells(6000, peak=1.2, places=LAWN),
+                *chunks(0, peak=1.1),
+                *chunks(3000, peak=1.05, places=STAIRS),
+                *chunks(6000, peak=1.2, places=LAWN),
             ],
             id="the tail of normal movement",
         ),
@@ -57,13 +57,13 @@ def test_what_recurs_or_lasts_is_ordinary(usual):
 
 
 def test_a_stampede_amid_recurring_events_stays_isolated():
-    usual = spells(*range(0, 3000, 100), peak=2.0)
-    assert ordinary(usual + spells(1450, peak=6.0), 600) == usual
+    usual = chunks(*range(0, 3000, 100), peak=2.0)
+    assert ordinary(usual + chunks(1450, peak=6.0), 600) == usual
 
 
 def test_events_that_only_an_earlier_model_raised_vouch_for_no_new_one():
-    outgrown = spells(0, 3000, 6000, peak=0.4)
-    assert ordinary(outgrown + spells(9000, peak=1.2), 600) == outgrown
+    outgrown = chunks(0, 3000, 6000, peak=0.4)
+    assert ordinary(outgrown + chunks(9000, peak=1.2), 600) == outgrown
 
 
 def test_the_budget_counts_a_day_of_events_that_are_not_marked_real():

@@ -18,7 +18,7 @@ from fusion_server.scoring.pipeline import ScoredFrame
 from tests.support.faults import full_disk
 
 RECIPES = {"a": Recipe(), "b": Recipe()}
-ROOM = Quota(1e9, 86_400)
+QUOTA = Quota(1e9, 86_400)
 
 
 def frames(start_s, seconds):
@@ -32,15 +32,15 @@ def frames(start_s, seconds):
         yield FusedFrame(time_s, {"a": Descriptor(time_s, first, tables=tables), "b": slow})
 
 
-def record_into(record, some, recipes=RECIPES, room=ROOM, events=()):
+def record_into(record, some, recipes=RECIPES, quota=QUOTA, events=()):
     recorder = SegmentRecorder("plaza")
     for frame in some:
         closed = tuple(event for event in events if event.end_s == frame.time_s)
         active = next((e for e in events if e.start_s <= frame.time_s < e.end_s), None)
         for footage in recorder.add([ScoredFrame(frame, (), closed)], recipes, active):
-            record.add(footage, room)
+            record.add(footage, quota)
     for footage in recorder.flush():
-        record.add(footage, room)
+        record.add(footage, quota)
     return record
 
 
@@ -69,8 +69,8 @@ def test_a_reopened_record_gives_back_the_very_frames(tmp_path):
     assert again.recorded_s == 399.5
 
 
-def test_the_folder_stays_within_its_room(tmp_path):
-    record = record_into(SegmentStore(tmp_path), frames(1000, 1200), room=Quota(400_000, 86_400))
+def test_the_folder_stays_within_its_quota(tmp_path):
+    record = record_into(SegmentStore(tmp_path), frames(1000, 1200), quota=Quota(400_000, 86_400))
     assert 300_000 < sum(p.stat().st_size for p in tmp_path.glob("*.segment")) < 410_000
     assert sum(take.weight * len([*take.frames()]) / 2 for take in takes_of(record)) == (
         pytest.approx(1200, rel=0.02)
@@ -101,7 +101,7 @@ def test_the_segment_that_leads_up_to_an_event_counts_as_part_of_it(tmp_path):
     record_into(SegmentStore(tmp_path), frames(1000, 120), events=[event])
     again = SegmentStore(tmp_path)
     assert [s.number for s in again.segments if s.eventful] == [2, 3]
-    assert [episode.span() for episode in again.episodes] == [(cut_s + 2, cut_s + 4)]
+    assert [event.span() for event in again.events] == [(cut_s + 2, cut_s + 4)]
 
 
 def test_a_clock_that_is_set_back_loses_no_footage(tmp_path):
@@ -145,31 +145,31 @@ def test_a_full_disk_costs_only_the_footage_that_comes_meanwhile(tmp_path):
     assert not list(tmp_path.glob(".*"))
 
 
-def test_a_fault_ends_with_the_next_segment_even_if_that_is_given_up(tmp_path):
+def test_a_fault_ends_with_the_next_segment_even_if_that_is_dropped(tmp_path):
     record = SegmentStore(tmp_path)
     with full_disk():
         record.save()
     assert record.fault
-    record_into(record, frames(1000, 10), room=Quota(1, 86_400))
+    record_into(record, frames(1000, 10), quota=Quota(1, 86_400))
     assert not record.fault
     assert not list(tmp_path.glob("*.segment"))
 
 
 def test_on_a_nearly_full_disk_the_record_neither_grows_nor_dwindles(tmp_path, monkeypatch):
-    room = Quota(1e6, 86_400)
-    record = record_into(SegmentStore(tmp_path), frames(1000, 600), room=room)
+    quota = Quota(1e6, 86_400)
+    record = record_into(SegmentStore(tmp_path), frames(1000, 600), quota=quota)
     before = record.size_bytes
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1e6, total=1e12))
     for number in range(60):
-        record_into(record, frames(2000 + 60 * number, 20 + number % 25), room=room)
+        record_into(record, frames(2000 + 60 * number, 20 + number % 25), quota=quota)
     assert 0.85 * before < record.size_bytes <= before
 
 
 def test_files_that_a_training_reads_outlast_thinning(tmp_path):
     record = record_into(SegmentStore(tmp_path), frames(1000, 120))
     reader = record.reader("crowd", RECIPES)
-    record.lend(reader.segments)
-    record_into(record, frames(1120, 120), room=Quota(1e9, 60))
+    record.pin(reader.segments)
+    record_into(record, frames(1120, 120), quota=Quota(1e9, 60))
     assert len([*reader.frames()]) == 240
-    record.lend(())
+    record.pin(())
     assert not [*reader.frames()]
