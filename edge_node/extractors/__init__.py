@@ -1,6 +1,6 @@
 """Extractors, which turn frames into feature tables. Each has a folder that the registry names."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from typing import Protocol
 
@@ -9,6 +9,9 @@ from common.features.descriptor import Numbers, slot_of
 from common.features.recipe import Recipe
 from common.runtime.compiled import Plane
 from edge_node.images.frames import Frame, Picture
+
+RETRY_S = 30.0
+"""An extractor that cannot run is tried again this often, since its weights may have arrived."""
 
 
 class Extractor(Protocol):
@@ -36,6 +39,12 @@ def create_extractor(name: str, recipe: Recipe) -> Extractor:
     return extractor
 
 
+def prepare_extractor(name: str) -> None:
+    """Waits for the extractor's downloads, if its module has a `prepare`. `create` never waits."""
+    if prepare := getattr(import_module(f"{__name__}.{name}.extractor"), "prepare", None):
+        prepare()
+
+
 class ExtractorSet:
     """A recipe's extractors. Frames are skipped by capture time, so offline matches live."""
 
@@ -44,12 +53,19 @@ class ExtractorSet:
         """Why each extractor that cannot run does not."""
         self._running: list[tuple[Extractor, int | None]] = []
         self._previous_s: float | None = None
-        for name in recipe.extractor_names:
+        self._recipe = recipe
+        self._start(recipe.extractor_names)
+
+    def _start(self, names: Iterable[str]) -> None:
+        unavailable = {}
+        for name in names:
             try:
-                extractor, settings = create_extractor(name, recipe), recipe.settings_of(name)
+                extractor = create_extractor(name, self._recipe)
+                settings = self._recipe.settings_of(name)
                 self._running.append((extractor, settings.frames_hz if settings else None))
             except UnavailableError as error:
-                self.unavailable[name] = str(error)
+                unavailable[name] = str(error)
+        self.unavailable = unavailable
 
     def reset(self) -> None:
         self._previous_s = None
@@ -59,6 +75,8 @@ class ExtractorSet:
     def extract(self, frame: Frame, grey: Picture, flow: Plane) -> dict[str, Numbers] | None:
         tables: dict[str, Numbers] = {}
         before_s, self._previous_s = self._previous_s, frame.time_s
+        if self.unavailable and before_s and before_s // RETRY_S != frame.time_s // RETRY_S:
+            self._start(self.unavailable)
         for extractor, hz in self._running:
             if hz is None or before_s is None or slot_of(before_s, hz) != slot_of(frame.time_s, hz):
                 tables |= extractor.extract(frame, grey, flow) or {}

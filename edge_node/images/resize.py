@@ -14,16 +14,20 @@ _TURNED_ASPECTS = (11 / 9, 5 / 4, 4 / 3, 16 / 10)
 
 
 class Resizer:
-    """Scales frames of one size to `width` and the nearest height that the flow accepts."""
+    """Scales frames of one size to `width` and the nearest multiple of `step_px` in height."""
 
     def __init__(
-        self, source_shape: tuple[int, ...], width: int, keeps_shape: bool = False
+        self,
+        source_shape: tuple[int, ...],
+        width: int,
+        keeps_shape: bool = False,
+        step_px: int = SIZE_STEP_PX,
     ) -> None:
         rows, columns = self.source_shape = source_shape
         aspect = rows / columns if keeps_shape else _unsqueezed_aspect(rows, columns)
         exact_height = width * aspect
-        steps = round(min(exact_height, 4 * width) / SIZE_STEP_PX)
-        self.shape = (max(steps, 2) * SIZE_STEP_PX, width)
+        steps = round(min(exact_height, 4 * width) / step_px)
+        self.shape = (max(steps, 2) * step_px, width)
         self.stretch = exact_height / self.shape[0]
         """The height of a pixel over its width."""
         self.speed_stretch = width * _usual_aspect(aspect) / self.shape[0]

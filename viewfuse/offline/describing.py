@@ -24,7 +24,7 @@ from common.features.descriptor_file import DescriptorFile, DescriptorWriter
 from common.features.recipe import Recipe
 from common.runtime.files import PARTIAL_SUFFIX
 from common.text import counted, duration
-from edge_node.extractors import create_extractor
+from edge_node.extractors import create_extractor, prepare_extractor
 from edge_node.images.frames import Frame
 from edge_node.pipeline.frame_pipeline import FramePipeline, FrameResult
 from edge_node.sources.video import VideoFile
@@ -229,6 +229,7 @@ def runnable_part(model: Model, progress: Progress) -> Model:
 def _check_extractors(detector: str) -> None:
     recipe = Recipe().for_detectors([detector])
     for name in recipe.extractor_names:
+        prepare_extractor(name)
         create_extractor(name, recipe)
 
 
