@@ -2,13 +2,13 @@
 
 
 class ViewfuseError(Exception):
-    """Something went wrong around the program. The text names the cause and the remedy."""
+    """A failure that is no bug in the program. The text names the cause and the remedy."""
 
     exit_status = 1
 
 
 class InputError(ViewfuseError):
-    """A file, option or setting is wrong. The text names the cause and the remedy."""
+    """A wrong file, option or setting. The text names the cause and the remedy."""
 
     exit_status = 2
 
@@ -21,8 +21,8 @@ class UnavailableError(InputError):
 
 
 class StorageError(ViewfuseError):
-    """The disk is full, read-only, slow or damaged."""
+    """A disk that is full, read-only, slow or damaged."""
 
 
 class DamagedDatabaseError(StorageError):
-    """A database file holds something other than what was written to it."""
+    """A database file that holds something other than what was written to it."""

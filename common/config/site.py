@@ -5,11 +5,9 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field, field_validator, model_validator
 
 from common.config.camera import CameraConfig, ReplayConfig
-from common.config.learning import LearningConfig
 from common.config.notifications import NotificationsConfig
 from common.config.schedule import ScheduleConfig
-from common.config.storage import StorageConfig
-from common.config.training import TrainingSettings
+from common.config.training import LearningConfig, TrainingSettings
 from common.errors import InputError
 from common.features.recipe import MotionRecipe
 from common.registry import DEFAULT_DETECTORS
@@ -22,6 +20,8 @@ Host = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,253}$")]
 
 
 class CameraId(NamedTuple):
+    """A camera's full name, `SCENE/CAMERA`."""
+
     scene: str
     camera: str
 
@@ -39,6 +39,8 @@ class CameraId(NamedTuple):
 
 
 class ServerConfig(Settings):
+    """The settings of one fusion server."""
+
     address: Host = "127.0.0.1"
     """The host name or IP address at which edges reach this server."""
 
@@ -61,7 +63,7 @@ class ServerConfig(Settings):
     """The port of the console and its API."""
 
     console_url: str | None = Field(None, pattern=r"^https?://[^\s@?#]+$")
-    """The console's address as people open it, for links in alerts and behind a proxy."""
+    """The console's address as operators open it, for links in alerts and behind a proxy."""
 
     @property
     def console_link(self) -> str:
@@ -71,6 +73,8 @@ class ServerConfig(Settings):
 
 
 class SceneConfig(Settings):
+    """The settings of one scene."""
+
     cameras: dict[Name, CameraConfig] = Field(min_length=1, max_length=32)
     """The scene's views, by name."""
 
@@ -126,7 +130,26 @@ class SceneConfig(Settings):
         return self
 
 
+class StorageConfig(Settings):
+    """The retention limits of a server's events and evidence."""
+
+    event_days: float = Field(400.0, gt=0, le=36_500)
+    """Events and the audit trail are deleted at this age, but for events that are kept."""
+
+    evidence_days: float = Field(30.0, gt=0, le=36_500)
+    """Pictures and clips are deleted at this age, but for those of events that are kept."""
+
+    max_gb: float = Field(10.0, ge=0.001, le=1_000_000)
+    """The most that one server's events, pictures and clips take. The oldest clips go first."""
+
+    @property
+    def max_bytes(self) -> int:
+        return round(self.max_gb * 1e9)
+
+
 class SiteConfig(Settings):
+    """The whole of `viewfuse.yml`."""
+
     version: Literal[1] = 1
     """The format of this file and of the site folder."""
 

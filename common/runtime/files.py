@@ -1,8 +1,8 @@
-"""Atomic writes: a file is whole or absent, even if the process dies or the disk fills."""
+"""Atomic writes, which survive a crash or a full disk, and watching files for changes."""
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -54,3 +54,36 @@ def remove_partial_files(folder: Path) -> None:
     """Clear what a killed writer left under `folder`. Call it before anything writes there."""
     for partial in folder.rglob(f".*{PARTIAL_SUFFIX}"):
         partial.unlink(missing_ok=True)
+
+
+class FileWatcher:
+    """A set of files that is polled for changes. Polling also works on network and bind mounts.
+
+    A file that is written, replaced, created, deleted or given other permissions has changed.
+    """
+
+    def __init__(self, paths: Iterable[Path] = ()) -> None:
+        self._reported = {path: _signature(path) for path in paths}
+        self._polled: dict[Path, object] = {}
+
+    def watch(self, path: Path) -> Path:
+        """Add a file as it is now. Call this before reading it, so that no change is missed."""
+        self._reported[path] = _signature(path)
+        return path
+
+    def changed(self) -> bool:
+        """True once for each change, when it has held for two calls: no half-saved file is read."""
+        now = {path: _signature(path) for path in self._reported}
+        settled, self._polled = now == self._polled, now
+        if not settled or now == self._reported:
+            return False
+        self._reported = dict(now)
+        return True
+
+
+def _signature(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from common.runtime.file_watcher import FileWatcher
+from common.runtime.files import FileWatcher
 from common.runtime.watchdog import Watchdog
 
 LIFELINE_VARIABLE = "VIEWFUSE_LIFELINE"

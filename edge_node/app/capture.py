@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from common.features.descriptor import slot_of
 from common.features.recipe import Recipe
 from common.link.messages import MAX_FAULT_LENGTH, Condition, MissCause
-from common.runtime.memory import release_compiler, release_freed_memory
+from common.runtime.compiled import release_compiler, release_freed_memory
 from common.runtime.watchdog import beat
 from edge_node.app.uplink import Uplink
 from edge_node.pipeline.describer import Describer

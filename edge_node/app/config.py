@@ -17,7 +17,7 @@ from common.config.sources import (
     without_tokens,
 )
 from common.errors import InputError
-from common.runtime.file_watcher import FileWatcher
+from common.runtime.files import FileWatcher
 from edge_node.sources.connection import CameraAccess
 from edge_node.sources.network import read_certificate
 from edge_node.sources.replay import ReplayFeed
@@ -95,7 +95,7 @@ class EdgeConfigReader:
                 self._files.watch(self._site.secret_path(name))
             address = with_tokens(address, self._site.read_secret)
         if shown != address:
-            # One byte tells nearly any corrected token from a refused one, and gives nothing away.
+            # One byte differs for nearly any corrected token, and reveals nothing of it.
             version = hashlib.sha256(address.encode()).hexdigest()[:2]
         if is_address(address) and needs_password(address):
             if camera.secret is None:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from common.errors import InputError
 from common.link.messages import EvidencePiece, EvidenceRequest
-from common.runtime.memory import release_freed_memory
+from common.runtime.compiled import release_freed_memory
 from common.runtime.worker import timed
 from edge_node.evidence.media import LONGEST_S, ClipEncoder, jpeg
 from edge_node.sources.live import ClipSource

@@ -12,8 +12,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 
 from common.config.sources import is_address
-from common.runtime.backoff import Backoff
-from common.runtime.worker import Worker
+from common.runtime.worker import Backoff, Worker
 from edge_node.sources.connection import HANDSHAKE_TIMEOUT_S, CameraAccess, receive
 from edge_node.sources.faults import StreamError, StreamFault
 from edge_node.sources.logins import LoginGuard

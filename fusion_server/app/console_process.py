@@ -10,8 +10,7 @@ import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from common.runtime.backoff import Backoff
-from common.runtime.worker import Worker
+from common.runtime.worker import Backoff, Worker
 from fusion_server.control.channel import ControlServer
 from fusion_server.control.requests import ServerRequests
 from fusion_server.ingest.service import FusionService

@@ -10,7 +10,7 @@ from common.config.last_good import keep_for_server, load_config
 from common.config.site import SiteConfig
 from common.errors import InputError
 from common.link.keys import public_key_path, read_key
-from common.runtime.file_watcher import FileWatcher
+from common.runtime.files import FileWatcher
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,17 @@ from fusion_server.detectors.training import train_model
 from fusion_server.domain.events import Event
 from fusion_server.domain.frames import Cause, FrameScore
 from fusion_server.domain.reports import Verdict
-from fusion_server.learning.event_spans import CONTEXT_S, MARGIN_S, EventSpan, Span, Spans
-from fusion_server.learning.recurrence import EventChunk, ordinary, places_of, spans_of
+from fusion_server.learning.event_spans import (
+    CONTEXT_S,
+    MARGIN_S,
+    EventChunk,
+    EventSpan,
+    Span,
+    Spans,
+    ordinary,
+    places_of,
+    spans_of,
+)
 from fusion_server.learning.segment_reader import SegmentReader
 from fusion_server.models.model_file import load_model, save_model
 from fusion_server.scoring.pipeline import ScoringPipeline

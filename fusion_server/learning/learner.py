@@ -13,13 +13,20 @@ from pathlib import Path
 from common.config.site import SceneConfig
 from common.errors import InputError
 from common.features.recipe import Recipe
-from common.runtime.backoff import Backoff
 from common.runtime.files import PARTIAL_SUFFIX, remove_partial_files
+from common.runtime.worker import Backoff
 from common.settings import DetectorName
 from fusion_server.detectors.interfaces import MIN_TRAINING_S
 from fusion_server.domain.reports import Origin
-from fusion_server.learning import recurrence
-from fusion_server.learning.event_spans import EventSpan, allowance, spent
+from fusion_server.learning.event_spans import (
+    OCCASIONS,
+    WINDOW_S,
+    EventSpan,
+    allowance,
+    occasions,
+    spans_of,
+    spent,
+)
 from fusion_server.learning.job import TrainingJob, TrainingResult
 from fusion_server.learning.schedule import LastTraining, ScheduleState, ViewCoverage, add_coverage
 from fusion_server.learning.segment import PendingSegment, Segment, setup_of
@@ -327,11 +334,11 @@ class SceneLearner:
         recent_s = (
             time_s
             for e in self.record.events
-            if not e.mark and e.end_s >= latest_s - recurrence.WINDOW_S
-            for span in recurrence.spans_of(e)
+            if not e.mark and e.end_s >= latest_s - WINDOW_S
+            for span in spans_of(e)
             for time_s in span
         )
-        return len(recurrence.occasions(recent_s, learning.normal_after_s)) >= recurrence.OCCASIONS
+        return len(occasions(recent_s, learning.normal_after_s)) >= OCCASIONS
 
     def _feedback_digest(self) -> str:
         marks = sorted((event.key, event.mark) for event in self.record.events if event.mark)
@@ -370,6 +377,6 @@ class SceneLearner:
         self.record.last_trainings[request.detector] = replace(
             last, withheld_at_s=None if goes_live else withheld_at_s
         )
-        status = "is live" if goes_live else "waits for a person to make it live"
+        status = "is live" if goes_live else "waits for an operator to make it live"
         log.info("%s: %s model %d %s", self.name, request.detector, entry.version, status)
         return LiveModel(entry.version, model) if goes_live else None

@@ -97,7 +97,7 @@ def _next_step(learner: SceneLearner, now_s: float) -> str:
         return _WITHHELD
     waits_s = [state.until_next_s() for state in states if not state.held]
     if not waits_s:
-        return "A person chose the live model, so it stays until someone retrains."
+        return "An operator chose the live model, so it stays until someone retrains."
     if min(waits_s) <= 0:
         return _TOO_STILL
     return f"The next scheduled model comes after {duration(min(waits_s), 0)} more of footage."

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from common.config.learning import LearningConfig
+from common.config.training import LearningConfig
 from common.text import duration
 from fusion_server.detectors.interfaces import MIN_TRAINING_S
 from fusion_server.domain.reports import Origin

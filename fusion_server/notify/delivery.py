@@ -8,8 +8,7 @@ from collections.abc import Iterable
 from contextlib import closing
 
 from common.errors import InputError
-from common.runtime.backoff import Backoff
-from common.runtime.worker import Worker
+from common.runtime.worker import Backoff, Worker
 from fusion_server.notify.notices import Notice
 from fusion_server.notify.outbox import Outbox
 from fusion_server.notify.transport import DeliveryError, Transport

@@ -10,11 +10,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from common.config.storage import StorageConfig
+from common.config.site import StorageConfig
 from common.errors import StorageError, ViewfuseError
-from common.runtime.backoff import Backoff
 from common.runtime.files import replacing
-from common.runtime.worker import Worker
+from common.runtime.worker import Backoff, Worker
 from fusion_server.store.database import Database
 from fusion_server.store.evidence_files import Done, EvidenceFiles, Failed, Received
 from fusion_server.store.records import Evidence

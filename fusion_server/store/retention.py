@@ -7,7 +7,7 @@ import sqlite3
 import time
 from dataclasses import replace
 
-from common.config.storage import StorageConfig
+from common.config.site import StorageConfig
 from common.errors import StorageError
 from fusion_server.store import event_table
 from fusion_server.store.database import Database

@@ -16,10 +16,10 @@ from common.config.folder import Site
 from common.config.last_good import load_config
 from common.config.site import SiteConfig
 from common.errors import ViewfuseError
-from common.runtime.backoff import Backoff
-from common.runtime.file_watcher import FileWatcher
+from common.runtime.files import FileWatcher
 from common.runtime.stopping import LIFELINE_VARIABLE
 from common.runtime.watchdog import BUSY_S, HUNG_S, SystemdNotifier
+from common.runtime.worker import Backoff
 from viewfuse.site.status import fetch_status
 
 log = logging.getLogger(__name__)

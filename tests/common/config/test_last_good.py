@@ -5,7 +5,7 @@ import pytest
 from common.config.file import editing, entry
 from common.config.folder import CameraId
 from common.errors import InputError
-from common.runtime.file_watcher import FileWatcher
+from common.runtime.files import FileWatcher
 from edge_node.app.config import EdgeConfigReader
 from fusion_server.ingest.config import ServerConfigReader
 from tests.support.faults import full_disk

@@ -4,9 +4,8 @@ import time
 
 import pytest
 
-from common.runtime.backoff import Backoff
 from common.runtime.watchdog import Watchdog
-from common.runtime.worker import Worker, repeating, timed, worker_faults
+from common.runtime.worker import Backoff, Worker, repeating, timed, worker_faults
 from tests.support.processes import eventually
 
 

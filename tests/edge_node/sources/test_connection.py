@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from common.runtime.backoff import Backoff
+from common.runtime.worker import Backoff
 from edge_node.app.probe import probe_stream
 from edge_node.sources import receiver
 from edge_node.sources.challenges import Authenticator

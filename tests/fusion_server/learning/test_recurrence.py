@@ -1,8 +1,17 @@
 import pytest
 
 from fusion_server.domain.frames import Cause
-from fusion_server.learning.event_spans import DAY_S, EventSpan, Spans, allowance, spent
-from fusion_server.learning.recurrence import EventChunk, ordinary, places_of, spans_of
+from fusion_server.learning.event_spans import (
+    DAY_S,
+    EventChunk,
+    EventSpan,
+    Spans,
+    allowance,
+    ordinary,
+    places_of,
+    spans_of,
+    spent,
+)
 
 GATE = places_of([Cause("north", "speed", (0.0, 0.5, 0.2, 0.7))])
 STAIRS = places_of([Cause("north", "speed", (0.8, 0.5, 1.0, 0.7))])

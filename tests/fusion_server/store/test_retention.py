@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from common.config.storage import StorageConfig
+from common.config.site import StorageConfig
 from fusion_server.store import audit, event_table
 from fusion_server.store.database import Database
 from fusion_server.store.evidence_files import EvidenceFiles
