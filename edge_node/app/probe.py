@@ -16,8 +16,7 @@ from common.features.recipe import Recipe
 from edge_node.evidence.media import fitted_size, upright
 from edge_node.health.image_health import ImageHealth
 from edge_node.images.frames import Frame
-from edge_node.pipeline.describer import Describer
-from edge_node.pipeline.warm_up import warm_up
+from edge_node.pipeline.describer import Describer, warm_up
 from edge_node.sources.connection import CameraAccess, receive
 from edge_node.sources.faults import StreamError, StreamFault
 from edge_node.sources.libav import luma_of, open_input

@@ -2,6 +2,7 @@
 
 import math
 
+import cv2
 import numpy as np
 
 from common.features.descriptor import Descriptor, slot_of
@@ -21,7 +22,7 @@ _REPEAT_LIMIT = 6.0  # grey levels
 
 
 class Describer:
-    """Describes one camera's frames, in time order.
+    """The stage that turns one camera's frames, in time order, into descriptors.
 
     A descriptor depends only on the last few seconds of frames, so a stream joined midway soon
     gives the same numbers as one followed from its start.
@@ -87,3 +88,12 @@ class Describer:
         tables = self.extractors.extract(frame, grey, flow)
         after_cut, self._after_cut = self._after_cut, False
         return Descriptor(frame.time_s, motion, frame.index, after_cut, tables)
+
+
+def warm_up(recipe: Recipe) -> None:
+    """Describe a picture that shifts as a whole, which takes every path that a frame can."""
+    describer = Describer(recipe)
+    noise = np.random.default_rng(0).integers(0, 255, (90, 160), np.uint8)
+    texture = cv2.resize(noise, (640, 360), interpolation=cv2.INTER_CUBIC)
+    for step in range(6):
+        describer.add(Frame(step / 10, np.roll(texture, 2 * step, axis=1), step))

@@ -13,7 +13,7 @@ from edge_node.pipeline.describer import Describer
 
 @dataclass(frozen=True, slots=True)
 class FrameResult:
-    """What came of one frame."""
+    """The outcome of one frame: its descriptor, if any, and the image's health."""
 
     descriptor: Descriptor | None
     condition: Condition
@@ -35,7 +35,7 @@ class FramePipeline:
         self, recipe: Recipe, reference: Path | None = None, *, cuts_change_view: bool = False
     ) -> None:
         self.describer = Describer(recipe)
-        self._sight = ImageHealth(recipe.masks, recipe.aim, reference)
+        self._health = ImageHealth(recipe.masks, recipe.aim, reference)
         self._cuts_change_view = cuts_change_view
         self._held_back = self._was_key = False
 
@@ -45,18 +45,18 @@ class FramePipeline:
 
     def add(self, frame: Frame) -> FrameResult:
         if frame.after_cut and self._cuts_change_view:
-            self._sight = ImageHealth(self.describer.recipe.masks)
-        sight, descriptor = self._sight, None
+            self._health = ImageHealth(self.describer.recipe.masks)
+        health, descriptor = self._health, None
         # A frozen picture shows in its keyframes, whichever slots they fall in.
         if frame.after_cut or self.wants(frame.time_s) or (frame.key and not self._was_key):
             descriptor, self._was_key = self.describer.add(frame), frame.key
             picture = self.describer.picture
-            sight.add(frame, frame.luma if picture is None else picture)
+            health.add(frame, frame.luma if picture is None else picture)
         if descriptor is None:
-            return FrameResult(None, sight.condition, sight.is_usable)
-        after_gap, self._held_back = self._held_back, not sight.is_usable
+            return FrameResult(None, health.condition, health.is_usable)
+        after_gap, self._held_back = self._held_back, not health.is_usable
         if self._held_back:
-            return FrameResult(None, sight.condition, is_usable=False, held_back=True)
+            return FrameResult(None, health.condition, is_usable=False, held_back=True)
         if after_gap:
             descriptor = replace(descriptor, after_cut=True)
-        return FrameResult(descriptor, sight.condition, is_usable=True)
+        return FrameResult(descriptor, health.condition, is_usable=True)

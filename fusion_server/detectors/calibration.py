@@ -1,4 +1,4 @@
-"""From scores of held-out normal footage to a threshold. Both detectors calibrate this way.
+"""From scores of held-out normal footage to a threshold. All detectors calibrate this way.
 
 Samples lie on one rising clock, `times_s`, on which takes follow each other with a gap.
 """
@@ -26,6 +26,8 @@ _MAX_DROPPED_SHARE = 0.02
 
 @dataclass(frozen=True, slots=True)
 class Calibration:
+    """A threshold, and the rate of false events that the footage supports for it."""
+
     threshold: float
     vouched_events_per_day: float
     """The budget, or one event in the length of the footage if that is more."""
@@ -64,15 +66,15 @@ def sustained(scores: Values, times_s: Values, hold_s: float) -> Values:
 
 
 def peaks(scores: Values, times_s: Values, spacing_s: float = PEAK_SPACING_S) -> Indices:
-    """The samples that top everything in their own and the adjacent spells, highest first."""
+    """The samples that top everything in their own and the adjacent intervals, highest first."""
     if not len(scores):
         return np.zeros(0, np.intp)
-    spells = np.floor((times_s - times_s[0]) / spacing_s)
-    starts = np.flatnonzero(np.diff(spells, prepend=-1))
+    intervals = np.floor((times_s - times_s[0]) / spacing_s)
+    starts = np.flatnonzero(np.diff(intervals, prepend=-1))
     highest = np.repeat(np.maximum.reduceat(scores, starts), np.diff(starts, append=len(scores)))
     tops = np.flatnonzero(scores == highest)
-    tops = tops[np.diff(spells[tops], prepend=-1) > 0]
-    adjacent, rises = np.diff(spells[tops]) == 1, np.diff(scores[tops]) > 0
+    tops = tops[np.diff(intervals[tops], prepend=-1) > 0]
+    adjacent, rises = np.diff(intervals[tops]) == 1, np.diff(scores[tops]) > 0
     beaten = np.append(adjacent & rises, False) | np.insert(adjacent & ~rises, 0, False)
     tops = tops[~beaten]
     return np.asarray(tops[np.argsort(-scores[tops], kind="stable")])
@@ -98,18 +100,18 @@ def calibrate(
     counts = np.cumsum(np.ones(len(tops)) if weights is None else weights[tops])
     mean_weight = 1.0 if weights is None else float(weights.mean())
     allowed = events_per_day * seconds * mean_weight / DAY_S
-    vouched = max(events_per_day, DAY_S / seconds)
+    supported = max(events_per_day, DAY_S / seconds)
     tail = min(_TAIL_PEAKS, math.ceil(len(tops) / 2), len(tops) - 1)
     if tail < 1:
-        return Calibration(float(heights.max(initial=0.0)), vouched)
+        return Calibration(float(heights.max(initial=0.0)), supported)
     if allowed >= counts[tail]:
-        return Calibration(float(np.interp(allowed, counts, heights)), vouched)
+        return Calibration(float(np.interp(allowed, counts, heights)), supported)
     scale = float(heights[:tail].mean() - heights[tail])
     allowed = max(allowed, counts[tail] / (tail + 1) / max(MAX_EXTRAPOLATION, horizon_s / seconds))
     threshold = heights[tail] + scale * math.log(counts[tail] / allowed)
     # Whatever the tail says, the footage itself keeps to the budget.
     seen = heights[np.searchsorted(counts, allowed, side="right")]
-    return Calibration(float(max(threshold, seen)), vouched)
+    return Calibration(float(max(threshold, seen)), supported)
 
 
 def isolated_outliers(
@@ -128,16 +130,16 @@ def isolated_outliers(
     tops = peaks(scores, times_s)
     step_s = seconds / max(len(scores), 1)
     weights = np.ones(len(scores)) if weights is None else weights
-    usual = (
+    baseline = (
         float(weighted_quantile(scores, 1 - _MAX_DROPPED_SHARE, weights)) if len(scores) else 0.0
     )
-    rest = scores[tops][scores[tops] <= usual]
+    rest = scores[tops][scores[tops] <= baseline]
     if len(rest) < _FEWEST_PEAKS:
         return []
     tail = min(_TAIL_PEAKS, len(rest) // 2)
     scale = float(rest[:tail].mean() - rest[tail])
-    fence = max(2 * least, 2 * usual, usual + scale * math.log(100 * len(tops)))
-    high = np.flatnonzero(scores > max(usual, least))
+    fence = max(2 * least, 2 * baseline, baseline + scale * math.log(100 * len(tops)))
+    high = np.flatnonzero(scores > max(baseline, least))
     runs = np.split(high, np.flatnonzero(np.diff(times_s[high]) > max(2 * step_s, 1.0)) + 1)
     return [
         (float(times_s[run[0]]), float(times_s[run[-1]]))

@@ -1,4 +1,4 @@
-"""What the crowd detector and the behaviour detector have in common."""
+"""What every detector implements. `common/registry.py` says where."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class TrainingTake:
     weight: float = 1.0
     """How many seconds of such footage each second stands for, where a record was thinned."""
     confirmed_normal: bool = False
-    """A person said that this is normal: it is learned however rare, and must not raise again."""
+    """An operator marked it normal: it is learned however rare, and must not raise again."""
 
 
 class TooLittleFootageError(InputError):
@@ -32,14 +32,16 @@ class TooLittleFootageError(InputError):
 
 
 class Scorer(Protocol):
-    """Judges one stream of fused frames, in time order. Batching never changes a score."""
+    """A model's state for one stream of fused frames. Batching never changes a score."""
 
     def score(self, frames: Sequence[FusedFrame]) -> list[FrameScore | None]:
-        """One entry a frame; None where it cannot be judged. Unknown views are ignored."""
+        """One entry a frame; None where it cannot be scored. Unknown views are ignored."""
         ...
 
 
 class Model(Protocol):
+    """What a detector learned about a scene."""
+
     @property
     def detector(self) -> DetectorName: ...
 

@@ -22,6 +22,8 @@ _PAIR_S = 0.6
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """A sustained period of scores above the threshold."""
+
     start_s: float
     raised_s: float
     """When a live system would have known."""
@@ -42,7 +44,7 @@ class Event:
 
 
 class EventTracker:
-    """Follows one scene. All its detectors feed one tracker, so one incident is one event.
+    """The event state of one scene. All its detectors feed it, so one incident is one event.
 
     Each method returns an event twice in its life: open when it is raised, and closed.
     """
@@ -58,7 +60,7 @@ class EventTracker:
         return self._event if self._raised else None
 
     def add(self, frame: FusedFrame, frame_scores: Sequence[FrameScore]) -> list[Event]:
-        """Take the detectors' judgements of one fused frame."""
+        """Take the detectors' scores of one fused frame."""
         top = max(frame_scores, key=lambda frame_score: frame_score.score)
         now_s = top.time_s
         changes = self.advance(now_s)

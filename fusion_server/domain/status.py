@@ -10,7 +10,7 @@ from common.settings import DetectorName
 SceneState = Literal["blind", "learning", "degraded", "watching"]
 
 CameraState = Condition | Literal["no_edge", "behind"]
-"""The edge's word, but for `no_edge` (it is silent) and `behind` (its descriptors are too old)."""
+"""The edge's condition, or `no_edge` (it is silent) or `behind` (its descriptors are too old)."""
 
 LossCause = (
     CameraState | MissCause | Literal["learning", "scorer_failed", "model_lost", "server_down"]
@@ -46,6 +46,8 @@ ADVICE: Mapping[LossCause, str] = {
 
 @dataclass(frozen=True, slots=True)
 class CameraStatus:
+    """The state, rates and counters of one camera."""
+
     name: str
     state: CameraState
     learning: bool
@@ -83,6 +85,8 @@ class CameraStatus:
 
 @dataclass(frozen=True, slots=True)
 class LearningStatus:
+    """The progress and faults of a scene's learning."""
+
     progress: float = 0.0
     """How much of the footage for the next needed model is recorded, from 0 to 1."""
     waiting_for: str = ""
@@ -94,6 +98,8 @@ class LearningStatus:
 
 @dataclass(frozen=True, slots=True)
 class EventStatus:
+    """A recent event, as the status shows it."""
+
     start_s: float
     raised_s: float
     end_s: float
@@ -107,6 +113,8 @@ class EventStatus:
 
 @dataclass(frozen=True, slots=True)
 class SceneStatus:
+    """The state, scores, cameras and recent events of one scene."""
+
     name: str
     state: SceneState
     scores: Mapping[DetectorName, float]
@@ -133,6 +141,8 @@ class SceneStatus:
 
 @dataclass(frozen=True, slots=True)
 class ServerStatus:
+    """The state of one fusion server and its scenes."""
+
     name: str
     time_s: float
     process_id: int

@@ -33,7 +33,7 @@ from fusion_server.learning.segment import (
 from fusion_server.learning.segment_reader import SegmentReader
 from fusion_server.learning.thinning import Quota, thin
 from fusion_server.models.recipes import unchanged_views
-from fusion_server.models.stored_json import read_versioned
+from fusion_server.models.store import read_versioned
 
 log = logging.getLogger(__name__)
 

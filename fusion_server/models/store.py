@@ -1,13 +1,14 @@
 """A scene's models on disk: numbered versions, where each came from, and which are live."""
 
 import contextlib
+import json
 import logging
 import re
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -19,21 +20,24 @@ from common.settings import DetectorName
 from fusion_server.detectors.interfaces import Model
 from fusion_server.domain.reports import Origin, TrainingSummary
 from fusion_server.models.model_file import load_model, save_model
-from fusion_server.models.stored_json import read_versioned
 
 log = logging.getLogger(__name__)
 
 KEPT_NEWEST, KEPT_DAYS, KEPT_CHOSEN = 8, 7, 5
-"""A detector keeps its newest versions, the last of each recent day, and those that people made."""
+"""A detector keeps its newest versions, each recent day's last, and those that operators made."""
 
 
 @dataclass(frozen=True, slots=True)
 class LiveModel:
+    """A loaded model and its version."""
+
     version: int
     model: Model
 
 
 class ModelEntry(BaseModel):
+    """The index's record of one model version."""
+
     version: int
     detector: DetectorName
     recipes: dict[str, Recipe]
@@ -48,9 +52,9 @@ class ModelEntry(BaseModel):
     turn: int = 0
     """Rises with each version that goes live; 0 if this one never has."""
     held: bool = False
-    """It last went live as a person's choice over the newest, which the schedule respects."""
+    """It last went live as an operator's choice over the newest, which the schedule respects."""
     damaged: bool = Field(False, exclude=True)
-    """It failed to load. That is not stored, as a file that could not be read may be mended."""
+    """It failed to load. That is not stored, as a file that could not be read may be fixed."""
 
 
 class _Index(BaseModel):
@@ -70,10 +74,11 @@ def entry_for(model: Model, version: int, origin: Origin, now_s: float) -> Model
 
 
 class ModelStore:
-    """A model is on the disk before the index names it, so a crash leaves the last one live.
+    """The numbered model files of one scene, and their index.
 
-    The index is read once: a scene's shelf has one writer at a time. A write that fails raises
-    OSError and changes nothing.
+    A model is on the disk before the index names it, so a crash leaves the last one live. The index
+    is read once, as a store has one writer at a time. A failed write raises OSError and changes
+    nothing.
     """
 
     def __init__(self, scene_state: Path) -> None:
@@ -89,7 +94,7 @@ class ModelStore:
         return max((*self.entries, *self._files()), default=0) + 1
 
     def live_entry(self, detector: DetectorName) -> ModelEntry | None:
-        """Of the sound versions, the one that went live last."""
+        """Of the undamaged versions, the one that went live last."""
         sound = (e for e in self.entries.values() if e.detector == detector and not e.damaged)
         return max((e for e in sound if e.turn), key=lambda entry: entry.turn, default=None)
 
@@ -103,7 +108,7 @@ class ModelStore:
                     break
                 except (InputError, OSError) as error:
                     log.error("%s Falling back to the model before it, if there is one.", error)
-                    self._condemn(entry)
+                    self._mark_damaged(entry)
         return models
 
     def has_lost(self, detectors: Iterable[DetectorName]) -> bool:
@@ -114,13 +119,13 @@ class ModelStore:
         return any(d in once_live and not self.live_entry(d) for d in detectors)
 
     def agree_with(self, live: Mapping[DetectorName, int]) -> None:
-        """Take over what `live()` of another Shelf found, without loading the models again."""
+        """Take over what `live()` of another store found, without loading the models again."""
         for detector in {entry.detector for entry in self.entries.values()}:
             while (entry := self.live_entry(detector)) and entry.version != live.get(detector):
-                self._condemn(entry)
+                self._mark_damaged(entry)
 
     def add(self, entry: ModelEntry, file: Path, *, live: bool) -> None:
-        """Move a model's file onto the shelf."""
+        """Move a model's file into the store."""
         self.folder.mkdir(parents=True, exist_ok=True)
         file.replace(self.path(entry.version))
         try:
@@ -137,7 +142,7 @@ class ModelStore:
         self._store(self._going_live(entry, now_s, by, held=held))
 
     def supply(self, model: Model) -> None:
-        """Make a person's model live. One that was supplied before is not added twice."""
+        """Make an operator's model live. One that was supplied before is not added twice."""
         supplied = (e for e in self.entries.values() if e.origin == "supplied")
         entry = next((e for e in supplied if self._holds(e.version, model)), None)
         if entry is None:
@@ -154,7 +159,7 @@ class ModelStore:
         change = {"turn": turn, "live_s": now_s, "live_by": by, "held": held, "damaged": False}
         return entry.model_copy(update=change)
 
-    def _condemn(self, entry: ModelEntry) -> None:
+    def _mark_damaged(self, entry: ModelEntry) -> None:
         self.entries = {**self.entries, entry.version: entry.model_copy(update={"damaged": True})}
 
     def _store(self, entry: ModelEntry) -> None:
@@ -201,3 +206,22 @@ def _pruned(entries: Mapping[int, ModelEntry]) -> dict[int, ModelEntry]:
         kept += [e for e in own if e.origin == "supplied"][-1:]
         kept += [e for e in own if e.created_by or e.live_by][-KEPT_CHOSEN:]
     return {entry.version: entry for entry in sorted(kept, key=lambda entry: entry.version)}
+
+
+Stored = TypeVar("Stored", bound=BaseModel)
+
+
+def read_versioned(path: Path, kind: type[Stored]) -> Stored | None:
+    """None if the file is absent or damaged. One of a later version is refused, and so spared."""
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["version"] > kind.model_fields["version"].default:
+            raise InputError(f"{path} was written by a newer viewfuse. Upgrade this one.")
+        return kind.model_validate(fields)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError):
+        log.error("%s is damaged; it is rebuilt from the files beside it", path)
+        return None

@@ -4,7 +4,7 @@ import numpy as np
 
 from common.features.trajectories import MAX_MOVERS
 from edge_node.extractors.trajectories.causality import Floats
-from edge_node.extractors.trajectories.tables import Movers
+from edge_node.extractors.trajectories.tables import MoverPaths
 
 _COURSE_S = 0.25
 _SPEED_SPAN_S = 0.1
@@ -15,7 +15,7 @@ _FEWEST_POINTS = 4
 _MOST_ATTEMPTS = 3 * MAX_MOVERS
 
 
-def merge(paths: Floats, times_s: Floats, body_px: float) -> Movers:
+def merge(paths: Floats, times_s: Floats, body_px: float) -> MoverPaths:
     """The fastest movers among points with `paths` of shape (points, instants, 2)."""
     steps = min(int((times_s > times_s[-1] - _COURSE_S).sum()), len(times_s) - 1)
     paths = paths[~np.isnan(paths[:, -steps - 1, 0])]
@@ -40,7 +40,7 @@ def merge(paths: Floats, times_s: Floats, body_px: float) -> Movers:
             points = paths[near]
             merged.append(_common_path(points))
             boxes.append((*points[:, -1].min(axis=0), *points[:, -1].max(axis=0)))
-    return Movers(
+    return MoverPaths(
         times_s,
         np.reshape(merged, (-1, len(times_s), 2)),
         np.reshape(boxes, (-1, 4)),

@@ -13,9 +13,9 @@ from common.features.trajectories import BehaviourRecipe
 from edge_node.extractors.trajectories import tables
 from edge_node.extractors.trajectories.bodies import merge
 from edge_node.extractors.trajectories.causality import Floats
-from edge_node.extractors.trajectories.points import Flow, Trajectories
+from edge_node.extractors.trajectories.points import Flow, PointTracker
 from edge_node.extractors.trajectories.static_objects import StaticObjectDetector
-from edge_node.extractors.trajectories.tubes import Tubes
+from edge_node.extractors.trajectories.tubes import TubeBuffer
 from edge_node.images.frames import Frame, Picture
 
 BODY_WIDTHS = 0.1
@@ -34,29 +34,29 @@ class TrajectoryExtractor:
             )
         self._recipe = recipe
         self._shot: _Shot | None = None
-        self._lingering: StaticObjectDetector | None = None
+        self._static: StaticObjectDetector | None = None
         self._shape = (0, 0)
 
     def reset(self) -> None:
         """No movement continues into the next frame."""
         self._shot = None
-        if self._lingering:
-            self._lingering.cut()
+        if self._static:
+            self._static.cut()
 
     def extract(self, frame: Frame, grey: Picture, flow: Flow) -> Mapping[str, Numbers] | None:
         """Take a frame and the flow that led to it. Not every frame has a report."""
         if self._shot is None:
             shape = grey.shape[0], grey.shape[1]
-            if self._lingering is None or shape != self._shape:
-                self._lingering, self._shape = _lingering_for(self._recipe, shape), shape
-            self._shot = _Shot(self._recipe, shape, self._lingering)
+            if self._static is None or shape != self._shape:
+                self._static, self._shape = _static_detector(self._recipe, shape), shape
+            self._shot = _Shot(self._recipe, shape, self._static)
         return self._shot.add(frame.time_s, grey, flow)
 
 
 create = TrajectoryExtractor
 
 
-def _lingering_for(recipe: Recipe, shape: tuple[int, int]) -> StaticObjectDetector:
+def _static_detector(recipe: Recipe, shape: tuple[int, int]) -> StaticObjectDetector:
     shown = np.ones(shape, np.uint8)
     for polygon in recipe.masks:
         cv2.fillPoly(shown, [np.rint(np.multiply(polygon, shape[::-1])).astype(np.int32)], 0)
@@ -68,7 +68,7 @@ class _Shot:
     """The frames between two cuts."""
 
     def __init__(
-        self, recipe: Recipe, shape: tuple[int, int], lingering: StaticObjectDetector
+        self, recipe: Recipe, shape: tuple[int, int], static: StaticObjectDetector
     ) -> None:
         behaviour = recipe.behaviour or BehaviourRecipe()
         self._frames = behaviour.trajectory_frames
@@ -76,9 +76,9 @@ class _Shot:
         self._body_px = BODY_WIDTHS * shape[1]
         still_px_s = tables.STILL * self._body_px
         history = tables.history_length(self._frames, recipe.max_rate_hz)
-        self._points = Trajectories(shape, self._frames, history, still_px_s)
-        self._tubes = Tubes(shape, self._frames, still_px_s)
-        self._lingering = lingering
+        self._points = PointTracker(shape, self._frames, history, still_px_s)
+        self._tubes = TubeBuffer(shape, self._frames, still_px_s)
+        self._static = static
         self._individuals = [np.empty((0, behaviour.table_limits[layout.TRAJECTORIES][1]))]
         self._undescribed = 0
         self._reported: int | None = None
@@ -88,7 +88,7 @@ class _Shot:
         times_s = self._points.times_s
         if len(times_s) > 1:
             self._tubes.add(grey, flow, time_s - times_s[-2])
-            self._lingering.add_flow(flow, time_s - times_s[-2])
+            self._static.add_flow(flow, time_s - times_s[-2])
         if len(completed):
             self._describe_some(completed, scales, times_s[-self._frames - 1 :])
         if (slot := slot_of(time_s, layout.REPORTS_HZ)) == self._reported:
@@ -97,7 +97,7 @@ class _Shot:
 
         individuals = np.vstack(self._individuals)
         self._individuals = [individuals[:0]]
-        stays = self._lingering.look(time_s, grey)
+        stays = self._static.look(time_s, grey)
         # Only a tracker can tell a box that keeps still, or that someone put down.
         stays = np.pad(stays, ((0, 0), (0, len(layout.STAY_CUES) - 1)))
         stays[:, layout.BOX] /= np.tile(self._size_px, 2)

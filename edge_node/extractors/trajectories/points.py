@@ -24,8 +24,8 @@ _RESTING_S = 0.3
 _AROUND = np.array([(x, y) for y in (-1, 0, 1) for x in (-1, 0, 1)])
 
 
-class Trajectories:
-    """Points that ride the flow. Static trajectories are of no use, so only moving points start.
+class PointTracker:
+    """A tracker of points along the flow. Static points are of no use, so only moving ones start.
 
     A point that completes its trajectory starts the next one where it is, if that cell is free.
     Its path therefore reaches further back than its age.

@@ -39,6 +39,8 @@ _SQUARE = np.ones((3, 3), np.uint8)
 
 
 class StaticObjectDetector:
+    """A background model that finds static objects, and times how long each has stayed."""
+
     def __init__(self, shown: Flags, body_px: float, memory_s: float) -> None:
         """`shown` has the picture's shape, and is False under masks."""
         self._shown = shown

@@ -25,7 +25,9 @@ _LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
 @dataclass(frozen=True, slots=True)
-class Movers:
+class MoverPaths:
+    """The recent paths of the bodies that move in one view."""
+
     times_s: Floats
     """Shape (instants,), the present last."""
     paths: Floats
@@ -59,7 +61,7 @@ def is_trajectory(paths: Floats, times_s: Floats, body_px: Floats | float) -> ND
     return np.asarray(moving & (speeds.max(axis=1) <= _LARGEST_JUMP * speeds.sum(axis=1)))
 
 
-def mover_tables(movers: Movers, trajectory_frames: int, unit_px: Floats) -> dict[str, Floats]:
+def mover_tables(movers: MoverPaths, trajectory_frames: int, unit_px: Floats) -> dict[str, Floats]:
     """The kinematics of the liveliest movers, and their pair and group features."""
     now, before, earlier = (_mean_position(movers, ago * _STEP_S) for ago in range(3))
     way = np.linalg.norm(now - _mean_position(movers, movers.speed_span_s), axis=1)
@@ -134,7 +136,7 @@ def _velocities(paths: Floats, times_s: Floats) -> Floats:
     return np.asarray(np.diff(paths, axis=1) / np.diff(times_s)[:, None])
 
 
-def _mean_position(movers: Movers, ago_s: float) -> Floats:
+def _mean_position(movers: MoverPaths, ago_s: float) -> Floats:
     """Where each mover was, on average, in the `_AVERAGE_S` up to `ago_s` ago. NaN if unseen."""
     times_s = movers.times_s
     asked_s = times_s[-1] - ago_s - _AVERAGE_S * np.array([0.1, 0.3, 0.5, 0.7, 0.9])

@@ -11,14 +11,14 @@ from edge_node.images.frames import Picture
 _DIRECTIONS = 8
 _SAMPLES = 8
 """Along each side of the tube."""
-_SPELLS = 3
+_INTERVALS = 3
 _OFFSETS = (np.arange(_SAMPLES) + 0.5) / _SAMPLES - 0.5
 _HALVES = np.arange(_SAMPLES) // (_SAMPLES // 2)
 _QUARTERS = 2 * _HALVES[:, None] + _HALVES
 
 
-class Tubes:
-    """Keeps the latest frames, so that only the trajectories that are sent need describing."""
+class TubeBuffer:
+    """A buffer of the latest frames, so that only the trajectories that are sent are described."""
 
     def __init__(self, shape: tuple[int, int], frames: int, still_px_s: float) -> None:
         height, width = self._shape = shape
@@ -70,15 +70,15 @@ class Tubes:
 def _vote(x: Floats, y: Floats) -> Floats:
     """Shape (paths, 12 cells, 8): each vector's length, shared by the two nearest directions."""
     count, frames = x.shape[:2]
-    spells = (np.arange(frames) * _SPELLS // frames)[:, None, None]
-    cells = (np.arange(count)[:, None, None, None] * _SPELLS + spells) * 4 + _QUARTERS
+    intervals = (np.arange(frames) * _INTERVALS // frames)[:, None, None]
+    cells = (np.arange(count)[:, None, None, None] * _INTERVALS + intervals) * 4 + _QUARTERS
     turn = np.arctan2(y, x) * (_DIRECTIONS / (2 * np.pi))
     lower, length = np.floor(turn), np.hypot(x, y)
-    votes = np.zeros(count * _SPELLS * 4 * _DIRECTIONS)
+    votes = np.zeros(count * _INTERVALS * 4 * _DIRECTIONS)
     for direction, share in ((lower, 1 - turn + lower), (lower + 1, turn - lower)):
         bins = cells * _DIRECTIONS + direction.astype(np.intp) % _DIRECTIONS
         votes += np.bincount(bins.ravel(), (length * share).ravel(), len(votes))
-    return votes.reshape(count, _SPELLS * 4, _DIRECTIONS)
+    return votes.reshape(count, _INTERVALS * 4, _DIRECTIONS)
 
 
 def _unit(votes: Floats) -> Floats:

@@ -1,1 +1,1 @@
-"""The behaviour detector: bags of words, judged by sparse reconstruction."""
+"""The behaviour detector: bags of words, scored by sparse reconstruction."""

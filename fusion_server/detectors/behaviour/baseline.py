@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from common.features import trajectories as layout
 from common.features.descriptor import Numbers
-from fusion_server.detectors.behaviour.features import SPELL_S, FeatureBatch, Indices, Rows
+from fusion_server.detectors.behaviour.features import AVERAGE_S, FeatureBatch, Indices, TableRows
 from fusion_server.detectors.behaviour.sparse import Floats
 
 CUES = (*layout.MOVER_CUES, *layout.STAY_CUES)
@@ -37,6 +37,8 @@ _ALIKE = np.exp(-0.5 * (((_COLUMNS[:, None] - _COLUMNS) / 4) ** 2 + (_ROWS[:, No
 
 @dataclass(frozen=True, slots=True)
 class CueBaseline:
+    """The normal amount of each cue at each place in one view."""
+
     extent: Floats
     """The picture's width and height, in the units of the boxes."""
     amounts: Floats
@@ -44,8 +46,8 @@ class CueBaseline:
 
     def row_levels(self, table: str, rows: Numbers) -> Floats:
         """Each row's cues, as multiples of what is usual where it is."""
-        usual = self.amounts[_cells(rows, self.extent), CUE_TABLES[table]]
-        return np.asarray(_cues(table, rows) / usual)
+        baseline = self.amounts[_cells(rows, self.extent), CUE_TABLES[table]]
+        return np.asarray(_cues(table, rows) / baseline)
 
     def levels(self, reports: FeatureBatch, highest_jolt: float = _HIGHEST_JOLT) -> Floats:
         """Shape (reports, cues): the level of each cue in the window up to each report."""
@@ -53,7 +55,7 @@ class CueBaseline:
         for table, cues in CUE_TABLES.items():
             rows = reports.rows[table]
             np.maximum.at(levels[:, cues], rows.report, self.row_levels(table, rows.values))
-        lasting, brief = (reports.means(levels[:, MOVING], span) for span in (SPELL_S, _BURST_S))
+        lasting, brief = (reports.means(levels[:, MOVING], span) for span in (AVERAGE_S, _BURST_S))
         brief = np.minimum(_BURST_WEIGHT * brief, (np.inf, highest_jolt, _HIGHEST_INTERACTION))
         levels[:, MOVING] = reports.peaks(np.maximum(lasting, brief))
         return levels
@@ -74,16 +76,16 @@ class CueBaseline:
         return CueBaseline(self.extent, np.hstack([moving * factors, np.maximum(staying, least_s)]))
 
     def allowing(self, reports: FeatureBatch, chosen: NDArray[np.bool_]) -> "CueBaseline":
-        """Raised until nothing in the chosen reports is more than usual, at its place."""
+        """Raised until nothing in the chosen reports exceeds it."""
         most = [_most(table, reports.rows[table].of(chosen), self.extent) for table in CUE_TABLES]
         return CueBaseline(self.extent, np.maximum(self.amounts, _spread(np.hstack(most))))
 
 
-def least_usual(extent: Floats) -> CueBaseline:
+def least_baseline(extent: Floats) -> CueBaseline:
     return CueBaseline(extent, np.tile(_LEAST, (CELLS, 1)))
 
 
-def learn_usual(
+def learn_baseline(
     reports: FeatureBatch, chosen: NDArray[np.bool_], weights: Floats, extent: Floats
 ) -> CueBaseline:
     """Movement is usual up to a high quantile, and a stay up to the longest seen nearby."""
@@ -110,7 +112,7 @@ def _cues(table: str, rows: Numbers) -> Floats:
     return rows[:, cues.start - cues.stop :].astype(float)
 
 
-def _most(table: str, rows: Rows, extent: Floats) -> Floats:
+def _most(table: str, rows: TableRows, extent: Floats) -> Floats:
     cues = _cues(table, rows.values)
     most = np.zeros((CELLS, cues.shape[1]))
     np.maximum.at(most, _cells(rows.values, extent), cues)

@@ -13,18 +13,21 @@ from fusion_server.detectors.behaviour.sparse import Floats
 
 WINDOW_S = 4.0
 """A bag of words holds this much of the past."""
-SPELL_S = 2.0
+AVERAGE_S = 2.0
 """Movement is averaged over up to this long, so that one bad measurement is no word."""
-MEMORY_S = WINDOW_S + SPELL_S
+MEMORY_S = WINDOW_S + AVERAGE_S
 _FADE_S = 6.0
 _LONGEST_STEP_S = 1.1
 _CUT_S = 10.0
+_OWN_TABLES = frozenset(layout.BehaviourRecipe().table_limits)
 
 Indices = NDArray[np.intp]
 
 
 @dataclass(frozen=True, slots=True)
 class FeatureSample:
+    """One report: the trajectory extractor's tables for one instant."""
+
     clock_s: float
     """On a rising clock, on which a cut is a gap longer than a window."""
     time_s: float
@@ -35,7 +38,7 @@ class FeatureSample:
 
 
 class FeatureSampler:
-    """Picks the reports out of one view's descriptors, each once."""
+    """A filter that picks the reports out of one view's descriptors, each once."""
 
     def __init__(self) -> None:
         self._seen_s = math.nan
@@ -51,9 +54,8 @@ class FeatureSampler:
         if descriptor.after_cut:
             self.cut()
         self._seen_s = descriptor.time_s
-        tables = descriptor.tables or {}
-        # Each report has one of these, however empty. Other extractors report at other times.
-        if layout.TRAJECTORIES not in tables and layout.TRACKS not in tables:
+        tables = {name: t for name, t in (descriptor.tables or {}).items() if name in _OWN_TABLES}
+        if not tables:
             return None
         step_s, self._reported_s = descriptor.time_s - self._reported_s, descriptor.time_s
         continues = 0 < step_s < _CUT_S
@@ -63,19 +65,21 @@ class FeatureSampler:
 
 
 @dataclass(frozen=True, slots=True)
-class Rows:
+class TableRows:
     """One table of many reports."""
 
     values: Numbers
     report: Indices
     """For each row, the position of its report."""
 
-    def of(self, reports: NDArray[np.bool_]) -> "Rows":
+    def of(self, reports: NDArray[np.bool_]) -> "TableRows":
         kept = reports[self.report]
-        return Rows(self.values[kept], self.report[kept])
+        return TableRows(self.values[kept], self.report[kept])
 
 
 class FeatureBatch:
+    """Consecutive reports of one view, with each table's rows in one array."""
+
     def __init__(
         self, reports: Sequence[FeatureSample], limits: Mapping[str, tuple[int, int]]
     ) -> None:
@@ -86,7 +90,7 @@ class FeatureBatch:
             nothing = np.empty((0, columns), np.float16)
             tables = [report.tables.get(name, nothing) for report in reports]
             owners = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
-            self.rows[name] = Rows(np.concatenate([nothing, *tables]), owners)
+            self.rows[name] = TableRows(np.concatenate([nothing, *tables]), owners)
 
     def __len__(self) -> int:
         return len(self.clocks_s)

@@ -10,10 +10,16 @@ from numpy.typing import NDArray
 from common.features.recipe import Recipe
 from common.settings import DetectorName
 from fusion_server.detectors.behaviour.baseline import CELLS, CUES, CueBaseline
-from fusion_server.detectors.behaviour.codebooks import WORDS, Codebook, features_of, table_of
 from fusion_server.detectors.behaviour.scorer import BehaviourScorer, ViewModel
 from fusion_server.detectors.behaviour.sparse import Floats
-from fusion_server.detectors.behaviour.vocabulary import SIZE, Vocabulary
+from fusion_server.detectors.behaviour.vocabulary import (
+    SIZE,
+    WORDS,
+    Codebook,
+    Vocabulary,
+    features_of,
+    table_of,
+)
 from fusion_server.domain.reports import TrainingSummary
 
 VERSION = 1
@@ -23,10 +29,12 @@ _SMALLEST, _LARGEST = 1e-9, 1e9
 
 @dataclass(frozen=True, slots=True)
 class BehaviourModel:
+    """A trained behaviour detector, with a model for each view."""
+
     recipes: Mapping[str, Recipe]
     summary: TrainingSummary
     views: Mapping[str, ViewModel]
-    """A view in which training saw too little has no entry, and is not judged."""
+    """A view in which training saw too little has no entry, and is not scored."""
 
     @property
     def detector(self) -> DetectorName:
@@ -60,7 +68,7 @@ def restore(
         raise ValueError("another version of the behaviour model")
     flags = meta["judged"]
     if not isinstance(flags, list) or not any(flags):
-        raise ValueError("no view is judged")
+        raise ValueError("no view is scored")
     views = {
         view: _view_model(recipe, arrays, f"{position}.")
         for position, ((view, recipe), judged) in enumerate(
@@ -78,8 +86,8 @@ def _arrays(model: ViewModel) -> dict[str, Floats]:
         "penalty": np.array(model.penalty),
         "threshold": np.array(model.threshold),
         "weights": vocabulary.weights,
-        "extent": vocabulary.usual.extent,
-        "usual": vocabulary.usual.amounts,
+        "extent": vocabulary.baseline.extent,
+        "usual": vocabulary.baseline.amounts,
     }
     for book, codebook in vocabulary.codebooks.items():
         arrays |= {f"{book}.scale": codebook.scale, f"{book}.centres": codebook.centres}
@@ -110,10 +118,10 @@ def _view_model(recipe: Recipe, arrays: Mapping[str, NDArray[Any]], prefix: str)
         width = features_of(book, no_rows).shape[1]
         centres = array(f"{book}.centres", range(1, words + 1), width, least=-_LARGEST)
         codebooks[book] = Codebook(array(f"{book}.scale", width), centres)
-    usual = CueBaseline(array("extent", 2), array("usual", CELLS, len(CUES)))
+    baseline = CueBaseline(array("extent", 2), array("usual", CELLS, len(CUES)))
     return ViewModel(
         recipe.behaviour,
-        Vocabulary(from_tracks, codebooks, usual, array("weights", SIZE, least=0)),
+        Vocabulary(from_tracks, codebooks, baseline, array("weights", SIZE, least=0)),
         array("atoms", range(_MAX_ATOMS + 1), SIZE, least=-_LARGEST),
         float(array("penalty")),
         float(array("threshold")),

@@ -21,7 +21,7 @@ from fusion_server.detectors.behaviour.sparse import Floats
 from fusion_server.detectors.interfaces import TrainingTake
 
 MAX_REPORTS = 12_000
-"""Forty minutes in which something happens, and as many that people have confirmed."""
+"""Forty minutes in which something happens, and as many that operators have confirmed."""
 _PIECE_REPORTS = 100
 _EXTREMES = 5
 """For each cue, this many pieces with its highest values are always kept."""
@@ -29,6 +29,8 @@ _EXTREMES = 5
 
 @dataclass(frozen=True, slots=True)
 class ViewSample:
+    """A bounded, weighted sample of one view's reports, with the footage's totals."""
+
     reports: list[FeatureSample]
     takes: list[TrainingTake]
     """For each report, the take that it is from."""
@@ -48,17 +50,17 @@ class _Piece:
     reports: list[FeatureSample]
 
 
-def record_view(takes: Sequence[TrainingTake], view: str) -> ViewSample:
-    reporter, sample = FeatureSampler(), _Sample()
+def sample_view(takes: Sequence[TrainingTake], view: str) -> ViewSample:
+    sampler, sample = FeatureSampler(), _Sample()
     sources: dict[bool, str] = {}
     frames, seconds, moving_seconds, weighted_seconds = 0, 0.0, 0.0, 0.0
 
     def reports_of(take: TrainingTake) -> Iterator[FeatureSample]:
         nonlocal frames, seconds, moving_seconds, weighted_seconds
-        reporter.cut()
+        sampler.cut()
         for frame in take.frames():
             frames += 1
-            if view in frame.views and (report := reporter.add(frame.views[view])):
+            if view in frame.views and (report := sampler.add(frame.views[view])):
                 sources.setdefault(is_from_tracks(report), take.name)
                 seconds += report.step_s
                 weighted_seconds += report.step_s * take.weight

@@ -1,12 +1,15 @@
-"""Judging fused frames by their sparse reconstruction cost."""
+"""Scoring fused frames by their sparse reconstruction cost, and explaining high scores."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from common.errors import InputError
+from common.features import trajectories as layout
 from common.features.descriptor import Descriptor
 from common.features.trajectories import BehaviourRecipe
-from fusion_server.detectors.behaviour.causes import explain
+from fusion_server.detectors.behaviour.baseline import CUE_TABLES, CUES
 from fusion_server.detectors.behaviour.features import (
     MEMORY_S,
     WINDOW_S,
@@ -16,7 +19,7 @@ from fusion_server.detectors.behaviour.features import (
     is_from_tracks,
 )
 from fusion_server.detectors.behaviour.sparse import Floats, reconstruct
-from fusion_server.detectors.behaviour.vocabulary import Vocabulary
+from fusion_server.detectors.behaviour.vocabulary import BLOCKS, WORDS, Vocabulary, table_of
 from fusion_server.domain.events import RELEASE
 from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 
@@ -26,6 +29,8 @@ _STALE_S = 2.0
 
 @dataclass(frozen=True, slots=True)
 class ViewModel:
+    """The behaviour model of one view."""
+
     recipe: BehaviourRecipe
     vocabulary: Vocabulary
     atoms: Floats
@@ -42,7 +47,7 @@ class _ViewScore:
 
 
 class BehaviourScorer:
-    """A fight may be in sight of one camera only, so the highest of the views' scores counts."""
+    """The behaviour detector's scorer. One camera alone may see a fight, so the top view counts."""
 
     def __init__(self, views: Mapping[str, ViewModel]) -> None:
         self._views = {view: _ViewScorer(view, model) for view, model in views.items()}
@@ -56,15 +61,17 @@ class BehaviourScorer:
                 for view, scorer in self._views.items()
             }
             for position, frame in enumerate(batch):
-                opinions = {view: found for view in columns if (found := columns[view][position])}
-                frame_scores.append(_judge(frame.time_s, opinions) if opinions else None)
+                found_scores = {
+                    view: found for view in columns if (found := columns[view][position])
+                }
+                frame_scores.append(_score(frame.time_s, found_scores) if found_scores else None)
         return frame_scores
 
 
-def _judge(time_s: float, opinions: Mapping[str, _ViewScore]) -> FrameScore:
-    ranked = sorted(opinions.values(), key=lambda opinion: -opinion.score)
-    scores = {view: opinion.score for view, opinion in opinions.items()}
-    causes = tuple(opinion.cause for opinion in ranked if opinion.cause)
+def _score(time_s: float, found_scores: Mapping[str, _ViewScore]) -> FrameScore:
+    ranked = sorted(found_scores.values(), key=lambda each: -each.score)
+    scores = {view: each.score for view, each in found_scores.items()}
+    causes = tuple(each.cause for each in ranked if each.cause)
     return FrameScore(time_s, "behaviour", ranked[0].score, scores, causes)
 
 
@@ -72,15 +79,15 @@ class _ViewScorer:
     def __init__(self, view: str, model: ViewModel) -> None:
         self._view = view
         self._model = model
-        self._reporter = FeatureSampler()
+        self._sampler = FeatureSampler()
         self._window: list[FeatureSample] = []
         self._latest: _ViewScore | None = None
 
     def score(self, descriptors: Sequence[Descriptor | None]) -> list[_ViewScore | None]:
-        """Between reports, the latest opinion stands."""
-        reports = [descriptor and self._reporter.add(descriptor) for descriptor in descriptors]
-        fresh = iter(self._judge([report for report in reports if report]))
-        opinions = []
+        """Between reports, the latest score holds."""
+        reports = [descriptor and self._sampler.add(descriptor) for descriptor in descriptors]
+        fresh = iter(self._score([report for report in reports if report]))
+        found_scores = []
         for descriptor, report in zip(descriptors, reports, strict=True):
             if report:
                 self._latest = next(fresh)
@@ -88,10 +95,10 @@ class _ViewScorer:
                 age_s = descriptor.time_s - self._latest.time_s
                 if not 0 <= age_s <= _STALE_S or (descriptor.after_cut and age_s):
                     self._latest = None
-            opinions.append(self._latest if descriptor else None)
-        return opinions
+            found_scores.append(self._latest if descriptor else None)
+        return found_scores
 
-    def _judge(self, new: list[FeatureSample]) -> list[_ViewScore]:
+    def _score(self, new: list[FeatureSample]) -> list[_ViewScore]:
         if not new:
             return []
         model, known = self._model, len(self._window)
@@ -100,7 +107,7 @@ class _ViewScorer:
                 ("tracks", "video") if model.recipe.from_tracks else ("video", "tracks")
             )
             raise InputError(
-                f"This model was trained on {trained}, so it cannot judge {given}. Give it "
+                f"This model was trained on {trained}, so it cannot score {given}. Give it "
                 f"{trained}, or train a model on {given}."
             )
         listed = self._window + new
@@ -108,12 +115,63 @@ class _ViewScorer:
         self._window = listed[reports.starts(MEMORY_S)[-1] :]
         bags = model.vocabulary.bags(reports)[known:]
         costs, residuals = reconstruct(model.atoms, bags, model.penalty)
-        opinions, starts = [], reports.starts(WINDOW_S)
+        found_scores, starts = [], reports.starts(WINDOW_S)
         for position, score in enumerate((costs / model.threshold).tolist()):
             cause, last = None, known + position
             if score >= RELEASE:
                 window = listed[starts[last] : last + 1]
                 within = FeatureBatch(window, model.recipe.table_limits)
                 cause = explain(self._view, model.vocabulary, within, residuals[position])
-            opinions.append(_ViewScore(listed[last].time_s, score, cause))
-        return opinions
+            found_scores.append(_ViewScore(listed[last].time_s, score, cause))
+        return found_scores
+
+
+_REASONS = {"individual": "trajectory", "pair": "interaction", "group": "interaction"}
+_MOST_PATHS = 8
+_AMONG_THE_WORST = 0.7
+_MARGIN = 0.015
+
+
+def explain(view: str, vocabulary: Vocabulary, window: FeatureBatch, residual: Floats) -> Cause:
+    excess = np.maximum(residual, 0)
+    block = max(BLOCKS, key=lambda name: float(np.square(excess[BLOCKS[name]]).sum()))
+    table, blame = _blame(block, vocabulary, window, excess)
+    rows = window.rows[table]
+    if table == layout.STAYS:
+        blame = blame * (rows.report == len(window) - 1)
+    worst = _worst(blame)
+    extent = vocabulary.baseline.extent
+    corners = rows.values[worst, layout.BOX].astype(float).reshape(-1, 2) / extent
+    region = np.array([0.0, 0.0, 1.0, 1.0])
+    if len(worst):
+        region = np.append(corners.min(axis=0) - _MARGIN, corners.max(axis=0) + _MARGIN)
+    if table in (layout.PAIRS, layout.GROUPS):
+        table, blame = _blame("individual", vocabulary, window, excess)
+        rows, worst = window.rows[table], _worst(blame)
+    paths = np.empty((0, layout.PATH_POINTS, 2))
+    if table != layout.STAYS:
+        paths = rows.values[worst, layout.PATH].reshape(-1, layout.PATH_POINTS, 2) / extent
+    left, top, right, bottom = region.clip(0, 1).round(4).tolist()
+    return Cause(
+        view,
+        _REASONS.get(block, block),
+        (left, top, right, bottom),
+        tuple(tuple((x, y) for x, y in path) for path in paths.clip(0, 1).round(4).tolist()),
+    )
+
+
+def _blame(
+    block: str, vocabulary: Vocabulary, window: FeatureBatch, excess: Floats
+) -> tuple[str, Floats]:
+    """The table behind a block of words, and each row's part in what was not reconstructed."""
+    if block in WORDS:
+        words = vocabulary.words(block, window)
+        return table_of(block, vocabulary.from_tracks), excess[BLOCKS[block]][words]
+    table = layout.MOVERS if block in layout.MOVER_CUES else layout.STAYS
+    levels = vocabulary.baseline.row_levels(table, window.rows[table].values)
+    return table, levels[:, CUES[CUE_TABLES[table]].index(block)]
+
+
+def _worst(blame: Floats) -> list[int]:
+    order = np.argsort(-blame, kind="stable")[:_MOST_PATHS].tolist()
+    return [row for row in order if blame[row] >= _AMONG_THE_WORST * blame[order[0]]]

@@ -1,4 +1,4 @@
-"""Reports to bags of words: the paper's 178 words, then a ladder of words for each cue."""
+"""Reports to bags of words: the paper's three codebooks, then a ladder of words for each cue."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,10 +6,44 @@ from dataclasses import dataclass
 import numpy as np
 
 from common.features import trajectories as layout
+from common.features.descriptor import Numbers
 from fusion_server.detectors.behaviour.baseline import CUES, CueBaseline
-from fusion_server.detectors.behaviour.codebooks import WORDS, Codebook, features_of, table_of
 from fusion_server.detectors.behaviour.features import WINDOW_S, FeatureBatch, Indices
 from fusion_server.detectors.behaviour.sparse import Floats
+
+WORDS = {"individual": 150, "pair": 18, "group": 10}
+_SMALLEST = 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class Codebook:
+    """The k-means centres that turn a table's rows into words."""
+
+    scale: Floats
+    """The spread of each feature in training."""
+    centres: Floats
+    """Shape (words, features), in units of `scale`. Little footage gives fewer words."""
+
+    def words(self, features: Floats) -> Indices:
+        distances = np.square(self.centres).sum(axis=1) - 2 * features / self.scale @ self.centres.T
+        return np.asarray(distances.argmin(axis=1))
+
+
+def table_of(book: str, from_tracks: bool) -> str:
+    individuals = layout.TRACKS if from_tracks else layout.TRAJECTORIES
+    return {"individual": individuals, "pair": layout.PAIRS, "group": layout.GROUPS}[book]
+
+
+def features_of(book: str, rows: Numbers) -> Floats:
+    """A table's rows, in a form in which distances mean something."""
+    if book == "individual":
+        return rows[:, layout.AFTER_PATH].astype(float)
+    values = rows[:, layout.AFTER_BOX].astype(float)
+    # Each response is five magnitudes and three phases; a pair has two, and four numbers more.
+    phases = [5, 6, 7, 13, 14, 15] if book == "pair" else [5, 6, 7]
+    sizes = np.log(np.abs(np.delete(values, phases, axis=1)) + _SMALLEST)
+    return np.hstack([sizes, np.sin(values[:, phases]), np.cos(values[:, phases])])
+
 
 # A level fills the words of its ladder from the bottom, as a thermometer fills. Normal footage
 # never reaches the upper words, so no atom has them, and less than usual is never odd.
@@ -37,15 +71,17 @@ def word_weights(blocks: Mapping[str, float], rarity: Mapping[str, float]) -> Fl
 
 @dataclass(frozen=True, slots=True)
 class Vocabulary:
+    """The mapping from one view's reports to bags of words."""
+
     from_tracks: bool
     codebooks: Mapping[str, Codebook]
-    usual: CueBaseline
+    baseline: CueBaseline
     weights: Floats
     """One for each word."""
 
     def bags(self, reports: FeatureBatch) -> Floats:
         """Shape (reports, `SIZE`): y for the window that ends at each report."""
-        return self.join(self.counts(reports), self.usual.levels(reports))
+        return self.join(self.counts(reports), self.baseline.levels(reports))
 
     def words(self, book: str, reports: FeatureBatch) -> Indices:
         """The word of each row of a codebook's table."""

@@ -1,27 +1,35 @@
-"""Learning what is usual in each view: the speed envelope and the surges."""
+"""Learning each view's baseline, and finding the stretches of training footage that exceed it."""
 
+import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from common.features.motion import CELLS, PEAKS
 from common.runtime.compiled import Plane
-from fusion_server.detectors.calibration import Indices, Values, weighted_quantile
+from fusion_server.detectors.calibration import (
+    Indices,
+    Values,
+    isolated_outliers,
+    sustained,
+    weighted_quantile,
+)
 from fusion_server.detectors.crowd import envelope
-from fusion_server.detectors.crowd.envelope import DIRECTIONS, TALLY_SHAPE
+from fusion_server.detectors.crowd.envelope import DIRECTIONS, HISTOGRAM_SHAPE
 from fusion_server.detectors.crowd.excess import (
     DIRECTION,
     FEATURES,
     SPEED,
-    Excess,
+    ExcessFilter,
     MotionBaseline,
     excess_of_ratio,
     surge_shares,
 )
 from fusion_server.detectors.crowd.frames import Flags, FrameBatch
 from fusion_server.detectors.crowd.sample import TrainingSample
+from fusion_server.domain.events import HOLD_S
 
 _BATCH = 2048
 _BUSY = 0.98
@@ -32,30 +40,30 @@ _ALLOWANCE = 1.25
 """What is known to be normal may come again this much faster."""
 
 
-def tallies_of(footage: TrainingSample) -> Values:
+def histograms_of(footage: TrainingSample) -> Values:
     """Seconds of movement by view, cell, direction and speed."""
     motion, seconds = footage.frames.motion, footage.steps_s * footage.weights
-    tallies = np.zeros((motion.shape[1], *TALLY_SHAPE))
+    histograms = np.zeros((motion.shape[1], *HISTOGRAM_SHAPE))
     for rows in _batches(len(footage)):
-        for view, counts in enumerate(tallies):
-            envelope.tally(motion[rows, view].astype(np.float32), seconds[rows], counts)
-    return tallies
+        for view, counts in enumerate(histograms):
+            envelope.add_to_histograms(motion[rows, view].astype(np.float32), seconds[rows], counts)
+    return histograms
 
 
-def envelopes(tallies: Values, paces: Plane, share: float = envelope.SHARE) -> Plane:
+def envelopes(histograms: Values, paces: Plane, share: float = envelope.SHARE) -> Plane:
     return np.array(
         [
             envelope.log_envelope(counts, math.log(pace) + _OVER_PACE, share)
-            for counts, pace in zip(tallies, paces, strict=True)
+            for counts, pace in zip(histograms, paces, strict=True)
         ]
     )
 
 
-def paces_of(tallies: Values) -> Plane:
+def paces_of(histograms: Values) -> Plane:
     """Each view's typical speed. One with little movement leans on the scene's."""
-    scene = envelope.log_pace(tallies)
-    own = np.array([envelope.log_pace(counts) for counts in tallies])
-    seconds = tallies.sum(axis=(1, 2, 3))
+    scene = envelope.log_pace(histograms)
+    own = np.array([envelope.log_pace(counts) for counts in histograms])
+    seconds = histograms.sum(axis=(1, 2, 3))
     trust = seconds / (seconds + 10)
     return np.asarray(np.exp(trust * own + (1 - trust) * scene), np.float32)
 
@@ -68,7 +76,7 @@ def surges_of(frames: FrameBatch, paces: Plane) -> Plane:
         np.zeros((views, DIRECTIONS), np.float32),
         paces,
     )
-    excess = Excess(nothing)
+    excess = ExcessFilter(nothing)
     return np.concatenate(
         [
             surge_shares(excess.of(frames[rows])[..., DIRECTION])
@@ -87,40 +95,151 @@ def busy_surges(surges: Plane, present: Flags, weights: Values) -> Plane:
     return busy
 
 
-def features_of(frames: FrameBatch, usual: MotionBaseline, rows: Indices | None = None) -> Plane:
+def features_of(frames: FrameBatch, baseline: MotionBaseline, rows: Indices | None = None) -> Plane:
     """Of all the frames, or of some as if the others were not there."""
     rows = np.arange(len(frames.times_s)) if rows is None else rows
-    excess = Excess(usual)
-    features = np.empty((len(rows), len(usual.paces), FEATURES), np.float32)
+    excess = ExcessFilter(baseline)
+    features = np.empty((len(rows), len(baseline.paces), FEATURES), np.float32)
     for batch in _batches(len(rows)):
         features[batch] = excess.of(frames[rows[batch]])
     return features
 
 
-def fast_tallies(footage: TrainingSample, usual: MotionBaseline) -> Values:
-    """The tallies of only what comes near the envelope or exceeds it."""
-    fast = features_of(footage.frames, usual)[..., SPEED] > excess_of_ratio(1 / _ALLOWANCE)
+def fast_histograms(footage: TrainingSample, baseline: MotionBaseline) -> Values:
+    """The histograms of only what comes near the envelope or exceeds it."""
+    fast = features_of(footage.frames, baseline)[..., SPEED] > excess_of_ratio(1 / _ALLOWANCE)
     motion = footage.frames.motion.copy()
     motion[..., PEAKS] *= np.tile(fast, 2)
-    return tallies_of(replace(footage, frames=replace(footage.frames, motion=motion)))
+    return histograms_of(replace(footage, frames=replace(footage.frames, motion=motion)))
 
 
-def allowance(normal: TrainingSample, usual: MotionBaseline) -> MotionBaseline:
+def allowance(normal: TrainingSample, baseline: MotionBaseline) -> MotionBaseline:
     """What would take in this footage, in only its places and directions."""
-    fastest = envelope.log_fastest(fast_tallies(normal, usual)) + np.float32(math.log(_ALLOWANCE))
+    fastest = envelope.log_fastest(fast_histograms(normal, baseline)) + np.float32(
+        math.log(_ALLOWANCE)
+    )
     # A speed is compared with the directions on either side of it.
     beside = [np.roll(fastest, turn, axis=-1) for turn in (-1, 0, 1)]
-    surges = surges_of(normal.frames, usual.paces).max(axis=0)
-    return MotionBaseline(np.maximum.reduce(beside), surges, usual.paces)
+    surges = surges_of(normal.frames, baseline.paces).max(axis=0)
+    return MotionBaseline(np.maximum.reduce(beside), surges, baseline.paces)
 
 
-def widest(usual: MotionBaseline, *others: MotionBaseline) -> MotionBaseline:
+def widest(baseline: MotionBaseline, *others: MotionBaseline) -> MotionBaseline:
     return MotionBaseline(
-        np.maximum.reduce([each.log_speeds for each in (usual, *others)]),
-        np.maximum.reduce([each.surges for each in (usual, *others)]),
-        usual.paces,
+        np.maximum.reduce([each.log_speeds for each in (baseline, *others)]),
+        np.maximum.reduce([each.surges for each in (baseline, *others)]),
+        baseline.paces,
     )
 
 
 def _batches(count: int) -> Iterator[slice]:
     return (slice(start, start + _BATCH) for start in range(0, count, _BATCH))
+
+
+_PARTS = 5
+# Outliers are sought against a lower quantile than the envelope's. Otherwise something that the
+# envelope barely takes in would go unnoticed here, and then look wholly new in a held-out fold.
+_COMMON = 0.7
+_HEADROOM = 0.25
+_SHORTEST_FOOTAGE_S = 60.0
+_LEAST_LEVEL = 0.9
+_MARGIN_S = 1.0
+_ALIKE = 0.6
+_RECURRENCES = 3
+_RECURS_EVERY_S = 600.0
+_MOST_STRETCHES = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class OutlyingStretches:
+    """The stretches of training footage that are unlike the rest."""
+
+    isolated: list[slice]
+    """Frames to leave out."""
+    recurring: list[slice]
+    """Frames to learn, although they are rare."""
+
+
+def lengths(footage: TrainingSample, baseline: MotionBaseline) -> Values:
+    """The length of each view's features, (frames, views)."""
+    features = features_of(footage.frames, baseline)
+    return np.asarray(np.sqrt(np.einsum("nvf,nvf->nv", features, features)), np.float64)
+
+
+def find_outliers(footage: TrainingSample) -> OutlyingStretches:
+    if footage.steps_s.sum() < _SHORTEST_FOOTAGE_S:
+        return OutlyingStretches([], [])
+    baseline, times_s = _median_baseline(footage), footage.frames.times_s
+    levels = _levels(footage, baseline)
+    spans = isolated_outliers(
+        levels, times_s, float(footage.steps_s.sum()), _LEAST_LEVEL, footage.weights
+    )
+    stretches: list[slice] = []
+    for start_s, end_s in spans[:_MOST_STRETCHES]:
+        first, stop = np.searchsorted(times_s, [start_s - _MARGIN_S, end_s + _MARGIN_S]).tolist()
+        if (
+            stretches
+            and first <= stretches[-1].stop
+            and footage.takes[first] == footage.takes[stretches[-1].start]
+        ):
+            first = stretches.pop().start
+        stretches.append(slice(first, stop))
+    if not stretches:
+        return OutlyingStretches([], [])
+    recurs = _recurring(footage, stretches, baseline)
+    return OutlyingStretches(
+        [stretch for stretch, again in zip(stretches, recurs, strict=True) if not again],
+        [stretch for stretch, again in zip(stretches, recurs, strict=True) if again],
+    )
+
+
+def too_rare(
+    stretches: Sequence[TrainingSample], histograms: Values, baseline: MotionBaseline
+) -> list[TrainingSample]:
+    """Those recurring stretches that the envelope cannot be relied on to take in."""
+    common = replace(
+        baseline, log_speeds=envelopes(histograms, baseline.paces, _COMMON) + _HEADROOM
+    )
+    return [stretch for stretch in stretches if _levels(stretch, common).max() > 2 * _LEAST_LEVEL]
+
+
+def _levels(footage: TrainingSample, baseline: MotionBaseline) -> Values:
+    return sustained(lengths(footage, baseline).max(axis=1), footage.frames.times_s, HOLD_S)
+
+
+def _median_baseline(footage: TrainingSample) -> MotionBaseline:
+    """The median over parts of the footage, which an incident or two cannot move."""
+    edges = np.linspace(0, len(footage), _PARTS + 1).astype(int)
+    histograms = [histograms_of(footage[start:stop]) for start, stop in itertools.pairwise(edges)]
+    paces = paces_of(np.sum(histograms, axis=0))
+    speeds = np.array([envelopes(part, paces, _COMMON) + _HEADROOM for part in histograms])
+    # A view that is missing from most parts is measured by those that have it.
+    shown = np.array([part.any(axis=(1, 2, 3)) for part in histograms])
+    shown |= ~shown.any(axis=0)
+    medians = [np.median(speeds[shown[:, view], view], axis=0) for view in range(len(paces))]
+    surges = busy_surges(surges_of(footage.frames, paces), footage.frames.present, footage.weights)
+    return MotionBaseline(np.array(medians), surges, paces)
+
+
+def _recurring(footage: TrainingSample, stretches: list[slice], baseline: MotionBaseline) -> Flags:
+    """Whether enough stretches move alike: in the same places and directions."""
+    patterns = np.array([_pattern(footage[stretch], baseline) for stretch in stretches])
+    alike = patterns @ patterns.T >= _ALIKE
+    counts = alike @ np.array([footage.weights[stretch].mean() for stretch in stretches])
+    often = max(_RECURRENCES, float(footage.steps_s @ footage.weights) / _RECURS_EVERY_S)
+    # A stretch that is much of its take was put there on purpose, so it need not be frequent.
+    sizes = np.bincount(footage.takes, footage.weights)
+    picked = [4 * footage.weights[s].sum() >= sizes[footage.takes[s.start]] for s in stretches]
+    recurs = counts >= np.where(picked, _RECURRENCES, often)
+    return np.asarray(alike[:, recurs].any(axis=1))
+
+
+def _pattern(stretch: TrainingSample, baseline: MotionBaseline) -> np.ndarray:
+    places = np.sqrt(fast_histograms(stretch, baseline).sum(axis=-1) / stretch.weights.mean())
+    places += (np.roll(places, 1, axis=-1) + np.roll(places, -1, axis=-1)) / 2
+    surges = np.sqrt(
+        stretch.steps_s
+        @ features_of(stretch.frames, baseline)[..., DIRECTION].reshape(len(stretch), -1)
+    )
+    pattern = np.concatenate([places.ravel(), surges]).astype(np.float32)
+    return np.asarray(pattern / (np.linalg.norm(pattern) + 1e-9))

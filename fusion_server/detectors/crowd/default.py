@@ -1,26 +1,29 @@
 """The default crowd model, and its scorer."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from common.features.descriptor import Numbers
+from common.features.motion import CELLS, GRID_COLUMNS, GRID_ROWS, PEAKS
 from common.features.recipe import Recipe
 from common.runtime.compiled import Plane
 from common.settings import DetectorName
 from fusion_server.detectors.calibration import Values
-from fusion_server.detectors.crowd.causes import direction_cause, speed_cause
-from fusion_server.detectors.crowd.excess import Excess, MotionBaseline
+from fusion_server.detectors.crowd.envelope import DIRECTIONS
+from fusion_server.detectors.crowd.excess import DIRECTION, SPEED, ExcessFilter, MotionBaseline
 from fusion_server.detectors.crowd.frames import FrameBatch
 from fusion_server.detectors.crowd.levels import (
     CusumAccumulator,
-    Levels,
+    LevelFilter,
     distances,
     log_sums_at_rest,
 )
-from fusion_server.detectors.crowd.marked import Marked, MarkedExcess
+from fusion_server.detectors.crowd.marked import MarkedBaseline, MarkedExcessFilter
 from fusion_server.detectors.crowd.one_class import OneClassModel
 from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 from fusion_server.domain.reports import TrainingSummary
@@ -33,15 +36,17 @@ _DRIVING_SHARE = 0.6
 
 @dataclass(frozen=True, slots=True)
 class DefaultModel:
+    """The crowd model of the default preset: a baseline, a one-class machine and thresholds."""
+
     recipes: Mapping[str, Recipe]
     summary: TrainingSummary
-    usual: MotionBaseline
+    baseline: MotionBaseline
     machine: OneClassModel
     thresholds: Values
     """For each view and then for their fusion, by speed and by direction."""
     slack: float
     """The share of the threshold above which evidence adds up."""
-    marked: Marked | None
+    marked: MarkedBaseline | None
     detector: DetectorName = "crowd"
 
     @property
@@ -54,28 +59,32 @@ class DefaultModel:
     def parts(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         meta, arrays = self.machine.parts()
         arrays |= {
-            "log_speeds": self.usual.log_speeds,
-            "surges": self.usual.surges,
-            "paces": self.usual.paces,
+            "log_speeds": self.baseline.log_speeds,
+            "surges": self.baseline.surges,
+            "paces": self.baseline.paces,
             "thresholds": self.thresholds,
         }
         if self.marked:
             arrays |= {
-                "marked_log_speeds": self.marked.usual.log_speeds,
-                "marked_surges": self.marked.usual.surges,
+                "marked_log_speeds": self.marked.baseline.log_speeds,
+                "marked_surges": self.marked.baseline.surges,
                 "marked_patterns": self.marked.patterns,
             }
         return {**meta, "preset": "default", "slack": self.slack}, arrays
 
 
 class DefaultScorer:
+    """The scorer of a `DefaultModel`, for one stream of fused frames."""
+
     def __init__(self, model: DefaultModel) -> None:
         self._model, self._views = model, list(model.recipes)
         self._at_rest = log_sums_at_rest(model.machine)
         self._excess = (
-            MarkedExcess(model.usual, model.marked) if model.marked else Excess(model.usual)
+            MarkedExcessFilter(model.baseline, model.marked)
+            if model.marked
+            else ExcessFilter(model.baseline)
         )
-        self._levels = Levels(model.machine)
+        self._levels = LevelFilter(model.machine)
         self._evidence = CusumAccumulator(model.thresholds, model.slack)
 
     def score(self, frames: Sequence[FusedFrame]) -> list[FrameScore | None]:
@@ -112,3 +121,29 @@ class DefaultScorer:
             for n in present
             if max(shares[n]) >= least
         )
+
+
+_CLEARLY_FAST = 0.35  # about 1.4 times the envelope
+
+
+def speed_cause(view: str, features: Plane) -> Cause:
+    excess = features[SPEED]
+    return Cause(view, "speed", _box(excess >= min(excess.max() / 2, _CLEARLY_FAST)))
+
+
+def direction_cause(view: str, features: Plane, motion: Numbers) -> Cause:
+    angle = int(features[DIRECTION].argmax()) * math.tau / DIRECTIONS
+    peaks = motion[PEAKS].astype(np.float32)
+    along = peaks[:CELLS] * math.cos(angle) + peaks[CELLS:] * math.sin(angle)
+    return Cause(view, "direction", _box(along >= min(along.max() / 3, along.max())))
+
+
+def _box(cells: NDArray[np.bool_]) -> tuple[float, float, float, float]:
+    places = [divmod(cell, GRID_COLUMNS) for cell in cells.nonzero()[0].tolist()]
+    rows, columns = zip(*places, strict=True)
+    return (
+        min(columns) / GRID_COLUMNS,
+        min(rows) / GRID_ROWS,
+        (max(columns) + 1) / GRID_COLUMNS,
+        (max(rows) + 1) / GRID_ROWS,
+    )

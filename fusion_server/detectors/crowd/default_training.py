@@ -1,4 +1,4 @@
-"""Training the default crowd model."""
+"""Training the default crowd model, and setting its thresholds from held-out footage."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,35 +9,49 @@ import numpy as np
 from common.config.training import TrainingSettings
 from common.features.recipe import Recipe
 from common.runtime.compiled import Plane
-from fusion_server.detectors.calibration import Values, weighted_quantile
+from fusion_server.detectors.calibration import Values, calibrate, sustained, weighted_quantile
 from fusion_server.detectors.crowd.baseline import (
     allowance,
     busy_surges,
     envelopes,
     features_of,
+    find_outliers,
+    histograms_of,
+    lengths,
     paces_of,
     surges_of,
-    tallies_of,
+    too_rare,
     widest,
 )
 from fusion_server.detectors.crowd.default import DefaultModel
 from fusion_server.detectors.crowd.excess import GROUPS, MotionBaseline
-from fusion_server.detectors.crowd.fitting import NEIGHBOURS, covering, fit_machine, spread_evenly
+from fusion_server.detectors.crowd.fitting import (
+    NEIGHBOURS,
+    automatic_mu,
+    chosen_mu,
+    covering,
+    describe_machine,
+    fit_machine,
+    spread_evenly,
+)
 from fusion_server.detectors.crowd.frames import Flags
-from fusion_server.detectors.crowd.levels import Levels, distances, log_sums_at_rest
+from fusion_server.detectors.crowd.levels import (
+    CusumAccumulator,
+    LevelFilter,
+    distances,
+    log_sums_at_rest,
+)
 from fusion_server.detectors.crowd.marked import (
     MAX_PATTERNS,
     PATTERN_SIZE,
-    Marked,
+    MarkedBaseline,
     noticeable,
     pattern_of,
 )
 from fusion_server.detectors.crowd.one_class import OneClassModel
-from fusion_server.detectors.crowd.outliers import find_outliers, lengths, too_rare
 from fusion_server.detectors.crowd.sample import TrainingSample
-from fusion_server.detectors.crowd.thresholds import FLOORS, set_thresholds
-from fusion_server.detectors.crowd.weights import automatic_mu, chosen_mu, describe_machine
 from fusion_server.detectors.interfaces import MIN_TRAINING_S
+from fusion_server.domain.events import HOLD_S
 from fusion_server.domain.reports import Stretch, TrainingSummary
 
 SIGMA = 0.5
@@ -69,38 +83,38 @@ def train_default(
         kept[np.r_[tuple(outliers.isolated)]] = False
         ordinary = ordinary[kept]
 
-    learner = _Learner(ordinary, recurring, settings, mu)
+    trainer = _FoldTrainer(ordinary, recurring, settings, mu)
     squares = np.zeros((*ordinary.frames.captured_s.shape, len(GROUPS)))
     for learned, held in _folds(ordinary):
-        usual, machine = learner.learn(learned)
+        baseline, machine = trainer.learn(learned)
         frames = ordinary.frames[held]
-        features = features_of(frames, usual)
+        features = features_of(frames, baseline)
         squares[held] = distances(machine, log_sums_at_rest(machine), features, frames.present)
-    usual, machine = learner.learn(np.ones(len(ordinary), np.bool_))
-    levels = Levels(machine).of(ordinary.frames, squares)
+    baseline, machine = trainer.learn(np.ones(len(ordinary), np.bool_))
+    levels = LevelFilter(machine).of(ordinary.frames, squares)
     thresholds, slack = set_thresholds(ordinary, levels, settings.false_events_per_day)
 
     notes = describe_machine(machine, views)
     if recurring:
         notes += (f"{len(recurring)} unusual stretches recur, so they were learned as normal.",)
     summary = replace(summary, dropped=dropped, notes=notes)
-    marked = _mark(confirmed, usual) if len(confirmed) else None
-    return DefaultModel(recipes, summary, usual, machine, thresholds, slack, marked)
+    marked = _mark(confirmed, baseline) if len(confirmed) else None
+    return DefaultModel(recipes, summary, baseline, machine, thresholds, slack, marked)
 
 
-def _mark(confirmed: TrainingSample, usual: MotionBaseline) -> Marked:
-    features, motion = features_of(confirmed.frames, usual), confirmed.frames.motion
+def _mark(confirmed: TrainingSample, baseline: MotionBaseline) -> MarkedBaseline:
+    features, motion = features_of(confirmed.frames, baseline), confirmed.frames.motion
     rows = [column.nonzero()[0] for column in noticeable(features).T]
     rows = [some[spread_evenly(np.ones(len(some)), MAX_PATTERNS)] for some in rows]
     patterns = np.zeros((len(rows), max(map(len, rows)), PATTERN_SIZE), np.float32)
     for view, some in enumerate(rows):
         for place, n in enumerate(some):
             patterns[view, place] = pattern_of(features[n, view], motion[n, view])
-    return Marked(widest(usual, allowance(confirmed, usual)), patterns)
+    return MarkedBaseline(widest(baseline, allowance(confirmed, baseline)), patterns)
 
 
-class _Learner:
-    """Learns an envelope and a machine from any part of the footage."""
+class _FoldTrainer:
+    """A trainer that learns an envelope and a machine from any part of the footage."""
 
     def __init__(
         self,
@@ -110,12 +124,12 @@ class _Learner:
         mu: Values | None,
     ) -> None:
         self._footage, self._settings = footage, settings
-        self._tallies = tallies_of(footage)
-        paces = paces_of(self._tallies)
+        self._histograms = histograms_of(footage)
+        paces = paces_of(self._histograms)
         self._surges = surges_of(footage.frames, paces)
         surges = busy_surges(self._surges, footage.frames.present, footage.weights)
-        plain = MotionBaseline(envelopes(self._tallies, paces), surges, paces)
-        rare = too_rare(recurring, self._tallies, plain)
+        plain = MotionBaseline(envelopes(self._histograms, paces), surges, paces)
+        rare = too_rare(recurring, self._histograms, plain)
         self._paces = paces
         self._allowances = [allowance(normal, plain) for normal in rare]
         if mu is None:
@@ -126,19 +140,21 @@ class _Learner:
 
     def learn(self, rows: Flags) -> tuple[MotionBaseline, OneClassModel]:
         footage, paces = self._footage, self._paces
-        tallies = np.maximum(self._tallies - tallies_of(footage[~rows]), 0)
+        histograms = np.maximum(self._histograms - histograms_of(footage[~rows]), 0)
         surges = busy_surges(
             self._surges[rows], footage.frames.present[rows], footage.weights[rows]
         )
-        usual = widest(MotionBaseline(envelopes(tallies, paces), surges, paces), *self._allowances)
-        points = self._points(rows, usual)
+        baseline = widest(
+            MotionBaseline(envelopes(histograms, paces), surges, paces), *self._allowances
+        )
+        points = self._points(rows, baseline)
         sigma = self._settings.sigma or SIGMA
-        return usual, fit_machine(points, self._mu, sigma, GROUPS, self._settings)
+        return baseline, fit_machine(points, self._mu, sigma, GROUPS, self._settings)
 
-    def _points(self, rows: Flags, usual: MotionBaseline) -> Plane:
+    def _points(self, rows: Flags, baseline: MotionBaseline) -> Plane:
         """A covering subset of the frames' features, and stillness, which is always normal."""
         footage = self._footage
-        features = features_of(footage.frames, usual, np.flatnonzero(rows))
+        features = features_of(footage.frames, baseline, np.flatnonzero(rows))
         seconds = (footage.steps_s * footage.weights)[rows]
         still = np.zeros((NEIGHBOURS, *features.shape[1:]), np.float32)
         return np.concatenate([features[covering(features, seconds, _POINTS)], still])
@@ -162,3 +178,61 @@ def _folds(footage: TrainingSample) -> list[tuple[Flags, Flags]]:
 def _stretch(footage: TrainingSample, take_names: Sequence[str]) -> Stretch:
     times_s = footage.take_times_s
     return Stretch(take_names[footage.takes[0]], float(times_s[0]), float(times_s[-1]))
+
+
+FLOORS = (0.85, 0.9)
+"""By speed and by direction, so that uniform footage gives no hair trigger. The first is two cells
+at 1.8 times their envelope, or eight at 1.3. The second is 40% more of the width going one way."""
+_CEILINGS = (2.0, 1.2)
+"""A tail is extrapolated no higher: a crowd that runs must raise, however short the footage."""
+_OVER_HIGHEST = 1.1
+"""Where held-out footage itself passed the ceiling, the threshold is this much above it."""
+_HORIZON_S = 1800.0
+"""Short footage is extrapolated to one false event in this long."""
+_SHARED = 0.9
+"""What most views needed, any may need: no threshold is below this share of their median."""
+
+_BUSY, _OVER_BUSY = 0.8, 0.3
+_SLACKS = (0.5, 0.9)
+_ROUNDS = 20
+
+
+def set_thresholds(
+    footage: TrainingSample, levels: Values, events_per_day: float
+) -> tuple[Values, float]:
+    """The thresholds of each view and of their fusion, and the slack of the evidence."""
+    present = footage.frames.present
+    shown = np.column_stack([present, present.any(axis=1)]).T
+    thresholds = np.empty(levels.shape[1:])
+    for channel, group in np.ndindex(*thresholds.shape):
+        rare, highest = _tail(footage, levels[:, channel, group], shown[channel], events_per_day)
+        ceiling = max(_CEILINGS[group], _OVER_HIGHEST * highest)
+        thresholds[channel, group] = max(min(rare, ceiling), FLOORS[group])
+    alone = thresholds[:-1]
+    np.maximum(alone, _SHARED * np.median(alone, axis=0), out=alone)
+
+    # Evidence must not add up at the level of an ordinary busy moment.
+    busy = weighted_quantile((levels / thresholds).max(axis=(1, 2)), _BUSY, footage.weights)
+    slack = float(np.clip(busy + _OVER_BUSY, *_SLACKS))
+
+    # Each threshold keeps to the budget alone. Now all of them do together, with the evidence.
+    for _ in range(_ROUNDS):
+        scores = CusumAccumulator(thresholds, slack).of(footage.frames, levels)[:, -1]
+        level = min(_tail(footage, scores, shown[-1], events_per_day))
+        if level < 1:
+            break
+        thresholds *= max(math.sqrt(level), 1.01)
+    return thresholds, slack
+
+
+def _tail(
+    footage: TrainingSample, scores: Values, rows: Flags, events_per_day: float
+) -> tuple[float, float]:
+    """The level that the budget allows, and the highest that was sustained."""
+    seconds = float(footage.steps_s[rows].sum())
+    if not seconds:
+        return 0.0, 0.0
+    times_s = footage.frames.times_s[rows]
+    held = sustained(scores[rows], times_s, HOLD_S)
+    found = calibrate(held, times_s, seconds, events_per_day, footage.weights[rows], _HORIZON_S)
+    return found.threshold, float(held.max())

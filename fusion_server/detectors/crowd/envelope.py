@@ -31,13 +31,13 @@ _BINS = 64
 _SLOWEST_BIN = 0.004
 _BIN_WIDTH = math.log(2) / 6
 _LOG_SPEEDS = math.log(_SLOWEST_BIN) + _BIN_WIDTH * (np.arange(_BINS) + 0.5)
-TALLY_SHAPE = (CELLS, DIRECTIONS, _BINS)
+HISTOGRAM_SHAPE = (CELLS, DIRECTIONS, _BINS)
 _X, _Y = PEAKS.start, PEAKS.start + CELLS
 
 
 @kernel
-def tally(motion: Plane, seconds: Values, tallies: Values) -> None:
-    """Add each descriptor's `seconds` to the tally of every cell's direction and speed."""
+def add_to_histograms(motion: Plane, seconds: Values, histograms: Values) -> None:
+    """Add each descriptor's `seconds` to the histogram of every cell's direction and speed."""
     for n in range(len(motion)):
         for cell in range(CELLS):
             u, v = motion[n, _X + cell], motion[n, _Y + cell]
@@ -45,24 +45,24 @@ def tally(motion: Plane, seconds: Values, tallies: Values) -> None:
             if speed > _SLOWEST_BIN and seconds[n] > 0:
                 direction = int(math.atan2(v, u) * (DIRECTIONS / math.tau) + DIRECTIONS + 0.5)
                 place = min(int(math.log(speed / _SLOWEST_BIN) / _BIN_WIDTH), _BINS - 1)
-                tallies[cell, direction % DIRECTIONS, place] += seconds[n]
+                histograms[cell, direction % DIRECTIONS, place] += seconds[n]
 
 
-def log_pace(tallies: Values) -> float:
+def log_pace(histograms: Values) -> float:
     """The log of a typical walker's speed: the median, weighted by the root of speed."""
-    by_speed = tallies.reshape(-1, _BINS).sum(axis=0)
+    by_speed = histograms.reshape(-1, _BINS).sum(axis=0)
     return float(_quantile(by_speed * np.exp(_LOG_SPEEDS / 2), 0.5))
 
 
-def log_envelope(tallies: Values, fallback: float, share: float) -> Plane:
+def log_envelope(histograms: Values, fallback: float, share: float) -> Plane:
     """The log of the speed that `share` of the movement stays under: (cells, directions).
 
     Each estimate leans on a broader one as far as it lacks footage: a direction on its cell, a
     cell on its row, a row on the view, and the view on `fallback`.
     """
     # People who shuffle about say little of how fast people walk, so they count for less.
-    tallies = tallies * np.minimum(np.exp((_LOG_SPEEDS - log_pace(tallies)) / 2), 1)
-    grid = _with_neighbours(tallies.reshape(GRID_ROWS, GRID_COLUMNS, DIRECTIONS, _BINS))
+    histograms = histograms * np.minimum(np.exp((_LOG_SPEEDS - log_pace(histograms)) / 2), 1)
+    grid = _with_neighbours(histograms.reshape(GRID_ROWS, GRID_COLUMNS, DIRECTIONS, _BINS))
     cells = _by_cell(grid.sum(axis=2), fallback, share)[..., None]
 
     # Who walks left may walk right. Up and down are not alike: people fall.
@@ -104,15 +104,15 @@ def _trust(seconds: Values, half_s: float) -> Values:
     return seconds / (seconds + half_s)
 
 
-def log_fastest(tallies: Values) -> Plane:
+def log_fastest(histograms: Values) -> Plane:
     """The log of the highest speed in each cell and direction, or of the slowest there is."""
-    return _quantile(tallies, 1 - 1e-9).astype(np.float32)
+    return _quantile(histograms, 1 - 1e-9).astype(np.float32)
 
 
-def _quantile(tallies: Values, share: float) -> Values:
-    running = np.cumsum(tallies, axis=-1)
+def _quantile(histograms: Values, share: float) -> Values:
+    running = np.cumsum(histograms, axis=-1)
     wanted = running[..., -1:] * share
     place = (running < wanted).sum(axis=-1, keepdims=True)
     beyond = np.take_along_axis(running, place, -1) - wanted
-    within = 0.5 - beyond / (np.take_along_axis(tallies, place, -1) + 1e-12)
+    within = 0.5 - beyond / (np.take_along_axis(histograms, place, -1) + 1e-12)
     return np.asarray((_LOG_SPEEDS[place] + _BIN_WIDTH * within)[..., 0])

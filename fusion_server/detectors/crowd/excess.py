@@ -34,7 +34,7 @@ _SINES = np.sin(np.arange(DIRECTIONS) * math.tau / DIRECTIONS).astype(np.float32
 
 @dataclass(frozen=True, slots=True)
 class MotionBaseline:
-    """What is usual in each view."""
+    """The normal motion of each view."""
 
     log_speeds: Plane
     """The envelope, (views, cells, directions)."""
@@ -55,26 +55,26 @@ def surge_shares(features: Plane) -> Plane:
     return features / np.float32(_SURGE_GAIN)
 
 
-class Excess:
-    """Follows one stream of fused frames."""
+class ExcessFilter:
+    """A filter that turns one stream of fused frames into their excess over a baseline."""
 
-    def __init__(self, usual: MotionBaseline) -> None:
-        views = len(usual.paces)
-        self._usual = usual
+    def __init__(self, baseline: MotionBaseline) -> None:
+        views = len(baseline.paces)
+        self._baseline = baseline
         self._last_s = np.full(views, ABSENT_S)
         self._memory = np.zeros((views, 3, FEATURES), np.float32)
 
     def of(self, frames: FrameBatch) -> Plane:
         """The features, (frames, views, FEATURES). An absent view's are zero."""
-        usual = self._usual
+        baseline = self._baseline
         features = np.zeros((*frames.captured_s.shape, FEATURES), np.float32)
         _excess(
             frames.motion.astype(np.float32),
             frames.captured_s,
             frames.after_cut,
-            usual.log_speeds,
-            usual.surges,
-            usual.paces,
+            baseline.log_speeds,
+            baseline.surges,
+            baseline.paces,
             self._last_s,
             self._memory,
             features,
@@ -136,8 +136,8 @@ def _ratios(motion: Plane, log_speeds: Plane, ratios: Plane) -> None:
                 log_speeds[cell, way % DIRECTIONS],
                 log_speeds[cell, (way + 1) % DIRECTIONS],
             )
-            usual = math.exp(first + (turn - way) * (second - first))
-            ratios[cell] = min(math.sqrt(u * u + v * v) / usual, _MOST_RATIO)
+            baseline = math.exp(first + (turn - way) * (second - first))
+            ratios[cell] = min(math.sqrt(u * u + v * v) / baseline, _MOST_RATIO)
 
 
 @kernel

@@ -23,7 +23,7 @@ Flags = NDArray[np.bool_]
 
 @dataclass(frozen=True, slots=True)
 class FrameBatch:
-    """The first axis is the frame, and the second the view."""
+    """Fused frames as arrays. The first axis is the frame, and the second the view."""
 
     times_s: Values
     motion: Numbers

@@ -38,8 +38,8 @@ def log_sums_at_rest(machine: OneClassModel) -> Values:
     return np.asarray(machine.log_sums(still, np.ones((1, views), np.bool_))[0])
 
 
-class Levels:
-    """Smooths each view's distances, and fuses them as the multikernel sum does."""
+class LevelFilter:
+    """A filter that smooths each view's distances, and fuses them as the multikernel sum does."""
 
     def __init__(self, machine: OneClassModel) -> None:
         shares = machine.mu[:, None] * np.exp(log_sums_at_rest(machine)) + 1e-12
@@ -66,7 +66,7 @@ class Levels:
 
 
 class CusumAccumulator:
-    """Turns levels into scores. A small excess that lasts adds up, as in CUSUM, but only so far."""
+    """A bounded CUSUM, which turns levels into scores. A small excess that lasts adds up."""
 
     def __init__(self, thresholds: Values, slack: float) -> None:
         self._thresholds, self._slack = thresholds, slack

@@ -1,4 +1,4 @@
-"""Events that a person marked false. They widen what is usual, but only for frames like them.
+"""Events that an operator marked false. They widen the baseline, but only for frames like them.
 
 Widening it for all frames would let one false event that filled the picture hide every real one.
 """
@@ -11,7 +11,7 @@ from common.features.descriptor import Numbers
 from common.features.motion import CELLS, GRID_COLUMNS, GRID_ROWS, PEAKS
 from common.runtime.compiled import Plane
 from fusion_server.detectors.crowd.envelope import DIRECTIONS
-from fusion_server.detectors.crowd.excess import DIRECTION, SPEED, Excess, MotionBaseline
+from fusion_server.detectors.crowd.excess import DIRECTION, SPEED, ExcessFilter, MotionBaseline
 from fusion_server.detectors.crowd.frames import FrameBatch
 
 PATTERN_SIZE = 2 * CELLS + DIRECTIONS
@@ -31,8 +31,10 @@ _TO_NEIGHBOURS = np.kron(_spreading(GRID_ROWS), _spreading(GRID_COLUMNS))
 
 
 @dataclass(frozen=True, slots=True)
-class Marked:
-    usual: MotionBaseline
+class MarkedBaseline:
+    """A wider baseline for the frames that resemble events marked false."""
+
+    baseline: MotionBaseline
     """Wide enough to take the marked events in."""
     patterns: Plane
     """Of their frames: (views, count, PATTERN_SIZE), with zeros to fill."""
@@ -50,11 +52,11 @@ def pattern_of(features: Plane, motion: Numbers) -> Plane:
     return np.asarray(pattern / (np.linalg.norm(pattern) + 1e-9), np.float32)
 
 
-class MarkedExcess:
-    """As `Excess`, but a frame that is like a marked one is measured against the wider envelope."""
+class MarkedExcessFilter:
+    """An `ExcessFilter` that measures a frame like a marked one against the wider baseline."""
 
-    def __init__(self, usual: MotionBaseline, marked: Marked) -> None:
-        self._narrow, self._wide = Excess(usual), Excess(marked.usual)
+    def __init__(self, baseline: MotionBaseline, marked: MarkedBaseline) -> None:
+        self._narrow, self._wide = ExcessFilter(baseline), ExcessFilter(marked.baseline)
         self._patterns = marked.patterns
 
     def of(self, frames: FrameBatch) -> Plane:

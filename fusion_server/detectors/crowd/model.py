@@ -13,7 +13,7 @@ from common.settings import Preset, Settings
 from fusion_server.detectors.crowd import excess, paper
 from fusion_server.detectors.crowd.default import DefaultModel
 from fusion_server.detectors.crowd.envelope import DIRECTIONS
-from fusion_server.detectors.crowd.marked import MAX_PATTERNS, PATTERN_SIZE, Marked
+from fusion_server.detectors.crowd.marked import MAX_PATTERNS, PATTERN_SIZE, MarkedBaseline
 from fusion_server.detectors.crowd.one_class import MAX_SUPPORT, OneClassModel
 from fusion_server.domain.reports import TrainingSummary
 
@@ -39,15 +39,15 @@ def restore(
         return paper.PaperModel(
             recipes, summary, machine, _held_out(arrays, views), settings.events_per_day
         )
-    usual = _usual(arrays, views)
+    baseline = _baseline(arrays, views)
     machine = _machine(arrays, views, excess.GROUPS, settings)
     thresholds = _checked(arrays, "thresholds", np.float64, (views + 1, 2), 1e-3, 1e9)
     return DefaultModel(
-        recipes, summary, usual, machine, thresholds, settings.slack, _marked(arrays, views)
+        recipes, summary, baseline, machine, thresholds, settings.slack, _marked(arrays, views)
     )
 
 
-def _usual(arrays: Arrays, views: int, prefix: str = "") -> excess.MotionBaseline:
+def _baseline(arrays: Arrays, views: int, prefix: str = "") -> excess.MotionBaseline:
     return excess.MotionBaseline(
         _checked(arrays, f"{prefix}log_speeds", np.float32, (views, CELLS, DIRECTIONS), -10, 10),
         _checked(arrays, f"{prefix}surges", np.float32, (views, DIRECTIONS), 0, 10),
@@ -55,12 +55,12 @@ def _usual(arrays: Arrays, views: int, prefix: str = "") -> excess.MotionBaselin
     )
 
 
-def _marked(arrays: Arrays, views: int) -> Marked | None:
+def _marked(arrays: Arrays, views: int) -> MarkedBaseline | None:
     if "marked_patterns" not in arrays:
         return None
     count = min(arrays["marked_patterns"].size // (views * PATTERN_SIZE), MAX_PATTERNS)
     patterns = _checked(arrays, "marked_patterns", np.float32, (views, count, PATTERN_SIZE), -2, 2)
-    return Marked(_usual(arrays, views, "marked_"), patterns)
+    return MarkedBaseline(_baseline(arrays, views, "marked_"), patterns)
 
 
 def _machine(arrays: Arrays, views: int, groups: Sequence[slice], meta: _Meta) -> OneClassModel:
@@ -75,9 +75,9 @@ def _machine(arrays: Arrays, views: int, groups: Sequence[slice], meta: _Meta) -
     return OneClassModel(support, alpha, mu, meta.sigma, groups, meta.neighbours)
 
 
-def _held_out(arrays: Arrays, views: int) -> paper.HeldOut:
+def _held_out(arrays: Arrays, views: int) -> paper.HeldOutSums:
     count = arrays["times_s"].size
-    held = paper.HeldOut(
+    held = paper.HeldOutSums(
         _checked(arrays, "log_sums", np.float64, (count, views), -1e9, 10),
         _checked(arrays, "present", np.bool_, (count, views), 0, 1),
         _checked(arrays, "times_s", np.float64, (count,), 0, 1e10),

@@ -19,7 +19,7 @@ MAX_SUPPORT = 1000
 
 
 class OneClassModel:
-    """With `neighbours`, the neighbour machine: α is shared out among that many nearest points."""
+    """A one-class SVM or, with `neighbours`, a machine that shares α among the nearest points."""
 
     def __init__(
         self,

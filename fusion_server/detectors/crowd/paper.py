@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from common.features.motion import HOFO
+from common.features.motion import HOFO, HOFO_BINS
 from common.features.recipe import Recipe
 from common.runtime.compiled import Plane
 from common.settings import DetectorName
 from fusion_server.detectors.calibration import Values, calibrate, sustained
-from fusion_server.detectors.crowd.causes import hofo_cause
 from fusion_server.detectors.crowd.frames import Flags, FrameBatch
 from fusion_server.detectors.crowd.one_class import OneClassModel
 from fusion_server.domain.events import HOLD_S
-from fusion_server.domain.frames import FrameScore, FusedFrame
+from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 from fusion_server.domain.reports import TrainingSummary
 
 GROUPS = (slice(0, HOFO.stop - HOFO.start),)
@@ -28,6 +27,13 @@ def hofos(frames: FrameBatch) -> Plane:
     return np.clip(frames.motion[..., HOFO].astype(np.float32), 0, 1)
 
 
+def _cause(view: str, hofo: Plane, baseline: Plane) -> Cause:
+    """The quarter of the picture whose directions gain most on the usual ones."""
+    gains = np.maximum(hofo - baseline, 0).reshape(4, HOFO_BINS)
+    row, column = divmod(int((gains * gains).sum(axis=1).argmax()), 2)
+    return Cause(view, "direction", (column / 2, row / 2, (column + 1) / 2, (row + 1) / 2))
+
+
 def fused(log_sums: Values, mu: Values, present: Flags) -> Values:
     """−ln Σᵥ μᵥ Σᵢ αᵢ κᵥ(xᵢ, x) for each frame, with μ shared out among the views present."""
     weights = (mu + 1e-12) * present
@@ -37,7 +43,7 @@ def fused(log_sums: Values, mu: Values, present: Flags) -> Values:
 
 
 @dataclass(frozen=True, slots=True)
-class HeldOut:
+class HeldOutSums:
     """Each view's kernel sums on held-out footage: any subset's threshold follows from them."""
 
     log_sums: Values
@@ -49,12 +55,12 @@ class HeldOut:
 
 @dataclass(frozen=True, slots=True)
 class PaperModel:
-    """It looks at one frame at a time, so it is its own scorer."""
+    """The published method's model. It scores one frame at a time, so it is its own scorer."""
 
     recipes: Mapping[str, Recipe]
     summary: TrainingSummary
     machine: OneClassModel
-    held_out: HeldOut
+    held_out: HeldOutSums
     events_per_day: float
     detector: DetectorName = "crowd"
     _thresholds: dict[bytes, float] = field(default_factory=dict, compare=False)
@@ -68,7 +74,7 @@ class PaperModel:
 
     def parts(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         meta, arrays = self.machine.parts()
-        arrays |= {name: getattr(self.held_out, name) for name in HeldOut.__slots__}
+        arrays |= {name: getattr(self.held_out, name) for name in HeldOutSums.__slots__}
         return {**meta, "preset": "paper", "events_per_day": self.events_per_day}, arrays
 
     def threshold(self, views: Flags) -> float:
@@ -85,11 +91,11 @@ class PaperModel:
         features, present = hofos(batch), batch.present
         log_sums = self.machine.log_sums(features, present)[..., 0]
         return [
-            self._judge(frame.time_s, features[n], log_sums[n], present[n])
+            self._score(frame.time_s, features[n], log_sums[n], present[n])
             for n, frame in enumerate(frames)
         ]
 
-    def _judge(
+    def _score(
         self, time_s: float, features: Plane, log_sums: Values, present: Flags
     ) -> FrameScore | None:
         if not present.any():
@@ -101,7 +107,7 @@ class PaperModel:
         ranked = sorted(scores, key=lambda n: -scores[n])
         driving = [n for n in ranked if scores[n] >= min(1.0, scores[ranked[0]])]
         causes = tuple(
-            hofo_cause(views[n], features[n], self.machine.support[:, n].mean(axis=0))
+            _cause(views[n], features[n], self.machine.support[:, n].mean(axis=0))
             for n in (driving if score >= 1 else ())
         )
         return FrameScore(time_s, "crowd", score, {views[n]: s for n, s in scores.items()}, causes)

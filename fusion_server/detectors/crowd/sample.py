@@ -43,8 +43,8 @@ class TrainingSample:
 
 
 @dataclass(slots=True)
-class Totals:
-    """What the takes held in all."""
+class FootageTotals:
+    """The amount of footage in all the takes."""
 
     frames: int = 0
     seconds: float = 0.0
@@ -53,13 +53,13 @@ class Totals:
 
 def sample_footage(
     takes: Sequence[TrainingTake], views: Sequence[str]
-) -> tuple[TrainingSample | None, Totals]:
+) -> tuple[TrainingSample | None, FootageTotals]:
     """Keep all the footage if it fits, and otherwise mostly its unusual clips. None if it is empty.
 
     This is priority sampling (Duffield, Lund and Thorup, 2007): each clip that is kept is weighted
     by the inverse of its chance, so rates and quantiles stay unbiased.
     """
-    totals, interest = Totals(), _Interest(len(views))
+    totals, priorities = FootageTotals(), _ClipPriority(len(views))
     chance = np.random.default_rng(0)
     kept: list[tuple[float, int, float, TrainingSample]] = []
     size, bar = 0, 0.0
@@ -69,7 +69,7 @@ def sample_footage(
         totals.frames += len(clip)
         totals.seconds += float(clip.steps_s.sum())
         totals.moving_seconds += float(clip.steps_s @ (squares.max(axis=(1, 2)) > MOVING_SPEED**2))
-        worth = 1e6 if clip.confirmed[0] else interest.of(squares, clip.frames.present)
+        worth = 1e6 if clip.confirmed[0] else priorities.of(squares, clip.frames.present)
         heapq.heappush(kept, (worth / (1 - chance.random()), order, worth, clip))
         size += len(clip) * len(views)
         while size > MAX_DESCRIPTORS and len(kept) > 1:
@@ -91,7 +91,7 @@ def sample_footage(
     return TrainingSample(frames, *rest), totals
 
 
-class _Interest:
+class _ClipPriority:
     """How much a clip is worth keeping: more if it is fast for its place, or shows a rare view."""
 
     def __init__(self, views: int) -> None:
@@ -107,8 +107,8 @@ class _Interest:
         self._counts += moved
         self._clips_with += shown
         overall = self._log_sums.sum(axis=1) / np.maximum(self._counts.sum(axis=1), 1)
-        usual = (self._log_sums + 3 * overall[:, None]) / (self._counts + 3)
-        excess = (np.maximum(logs - usual, 0) ** 2).sum(axis=2).max(axis=1)
+        baseline = (self._log_sums + 3 * overall[:, None]) / (self._counts + 3)
+        excess = (np.maximum(logs - baseline, 0) ** 2).sum(axis=2).max(axis=1)
         lasting = float(np.minimum(excess[1:], excess[:-1]).max(initial=0))
         rarity = self._clips_with.max() / self._clips_with[shown].min(
             initial=self._clips_with.max()

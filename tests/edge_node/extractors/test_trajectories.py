@@ -12,7 +12,7 @@ from common.features.recipe import Recipe
 from common.features.trajectories import BehaviourRecipe
 from common.link.messages import DescriptorMessage, checked, decode, encode
 from edge_node.extractors.trajectories.extractor import TrajectoryExtractor
-from edge_node.extractors.trajectories.tubes import Tubes
+from edge_node.extractors.trajectories.tubes import TubeBuffer
 from edge_node.images.frames import Frame
 
 RECIPE = Recipe(behaviour=BehaviourRecipe())
@@ -81,7 +81,7 @@ def test_two_things_give_one_pair_with_their_distance_and_relative_speed():
 @pytest.mark.parametrize(("slope", "direction"), [((1, 0), 0), ((0, 1), 2), ((-1, 0), 4)])
 def test_haar_responses_vote_for_the_direction_in_which_a_ramp_brightens(slope, direction):
     y, x = np.indices((96, 96))
-    tubes = Tubes((96, 96), 15, still_px_s=1)
+    tubes = TubeBuffer((96, 96), 15, still_px_s=1)
     for _ in range(15):
         ramp = 128 + slope[0] * x + slope[1] * y
         tubes.add(ramp.astype(np.uint8), np.zeros((2, 48, 48), np.float32), 0.1)

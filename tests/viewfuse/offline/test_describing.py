@@ -74,7 +74,7 @@ def test_the_cache_serves_only_the_same_footage_and_recipe(view, tmp_path, monke
 
 def test_the_cache_key_covers_the_flow_but_not_the_detector():
     covered = {"/".join(path.parts[-2:]) for path in describing_code()}
-    assert {"motion/flow.py", "sources/video.py", "behaviour/describer.py"} <= covered
+    assert {"motion/flow.py", "sources/video.py", "trajectories/extractor.py"} <= covered
     assert "crowd/training.py" not in covered
 
 

@@ -14,11 +14,10 @@ from common.features.trajectories import BehaviourRecipe
 from common.settings import Preset
 from fusion_server.detectors.behaviour.baseline import CUE_TABLES, CUES
 from fusion_server.detectors.behaviour.features import MEMORY_S
-from fusion_server.detectors.behaviour.sample import record_view
+from fusion_server.detectors.behaviour.sample import sample_view
 from fusion_server.detectors.behaviour.scorer import BehaviourScorer
 from fusion_server.detectors.behaviour.sparse import Floats
-from fusion_server.detectors.behaviour.training import MIN_MOVING_S, train
-from fusion_server.detectors.behaviour.view_trainer import PRESETS, ViewTrainer
+from fusion_server.detectors.behaviour.training import MIN_MOVING_S, PRESETS, ViewTrainer, train
 from fusion_server.detectors.interfaces import Scorer, TooLittleFootageError, TrainingTake
 from fusion_server.domain.frames import FusedFrame
 from fusion_server.scoring.align import fuse
@@ -93,7 +92,7 @@ def detector(preset: Preset, without: Iterable[str] = ()) -> Method:
     blocks = {block: weight for block, weight in PRESETS[preset].items() if block not in without}
 
     def learn(sequences: Sequence[DescribedSequence]) -> WindowScorer:
-        record = record_view(_normal_takes(sequences), _VIEW)
+        record = sample_view(_normal_takes(sequences), _VIEW)
         if record.moving_seconds < MIN_MOVING_S:
             raise TooLittleFootageError
         model = ViewTrainer(record, _BEHAVIOUR, blocks, np.ones(len(record.reports), bool)).model()

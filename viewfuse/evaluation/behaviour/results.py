@@ -8,7 +8,7 @@ import numpy as np
 
 from common.errors import InputError
 from common.text import counted, table
-from fusion_server.detectors.behaviour.codebooks import WORDS
+from fusion_server.detectors.behaviour.vocabulary import WORDS
 from fusion_server.detectors.interfaces import TooLittleFootageError
 from fusion_server.domain.events import THRESHOLD
 from viewfuse.evaluation.behaviour import experiments

@@ -151,7 +151,9 @@ class TrackFeatures:
             track.stay_row = (*boxes[row], *cues) if cues[0] >= layout.SHORTEST_STAY_S else ()
 
         frames = self._recipe.trajectory_frames
-        found = tables.mover_tables(tables.Movers(times_s, paths, boxes, body_px), frames, _PIXELS)
+        found = tables.mover_tables(
+            tables.MoverPaths(times_s, paths, boxes, body_px), frames, _PIXELS
+        )
         if len(times_s) > frames:
             paths, times_s = paths[:, -frames - 1 :], times_s[-frames - 1 :]
             paths = paths[tables.is_trajectory(paths, times_s, body_px)]

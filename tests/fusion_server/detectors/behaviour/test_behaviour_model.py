@@ -73,7 +73,7 @@ def test_an_incident_raises_one_event_with_its_cause(incident, reasons, latest_s
     assert cause.reason in reasons
     assert bool(cause.paths) == (cause.reason != "dwell")
     if place:
-        x, y = place / model().views["a"].vocabulary.usual.extent
+        x, y = place / model().views["a"].vocabulary.baseline.extent
         assert cause.region[0] < x < cause.region[2]
         assert cause.region[1] < y < cause.region[3]
 
@@ -158,7 +158,7 @@ def test_descriptors_without_tables_are_not_judged():
 def test_one_abnormal_view_is_enough_and_missing_views_do_no_harm():
     streams = {"a": described(walkers(60)), "b": described(walkers(40, seed=2))}
     both = trained(TrainingTake("take", lambda: fuse(streams, 15)), views="abc")
-    assert any("View c is not judged" in note for note in both.summary.notes)
+    assert any("View c is not scored" in note for note in both.summary.notes)
 
     seen = {
         "a": described(walkers(10, seed=1)),
@@ -200,12 +200,12 @@ def test_what_people_confirm_raises_no_more_and_other_incidents_still_do():
     assert events(taught, frames(stander(0, 15, ELSEWHERE)))
 
 
-def test_a_takes_weight_decides_how_much_it_shapes_the_usual():
+def test_a_takes_weight_decides_how_much_it_shapes_the_baseline():
     runs = [row for at in range(8) for row in runner(4 * at, 900 + at)]
 
     def usual_speed(weight):
         learned = trained(take(runs, weight=weight), normal(), take(runs, weight=weight))
-        return np.median(learned.views["a"].vocabulary.usual.amounts[:, 0])
+        return np.median(learned.views["a"].vocabulary.baseline.amounts[:, 0])
 
     assert usual_speed(1) > 2 * usual_speed(0.001)
 
@@ -214,7 +214,7 @@ def test_the_record_is_bounded_and_keeps_the_rare_moment(monkeypatch):
     monkeypatch.setattr(sample, "MAX_REPORTS", 1000)
     takes = [normal()] * 30 + [take(runner(0), name="rare")] + [normal()] * 30
 
-    kept = sample.record_view(takes, "a")
+    kept = sample.sample_view(takes, "a")
 
     assert len(kept.reports) <= 1000 + 6 * 5 * 100
     assert "rare" in {take.name for take in kept.takes}
@@ -228,7 +228,7 @@ def as_video(fused):
 
 def test_tracks_and_video_do_not_mix():
     video = as_video(frames([], 2))
-    with pytest.raises(InputError, match="trained on tracks, so it cannot judge video"):
+    with pytest.raises(InputError, match="trained on tracks, so it cannot score video"):
         model().scorer().score(video)
     with pytest.raises(InputError, match='"take" is a file of tracks and "film" is video'):
         trained(normal(), TrainingTake("film", lambda: video))

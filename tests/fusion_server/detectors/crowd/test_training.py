@@ -175,7 +175,7 @@ def test_a_marked_event_that_fills_the_picture_hides_no_smaller_one_and_survives
 def test_a_takes_weight_counts_as_more_of_it():
     slow, brisk = fused(a=walkers(200, 0)), fused(a=walkers(30, 1, pace=1.7 * WALK))
     light, heavy = (trained(take(slow, weight=weight), brisk) for weight in (1, 100))
-    assert np.median(heavy.usual.log_speeds - light.usual.log_speeds) < -0.1
+    assert np.median(heavy.baseline.log_speeds - light.baseline.log_speeds) < -0.1
 
 
 def test_long_footage_is_read_once_into_a_bounded_unbiased_sample(monkeypatch):
