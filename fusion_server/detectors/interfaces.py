@@ -35,7 +35,11 @@ class Scorer(Protocol):
     """A model's state for one stream of fused frames. Batching never changes a score."""
 
     def score(self, frames: Sequence[FusedFrame]) -> list[FrameScore | None]:
-        """One entry a frame; None where it cannot be scored. Unknown views are ignored."""
+        """One entry a frame; None where it cannot be scored. Unknown views are ignored.
+
+        Between the reports of an extractor that skips frames, the latest score is repeated. With
+        None there, the other detectors' scores would interrupt an event before it is raised.
+        """
         ...
 
 

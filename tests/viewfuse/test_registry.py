@@ -49,7 +49,7 @@ def scene_config(**settings):
 @pytest.fixture(scope="module")
 def video(tmp_path_factory):
     """13 s of a milling crowd, with a red square in the last two."""
-    pictures = crowd(13)
+    pictures = [picture.copy() for picture in crowd(13)]
     for picture in pictures[11 * FPS :]:
         picture[:90, :90] = (0, 0, 255)
     path = tmp_path_factory.mktemp("toy") / "2026-03-02T14-00-00.mp4"
@@ -94,7 +94,7 @@ def test_a_toy_detector_learns_live_and_shows_in_the_console(video, tmp_path):
     create_site(
         site, {"servers": {"main": ports}, "scenes": {"plaza": {**scene, "detectors": "crowd"}}}
     )
-    console = with_token(site, "viewer")
+    console = with_token(site, "operator")
     config = json.dumps({"servers": {"main": ports}, "scenes": {"plaza": scene}})
     site.config_path.write_text(config)
 

@@ -20,17 +20,25 @@ class ToyModel:
         return frozenset(self.recipes)
 
     def scorer(self):
-        return self
+        return ToyScorer(self.threshold, {})
 
     def parts(self):
         return {"threshold": self.threshold}, {}
+
+
+@dataclass
+class ToyScorer:
+    threshold: float
+    latest: dict
 
     def score(self, frames):
         return [self._score(frame) for frame in frames]
 
     def _score(self, frame):
-        found = {view: redness(descriptor) for view, descriptor in frame.views.items()}
-        scores = {view: red / self.threshold for view, red in found.items() if red is not None}
+        for view, descriptor in frame.views.items():
+            if (red := redness(descriptor)) is not None:
+                self.latest[view] = red / self.threshold
+        scores = {view: score for view, score in self.latest.items() if view in frame.views}
         if not scores:
             return None
         view = max(scores, key=scores.get)
