@@ -62,7 +62,7 @@ def test_a_late_event_is_stored_and_notified_beside_an_open_live_one(site):
             send_backlog(service, "plaza", start_s)
             [closed] = eventually(lambda: receiver.taken("event.closed"), "the late event")
             id = closed["event"]["id"]
-            eventually(lambda: store.count() == 2 and store.event(id).settled, "it is stored")
+            eventually(lambda: [e.settled for e in store.export()] == [False, True], "it is stored")
             live, late = store.events().events
             assert (live.found_late, live.closed, late.found_late) == (False, False, True)
             assert (late.start_s, late.end_s, late.interrupted) == (start_s, start_s + 4, False)
