@@ -79,14 +79,18 @@ class LiveSite:
         stack.callback(listener.shutdown, socket.SHUT_RDWR)
         up = stack.enter_context(running([*COMMAND, "up", self.folder, *models], folder / "up.log"))
         self._up = psutil.Process(up.pid)
+        self._children: list[psutil.Process] = []
         threading.Thread(target=self._accept_edges, args=[listener], daemon=True).start()
 
     def process(self, role: str) -> psutil.Process | None:
         """The process that `up` now runs for `SERVER` or for a camera."""
-        for child in self._up.children():
-            with contextlib.suppress(psutil.Error):
-                if role in child.cmdline():
-                    return child
+        # Listing children reads all of /proc, which is too slow to do for every signal.
+        for find in (lambda: self._children, self._up.children):
+            self._children = children = find()
+            for child in children:
+                with contextlib.suppress(psutil.Error):
+                    if role in child.cmdline() and child.is_running():
+                        return child
         return None
 
     def is_scored(self) -> bool:
