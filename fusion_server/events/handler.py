@@ -155,7 +155,7 @@ class EventHandler:
         self.recorder.observe(scene, steps)
 
     def tick(self, now_s: float) -> None:
-        for step in (
+        steps: tuple[Callable[[], object], ...] = (
             lambda: self.notifier.configure(self.service.config_snapshot.config),
             lambda: self.transfers.expire(now_s),
             lambda: self.recorder.tick(self.service.scenes, now_s),
@@ -164,7 +164,8 @@ class EventHandler:
             lambda: self.gap_monitor.tick(self.service.scenes, now_s),
             self._save_scrape_time,
             self.live.forget_unwatched,
-        ):
+        )
+        for step in steps:
             with self.service.isolating():
                 step()
 

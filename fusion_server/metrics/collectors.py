@@ -35,7 +35,7 @@ _OF_SCENES: list[tuple[Kind, str, str, Callable[[SceneStatus], float]]] = [
     (
         Gauge,
         "scene_fault",
-        "1 while a detector fails or has lost its model.",
+        "1 while a model is lost, or a detector or event handling fails.",
         lambda s: bool(s.fault),
     ),
     (Counter, "fused_frames", "Fused frames made.", lambda s: s.fused_frames),

@@ -186,8 +186,10 @@ def _place(cursor: str) -> Sequence[object]:
 
 
 def _event(row: Any) -> StoredEvent:
+    switches: dict[str, Any] = {name: bool(row[name]) for name in _SWITCHES}
     return StoredEvent(
-        **({name: row[name] for name in _PLAIN} | {name: bool(row[name]) for name in _SWITCHES}),
+        **{name: row[name] for name in _PLAIN},
+        **switches,
         causes=_CAUSES.validate_json(row["causes"]),
         detectors=tuple(json.loads(row["detectors"])),
         model_versions=json.loads(row["model_versions"]),

@@ -1,4 +1,4 @@
-"""What the store hands out. Times are seconds since 1970, on the server's clock."""
+"""The records that the store returns. Times are seconds since 1970, on the server's clock."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,21 +16,25 @@ EvidenceState = Literal["pending", "ready", "missing", "private", "expired"]
 
 
 class NotFoundError(InputError):
-    """There is no such event, scene, camera, file or target."""
+    """An error for an unknown event, scene, camera, file or target."""
 
 
 class NoPictureError(ViewfuseError):
-    """A camera gives no live picture; the text says why."""
+    """An error for a camera that gives no live picture. Its text says why."""
 
 
 @dataclass(frozen=True, slots=True)
 class Stamp:
+    """Who did something, and when."""
+
     who: str
     time_s: float
 
 
 @dataclass(frozen=True, slots=True)
 class Mark:
+    """An operator's verdict on an event."""
+
     verdict: Verdict
     who: str
     time_s: float
@@ -38,6 +42,8 @@ class Mark:
 
 @dataclass(frozen=True, slots=True)
 class Note:
+    """An operator's text on an event."""
+
     text: str
     who: str
     time_s: float
@@ -62,6 +68,8 @@ class Evidence:
 
 @dataclass(frozen=True, slots=True)
 class StoredEvent:
+    """An event as it is stored, with its evidence and what operators added."""
+
     id: str
     scene: str
     start_s: float
@@ -116,7 +124,7 @@ class Trace:
 
 @dataclass(frozen=True, slots=True)
 class EventFilter:
-    """What is left unset matches every event. The times bound `raised_s`."""
+    """A filter for events. An unset field matches all, and the times bound `raised_s`."""
 
     scene: str | None = None
     since_s: float | None = None
@@ -131,6 +139,8 @@ class EventFilter:
 
 @dataclass(frozen=True, slots=True)
 class EventPage:
+    """One page of a list of events."""
+
     events: tuple[StoredEvent, ...]
     """The newest first."""
     next: str | None
@@ -147,7 +157,7 @@ class Alarms:
 
 @dataclass(frozen=True, slots=True)
 class Blindness:
-    """A scene's latest blind spell, which nobody has acknowledged."""
+    """A scene's latest blind interval, which nobody has acknowledged."""
 
     scene: str
     since_s: float
@@ -155,7 +165,7 @@ class Blindness:
     """None while it is still blind."""
     cause: LossCause | None
     earlier_since_s: float | None
-    """When the first began, if earlier spells are unacknowledged too."""
+    """When the first began, if earlier intervals are unacknowledged too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,6 +186,8 @@ class Gap:
 
 @dataclass(frozen=True, slots=True)
 class Snooze:
+    """A scene's snooze: its end, who set it, and when."""
+
     until_s: float
     who: str
     time_s: float
@@ -183,6 +195,8 @@ class Snooze:
 
 @dataclass(frozen=True, slots=True)
 class QuietState:
+    """The snooze and schedule state that decides whether a scene's events notify."""
+
     snooze: Snooze | None
     armed: bool
     """By the schedule alone. A scene without one is always armed."""
@@ -197,12 +211,16 @@ class QuietState:
 
 @dataclass(frozen=True, slots=True)
 class LivePicture:
+    """A camera's current picture, with its capture time."""
+
     jpeg: bytes
     time_s: float
 
 
 @dataclass(frozen=True, slots=True)
 class AuditEntry:
+    """One action in the audit trail."""
+
     number: int
     time_s: float
     who: str
@@ -215,6 +233,8 @@ class AuditEntry:
 
 @dataclass(frozen=True, slots=True)
 class StorageState:
+    """The health and size of a server's store."""
+
     fault: str
     """What is wrong with the disk, as a sentence; empty if nothing is."""
     unwritten: int
@@ -225,7 +245,7 @@ class StorageState:
 
 @dataclass(frozen=True, slots=True)
 class TargetState:
-    """A webhook or an MQTT broker."""
+    """The delivery state of a webhook or an MQTT broker."""
 
     name: str
     kind: Literal["webhook", "mqtt"]
