@@ -1,4 +1,8 @@
-"""A scene's events: their times and marks, the budget that they use, and which of them recur.\n\nEvents are cut into chunks of a minute at most, so one that lasts counts as one that recurs. A chunk\nis ordinary if chunks like it come on three occasions within three days.\n"""
+"""A scene's events: their times and marks, the budget that they use, and which of them recur.
+
+Events are cut into chunks of a minute at most, so one that lasts counts as one that recurs. A chunk
+is ordinary if chunks like it come on three occasions within three days.
+"""
 
 import bisect
 import itertools
