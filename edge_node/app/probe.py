@@ -13,13 +13,13 @@ from av.video.reformatter import VideoReformatter
 from common.config.sources import Cut
 from common.errors import InputError
 from common.features.recipe import Recipe
-from edge_node.evidence.media import fitted_size, upright
+from edge_node.evidence.media import fitted_size
 from edge_node.health.image_health import ImageHealth
 from edge_node.images.frames import Frame
 from edge_node.pipeline.describer import Describer, warm_up
 from edge_node.sources.connection import CameraAccess, receive
 from edge_node.sources.faults import StreamError, StreamFault
-from edge_node.sources.libav import luma_of, open_input
+from edge_node.sources.libav import luma_of, open_input, upright
 from edge_node.sources.packets import LONGEST_KEYFRAME_S, Decoder, Packet
 from edge_node.sources.recordings import open_recording
 

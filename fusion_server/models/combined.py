@@ -7,8 +7,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from common.features.recipe import Recipe
-from fusion_server.detectors.interfaces import Model, Scorer, TrainingSummary
+from fusion_server.detectors.interfaces import Model, Scorer
 from fusion_server.domain.frames import FrameScore, FusedFrame
+from fusion_server.domain.reports import TrainingSummary
 
 JOINER = "+"
 
@@ -52,7 +53,8 @@ class CombinedModel:
         return _HighestScorer([model.scorer() for model in self.models])
 
     def parts(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-        meta, arrays = {}, {}
+        meta = {}
+        arrays: dict[str, NDArray[Any]] = {}
         for model in self.models:
             own_meta, own_arrays = model.parts()
             meta[model.detector] = {"summary": asdict(model.summary), "meta": own_meta}

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import cv2
 import numpy as np
 
 from common.errors import InputError
@@ -17,6 +16,7 @@ from edge_node.extractors.trajectories.points import Flow, PointTracker
 from edge_node.extractors.trajectories.static_objects import StaticObjectDetector
 from edge_node.extractors.trajectories.tubes import TubeBuffer
 from edge_node.images.frames import Frame, Picture
+from edge_node.images.resize import visible_pixels
 
 BODY_WIDTHS = 0.1
 """The length assumed for a body, in picture widths. Training learns what is usual at each place."""
@@ -57,9 +57,7 @@ create = TrajectoryExtractor
 
 
 def _static_detector(recipe: Recipe, shape: tuple[int, int]) -> StaticObjectDetector:
-    shown = np.ones(shape, np.uint8)
-    for polygon in recipe.masks:
-        cv2.fillPoly(shown, [np.rint(np.multiply(polygon, shape[::-1])).astype(np.int32)], 0)
+    shown = visible_pixels(recipe.masks, shape)
     memory_s = (recipe.behaviour or BehaviourRecipe()).memory_s
     return StaticObjectDetector(shown > 0, BODY_WIDTHS * shape[1], memory_s)
 
