@@ -1,43 +1,36 @@
 """Whether open consoles and a year of stored events slow scoring.
 
 A real server scores the generated crowd's descriptors from this process, over real sockets. A
-third process asks the console for all that open pages ask for, as often as they do. The year is
+further process asks the console for all that open pages ask for, as often as they do. The year is
 an event a day in each of 170 scenes. Each round runs every condition, so drift favours none.
 """
 
+import argparse
 import asyncio
-import csv
 import itertools
 import multiprocessing
-import resource
-import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import httpx
 import numpy as np
 import psutil
-import zmq
 
+from benchmarks.load import LoadSender, allow_many_sockets, dropped, scores_since
 from benchmarks.report import print_table, spread
-from common.features.recipe import Recipe
-from common.link.messages import PING_INTERVAL_S, DescriptorMessage, EvidenceRequest, Ping, decode
 from fusion_server.store.records import Evidence, Stamp
 from tests.support.console import console_url, with_token
-from tests.support.processes import eventually
-from tests.support.scripted import FPS, calm, make_site, open_link, serving
-from tests.support.stored import JPEG, made_up_event, pieces, store_events
+from tests.support.scripted import FPS, calm, make_site, serving
+from tests.support.stored import made_up_event, store_events
 
 VIEWS = ("north", "east", "south")
 SCENES = (17, 170)
 ROUNDS, SETTLE_S, MEASURE_S = 2, 3, 10
 CONSOLES = 20
 YEAR = 170 * 365
-PICTURE = JPEG + bytes(40_000)
 
 # Whether the store holds a year, how many consoles are open, and whether one exports that year.
 CONDITIONS = {
@@ -116,7 +109,9 @@ def consoles(site, count, exports):
     """Yields a list that holds, afterwards, the status's answer times and the pictures seen."""
     fork, outcome = multiprocessing.get_context("fork"), []
     stop, results = fork.Event(), fork.Queue()
-    headers = {"authorization": with_token(site, "operator").headers["authorization"]}
+    with with_token(site, "operator") as client:
+        client.get("/status").raise_for_status()  # This waits until the console has started.
+        headers = {"authorization": client.headers["authorization"]}
     arguments = f"{console_url(site)}/api/v1", headers, count, exports, stop, results
     process = fork.Process(target=browse, args=arguments)
     process.start()
@@ -128,78 +123,66 @@ def consoles(site, count, exports):
     process.join()
 
 
-def send(scenes, seconds):
-    """Each scene sends at its own instant in the frame interval, and answers for live pictures."""
-    fingerprint, descriptors, began_s = Recipe().fingerprint, calm() + calm()[::-1], time.time()
-    for turn in range(seconds * FPS * len(scenes)):
-        frame, number = divmod(turn, len(scenes))
-        time.sleep(max(0, began_s + turn / len(scenes) / FPS - time.time()))
-        now_s = time.time()
-        descriptor = replace(
-            descriptors[int(now_s * FPS + 7 * number) % len(descriptors)], time_s=now_s
-        )
-        for link in scenes[number]:
-            link.send(DescriptorMessage(fingerprint, descriptor))
-            pings = (frame + number) % round(FPS * PING_INTERVAL_S) == 0
-            if pings:
-                link.send(Ping(sent_s=now_s, recipe=fingerprint, condition="ok"))
-            while (pings or number < CONSOLES // 4) and (data := link.receive()):
-                if isinstance(request := decode(data), EvidenceRequest) and request.kind == "live":
-                    for piece in pieces(request, PICTURE):
-                        link.send(piece)
-
-
-def measure(site, count, exports):
-    config, scores = site.read_config(), site.folder / "scores.csv"
+def measure(site, count, exports, seconds):
+    scores = site.folder / "scores.csv"
     scores.unlink(missing_ok=True)
-    port = config.servers["main"].link_port
-    with serving(site, "--scores", scores) as server, consoles(site, count, exports) as browsing:
-        scenes = [[open_link(site, f"{s}/{v}", port=port) for v in VIEWS] for s in config.scenes]
-        links = [link for scene in scenes for link in scene]
-        eventually(lambda: all(link.socket.poll(0, zmq.POLLOUT) for link in links), "all connect")
-        send(scenes, SETTLE_S)
-        process = psutil.Process(server.process.pid)
-        began_s, cpu_s = time.time(), sum(process.cpu_times()[:2])
-        send(scenes, MEASURE_S)
-        share = (sum(process.cpu_times()[:2]) - cpu_s) / (time.time() - began_s)
-        for link in links:
-            link.close()
-    with scores.open() as file:
-        rows = [row for row in csv.DictReader(file) if float(row["time_s"]) >= began_s]
-    median_ms, tail_ms = np.percentile([1000 * float(row["latency_s"]) for row in rows], [50, 99])
-    scored = 100 * len(rows) / (len(scenes) * FPS * MEASURE_S)
+    descriptors = dict.fromkeys(VIEWS, calm() + calm()[::-1])
+    with (
+        serving(site, "--scores", scores) as server,
+        consoles(site, count, exports) as browsing,
+        closing(LoadSender(site, descriptors, FPS, watched=CONSOLES // 4)) as sender,
+    ):
+        sender.send(SETTLE_S)
+        dropped_before = dropped(server)
+        processes = psutil.Process(server.process.pid), server.child("fusion_server.console")
+        began_s, cpu_before_s = time.time(), cpu_s(processes)
+        unsent = sender.send(seconds)
+        shares = 100 * (cpu_s(processes) - cpu_before_s) / (time.time() - began_s)
+        drops = dropped(server) - dropped_before + unsent
+    delays_ms = [1000 * float(row["latency_s"]) for row in scores_since(scores, began_s)]
+    scored = 100 * len(delays_ms) / (len(site.read_config().scenes) * FPS * seconds)
     waits_s, pictures = browsing
     assert pictures or not count, "the consoles got no live picture"
-    return scored, median_ms, tail_ms, 100 * share, 1000 * np.median(waits_s or [0])
+    status_ms = 1000 * np.median(waits_s or [0])
+    return scored, drops, *np.percentile(delays_ms, [50, 99]), *shares, status_ms
 
 
-def rows_for(folder, count):
+def cpu_s(processes):
+    return np.array([sum(process.cpu_times()[:2]) for process in processes])
+
+
+def rows_for(folder, count, options):
+    conditions = dict(list(CONDITIONS.items())[2 if options.consoles_only else 0 :])
     layout = {f"s{number}": VIEWS for number in range(count)}
-    sites = {stored: make_site(folder / f"site-{stored}", layout) for stored in (False, True)}
+    kinds = {stored for stored, _, _ in conditions.values()}
+    sites = {stored: make_site(folder / f"site-{stored}", layout) for stored in kinds}
     store_events(sites[True].server_state("main"), year_of_events(list(layout)))
     figures = defaultdict(list)
-    for _, (name, (stored, *browsing)) in itertools.product(range(ROUNDS), CONDITIONS.items()):
-        figures[name].append(measure(sites[stored], *browsing))
+    for _ in range(options.rounds):
+        for name, (stored, *browsing) in conditions.items():
+            figures[name].append(measure(sites[stored], *browsing, options.seconds))
     for name, rounds in figures.items():
         *scoring, status_ms = (spread(column, 1) for column in zip(*rounds, strict=True))
         yield count * len(VIEWS), name, *scoring, status_ms if CONDITIONS[name][1] else ""
 
 
 def main():
-    """Numbers of scenes may be given; each has three cameras."""
-    zmq.Context.instance().max_sockets = 20_000
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 50_000), most_files))
-    print(
-        f"{ROUNDS} rounds of {MEASURE_S} s at {FPS} fps: median (range). A year: {YEAR:,} events."
-    )
-    print("Delay is from sending a frame's views to its score.\n")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenes", nargs="*", type=int, help="5 or more, of three cameras each")
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
+    parser.add_argument("--seconds", type=int, default=MEASURE_S)
+    parser.add_argument("--consoles-only", action="store_true", help="skip the two baselines")
+    options = parser.parse_args()
+    allow_many_sockets()
+    print(f"{options.rounds} rounds of {options.seconds} s at {FPS} fps: median (range).")
+    print(f"A year is {YEAR:,} events. Delay is from sending a frame's views to its score.\n")
     rows = []
-    for count in tuple(map(int, sys.argv[1:])) or SCENES:
+    for count in options.scenes or SCENES:
         with tempfile.TemporaryDirectory() as folder:
-            rows += rows_for(Path(folder), count)
-    header = ["cameras", "condition", "% of frames scored", "median delay, ms"]
-    print_table([*header, "99th percentile, ms", "% of a core", "status answers in, ms"], rows)
+            rows += rows_for(Path(folder), count, options)
+    header = ["cameras", "condition", "% of frames scored", "dropped", "median delay, ms"]
+    header += ["99th percentile, ms", "server, % of a core", "console, % of a core"]
+    print_table([*header, "status answers in, ms"], rows)
 
 
 if __name__ == "__main__":

@@ -4,23 +4,21 @@ Every scene has the model of `epfl-campus` and replays its recorded descriptors.
 as it does by default: it records for learning, stores events, and is scraped every 15 s.
 """
 
-import csv
-import itertools
-import resource
-import sys
+import argparse
 import tempfile
 import threading
 import time
 import urllib.request
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import psutil
-import zmq
 
 import viewfuse
 from benchmarks.edge import cpu_s
+from benchmarks.load import LoadSender, allow_many_sockets, dropped, scores_since
 from benchmarks.report import print_table
 from common.features.recipe import Recipe
 from common.link.messages import PING_INTERVAL_S, DescriptorMessage, Ping, encode
@@ -28,8 +26,7 @@ from edge_node.pipeline.describer import Describer
 from edge_node.sources.recordings import open_recording
 from fusion_server.models.store import ModelStore
 from tests.support.needs import footage_folder
-from tests.support.processes import eventually
-from tests.support.scripted import make_site, open_link, serving
+from tests.support.scripted import make_site, serving
 
 VIEWS = ("cam0", "cam1", "cam2")
 SETTLE_S, MEASURE_S, SCRAPE_S = 5, 45, 15
@@ -44,53 +41,26 @@ def recorded(view):
     return [replace(d, after_cut=False) for d in map(describer.add, recording.frames()) if d]
 
 
-def send(scenes, descriptors, fps, seconds):
-    """Each scene sends at its own instant in the frame interval, stamped as it is sent."""
-    fingerprint, began_s = Recipe().fingerprint, time.time()
-    unsent = 0
-    for turn in itertools.count():
-        frame, number = divmod(turn, len(scenes))
-        if frame >= seconds * fps:
-            return unsent
-        time.sleep(max(0, began_s + turn / len(scenes) / fps - time.time()))
-        now_s = time.time()
-        for view, link in scenes[number].items():
-            descriptor = descriptors[view][(frame + 7 * number) % len(descriptors[view])]
-            unsent += not link.send(
-                DescriptorMessage(fingerprint, replace(descriptor, time_s=now_s))
-            )
-            if (frame + number) % round(fps * PING_INTERVAL_S) == 0:
-                link.receive()
-                link.send(Ping(sent_s=now_s, recipe=fingerprint, condition="ok"))
-    return None
-
-
-def measure(folder, cameras, fps, model, descriptors):
+def measure(folder, cameras, fps, model, descriptors, seconds):
     layout = {f"s{n}": VIEWS[: cameras - n] for n in range(0, cameras, len(VIEWS))}
     site = make_site(folder / "site", layout, trained=False)
     for scene in layout:
         ModelStore(site.scene_state(scene)).supply(model)
-    port = site.read_config().servers["main"].link_port
-    with serving(site, "--scores", folder / "scores.csv") as server:
-        scenes = [{v: open_link(site, f"{s}/{v}", port=port) for v in layout[s]} for s in layout]
-        links = [link for scene in scenes for link in scene.values()]
-        eventually(lambda: all(link.socket.poll(0, zmq.POLLOUT) for link in links), "all connect")
-        send(scenes, descriptors, fps, SETTLE_S)
+    with (
+        serving(site, "--scores", folder / "scores.csv") as server,
+        closing(LoadSender(site, descriptors, fps)) as sender,
+    ):
+        sender.send(SETTLE_S)
         process = psutil.Process(server.process.pid)
         dropped_before, cpu_before_s, began_s = dropped(server), cpu_s(process), time.time()
-        scrapes = [
-            threading.Timer(at_s, scrape, [server]) for at_s in range(5, MEASURE_S, SCRAPE_S)
-        ]
+        scrapes = [threading.Timer(at_s, scrape, [server]) for at_s in range(5, seconds, SCRAPE_S)]
         for timer in scrapes:
             timer.start()
-        unsent = send(scenes, descriptors, fps, MEASURE_S)
+        unsent = sender.send(seconds)
         share = (cpu_s(process) - cpu_before_s) / (time.time() - began_s)
         megabytes = process.memory_info().rss / 2**20
         drops = dropped(server) - dropped_before + unsent
-        for link in links:
-            link.close()
-    with (folder / "scores.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if float(row["time_s"]) > began_s + 0.5]
+    rows = scores_since(folder / "scores.csv", began_s + 0.5)
     delays_ms = np.percentile([1000 * float(row["latency_s"]) for row in rows], [50, 99, 100])
     _, scored = np.unique([row["scene"] for row in rows], return_counts=True)
     return [
@@ -108,23 +78,20 @@ def scrape(server):
         answer.read()
 
 
-def dropped(server):
-    return sum(sum(c.dropped.values()) for scene in server.status().scenes for c in scene.cameras)
-
-
 def main():
-    """Loads may be given as CAMERAS@FPS."""
-    loads = [tuple(map(int, load.split("@"))) for load in sys.argv[1:]] or LOADS
-    zmq.Context.instance().max_sockets = 20_000
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 50_000), most_files))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("loads", nargs="*", metavar="CAMERAS@FPS")
+    parser.add_argument("--seconds", type=int, default=MEASURE_S)
+    options = parser.parse_args()
+    loads = [tuple(map(int, load.split("@"))) for load in options.loads] or LOADS
+    allow_many_sockets()
     model = viewfuse.train([footage_folder() / "epfl-campus/train/walk"])
     descriptors = {view: recorded(view) for view in VIEWS}
-    print(f"{MEASURE_S} s of each load. Delay is from sending a frame's views to its score.\n")
+    print(f"{options.seconds} s of each load. Delay is from sending a frame to its score.\n")
     rows = []
     for cameras, fps in loads:
         with tempfile.TemporaryDirectory() as folder:
-            rows.append(measure(Path(folder), cameras, fps, model, descriptors))
+            rows.append(measure(Path(folder), cameras, fps, model, descriptors, options.seconds))
     header = ["cameras", "CPU, of one core", "MB", "dropped", "median ms", "99th percentile ms"]
     print_table([*header, "longest ms", "frames scored a scene"], rows)
 

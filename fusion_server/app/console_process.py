@@ -2,14 +2,12 @@
 
 import contextlib
 import logging
-import os
 import socket
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
+from common.runtime.children import start_child
 from common.runtime.worker import Backoff, Worker
 from fusion_server.control.channel import ControlServer
 from fusion_server.control.requests import ServerRequests
@@ -96,20 +94,13 @@ class ConsoleProcess:
     def _start(self, channel: socket.socket) -> subprocess.Popen[bytes]:
         descriptors = channel.fileno(), self._listener.fileno()
         arguments = *map(str, descriptors), str(self._service.site.folder), self._service.name
-        # -P keeps the working folder off the path, where a user's own common.py would shadow ours.
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "fusion_server.console", *arguments],
+        return start_child(
+            "fusion_server.console",
+            *arguments,
+            niceness=_NICENESS,
             stdin=subprocess.DEVNULL,
             pass_fds=descriptors,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            process_group=0,
         )
-        with contextlib.suppress(OSError):
-            niceness = os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS
-            os.setpriority(os.PRIO_PROCESS, process.pid, niceness)
-        with contextlib.suppress(OSError):
-            Path(f"/proc/{process.pid}/oom_score_adj").write_text("500")
-        return process
 
     def _watch(self, process: subprocess.Popen[bytes]) -> str:
         checks = 0

@@ -21,8 +21,10 @@ _STATUSES: dict[type[Exception], int] = {
 
 
 class Failure(Schema):
+    """The body of every error response."""
+
     detail: str
-    """The cause and the remedy, for people."""
+    """The cause and the remedy, as a sentence."""
 
 
 DESCRIBED: dict[int | str, dict[str, Any]] = {

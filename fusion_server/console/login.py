@@ -29,13 +29,13 @@ async def login_page(console: Console, request: Request, next: str = "/") -> HTM
 async def log_in(
     console: Console, request: Request, name: Typed = "", password: Typed = "", next: Typed = "/"
 ) -> Response:
-    def again(status: int, problem: str) -> HTMLResponse:
+    def retry_page(status: int, problem: str) -> HTMLResponse:
         return render(request, "login.html", status, problem=problem, name=name, next=next)
 
     try:
         admitted = await console.throttle.admits(request, name, password)
     except HTTPException as refusal:
-        page = again(refusal.status_code, refusal.detail)
+        page = retry_page(refusal.status_code, refusal.detail)
         page.headers.update(refusal.headers or {})
         return page
     except ViewfuseError:
@@ -45,9 +45,9 @@ async def log_in(
         if admitted:
             return _enter(console, request, console.logins.start_session(name), "password", next)
         # A name that is nobody's is not recorded: it may be a password in the wrong field.
-        if (user := console.logins.user(name)) and console.throttle.is_news(user.name):
+        if (user := console.logins.user(name)) and console.throttle.should_audit(user.name):
             console.audit(user.name, "failed to log in", detail=_from(request))
-        return again(401, "The name or the password is wrong.")
+        return retry_page(401, "The name or the password is wrong.")
 
     return await run_in_threadpool(answer)
 
@@ -61,7 +61,7 @@ def log_in_by_link(code: str, console: Console, request: Request, next: str = "/
     if session := console.logins.redeem_link(code):
         return _enter(console, request, session, "link", next)
     if console.logins.caller_of_session(console.cookies.session(request)):
-        return _onward(request, next)
+        return _redirect_to(request, next)
     problem = "This link was used already, or is too old. Get a new one, or log in here."
     return render(request, "login.html", 401, problem=problem, next=next)
 
@@ -73,7 +73,7 @@ def _unreadable(request: Request, wanted: str) -> HTMLResponse:
 def _enter(
     console: ConsoleContext, request: Request, session: str, means: str, wanted: str
 ) -> Response:
-    response = _onward(request, wanted)
+    response = _redirect_to(request, wanted)
     if caller := console.logins.caller_of_session(session):
         if earlier := console.cookies.session(request):
             console.logins.end_session(earlier)
@@ -82,7 +82,7 @@ def _enter(
     return response
 
 
-def _onward(request: Request, wanted: str) -> RedirectResponse:
+def _redirect_to(request: Request, wanted: str) -> RedirectResponse:
     """Only to a page of this console: browsers read `//host` and `/\\host` as other sites."""
     own = re.fullmatch(r"/(?!/)[\w\-./?&=%+~:,]{0,2000}", wanted, re.ASCII)
     return RedirectResponse(request.state.root + (wanted if own else "/"), 303)

@@ -1,4 +1,4 @@
-"""The HTML that the server writes: the frame that scripts fill, and the API reference."""
+"""The HTML that the server writes: the page that scripts fill, and the API reference."""
 
 from collections import defaultdict
 from dataclasses import asdict
@@ -9,6 +9,7 @@ from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import Environment, PackageLoader
 
+from fusion_server.console.access.middleware import RELOAD_SCRIPT
 from fusion_server.console.context import Anyone
 from fusion_server.console.schemas import API
 
@@ -23,7 +24,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-# Named in the frame, so that a phone fetches them all at once, not import by import.
+# Listed in the page, so that a phone fetches them all at once, not import by import.
 _MODULES = sorted(
     path.relative_to(STATIC).as_posix()
     for path in STATIC.rglob("*.js")
@@ -57,4 +58,11 @@ async def frame(place: str, caller: Anyone, request: Request) -> HTMLResponse:
     if section == "api":
         raise HTTPException(404, f"The API has no such address. See {API}/openapi.json.")
     status = 200 if section in _SECTIONS else 404
-    return render(request, "console.html", status, who=asdict(caller), modules=_MODULES)
+    return render(
+        request,
+        "console.html",
+        status,
+        who=asdict(caller),
+        modules=_MODULES,
+        reload_script=RELOAD_SCRIPT,
+    )

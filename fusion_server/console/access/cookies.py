@@ -15,6 +15,8 @@ _BROWSER_S = 365 * 86400
 
 
 class SessionCookies:
+    """The reader and writer of one server's cookies."""
+
     def __init__(self, secret: bytes, console_url: Callable[[], str]) -> None:
         self._secret = secret
         self._console_url = console_url
@@ -40,8 +42,8 @@ class SessionCookies:
         self._set(request, response, self._name(request, "session"), "", 0)
 
     def _browser_cookie(self, request: HTTPConnection, user: str) -> str:
-        # Sixteen slots, so that the people who share a desk need not share a mark, and the
-        # cookies of a desk that hundreds have used still fit into a request.
+        # Sixteen slots, so that the users of one browser need not share a mark, and the
+        # cookies of a browser that hundreds have used still fit into a request.
         return self._name(request, f"browser{self._sign('slot', name_key(user))[0]}")
 
     def _name(self, request: HTTPConnection, purpose: str) -> str:

@@ -1,4 +1,4 @@
-"""How people get into a console for the first time, or after losing their password."""
+"""The first login to a console, and one-time links for users who lost their password."""
 
 from pathlib import Path
 

@@ -42,7 +42,7 @@ _Account = tuple[str, str | None, float]
 
 
 class NoSuchLoginError(InputError):
-    pass
+    """The error for a user or token that does not exist."""
 
 
 def new_token() -> str:

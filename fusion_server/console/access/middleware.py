@@ -1,7 +1,10 @@
-"""What every request passes before any route sees it. A new route is closed by default."""
+"""Authenticating requests before any route sees them. A new route is closed by default."""
 
 import re
+from base64 import b64encode
 from collections.abc import Callable
+from hashlib import sha256
+from importlib.resources import files
 from urllib.parse import quote, urlsplit
 
 from starlette.datastructures import MutableHeaders
@@ -21,10 +24,15 @@ LOGINS_UNREADABLE = (
 )
 """For anyone who asks, so it names no path."""
 
+RELOAD_SCRIPT = (files("fusion_server.console") / "templates/reload.js").read_text()
+"""The one inline script, which the policy allows by its hash."""
+
+_RELOAD_HASH = b64encode(sha256(RELOAD_SCRIPT.encode()).digest()).decode()
 _OPEN = re.compile(r"/login(/[^/]+)?|/static/.+")
 _READS = ("GET", "HEAD")
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; "
+    f"default-src 'none'; script-src 'self' 'sha256-{_RELOAD_HASH}'; "
+    "style-src 'self'; img-src 'self' blob:; "
     "media-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
     "frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
@@ -37,6 +45,8 @@ _HEADERS = {
 
 
 class AuthMiddleware:
+    """The check of each request's origin and login. It also adds the security headers."""
+
     def __init__(
         self,
         app: ASGIApp,

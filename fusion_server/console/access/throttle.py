@@ -1,4 +1,4 @@
-"""Checking typed passwords at a pace that leaves the processor to scoring."""
+"""Limits on password guessing, such that nobody's failures lock anybody else out."""
 
 import asyncio
 import math
@@ -20,20 +20,23 @@ PAUSE_AFTER_FAILURE_S = 0.5
 AUDIT_EVERY_S = 3600.0
 
 
-class _Queue:
+class _LoginQueue:
     def __init__(self) -> None:
-        self.turn = asyncio.Lock()
+        self.lock = asyncio.Lock()
         self.waiting = 0
 
 
 class LoginThrottle:
-    """Browsers that have logged in before queue apart, so a flood of guesses cannot delay them."""
+    """The rate-limited password check.
+
+    Browsers that have logged in before have their own queue, so guesses cannot delay them.
+    """
 
     def __init__(self, logins: LoginStore, cookies: SessionCookies) -> None:
         self._logins = logins
         self._cookies = cookies
         self._attempts = AttemptLimiter()
-        self._known, self._strangers = _Queue(), _Queue()
+        self._known, self._unknown = _LoginQueue(), _LoginQueue()
         self._audited_s: dict[str, float] = {}
 
     async def admits(self, request: HTTPConnection, name: str, password: str) -> bool:
@@ -44,7 +47,7 @@ class LoginThrottle:
             address=request.client.host[:50] if request.client else "",
             browser=self._cookies.known_browser(request, name),
         )
-        queue = self._known if attempt.browser else self._strangers
+        queue = self._known if attempt.browser else self._unknown
         if queue.waiting >= MAX_WAITING:
             raise _not_now("Many logins are being tried. Try again in a few seconds.", 5)
         if wait_s := self._attempts.begin(attempt, time.monotonic()):
@@ -52,7 +55,7 @@ class LoginThrottle:
             raise _not_now(f"Too many attempts with this name. Try again in {minutes} min.", wait_s)
         queue.waiting += 1
         try:
-            async with queue.turn:
+            async with queue.lock:
                 if await run_in_threadpool(self._logins.password_matches, name, password):
                     self._attempts.succeeded(attempt)
                     return True
@@ -61,8 +64,8 @@ class LoginThrottle:
         finally:
             queue.waiting -= 1
 
-    def is_news(self, user: str) -> bool:
-        """Whether to audit this user's failure. Strangers must not fill the bounded trail."""
+    def should_audit(self, user: str) -> bool:
+        """Whether to audit this user's failure. Unknown clients must not fill the bounded trail."""
         now_s = time.monotonic()
         if now_s - self._audited_s.get(user, -math.inf) < AUDIT_EVERY_S:
             return False
@@ -84,6 +87,8 @@ MAX_KEYS = 4096
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
+    """One try at logging in."""
+
     name: str
     exists: bool
     address: str
@@ -109,13 +114,13 @@ class _FailureLog:
         if len(self._times_s) > MAX_KEYS:
             self._times_s.popitem(last=False)
 
-    def take_back(self, key: Hashable) -> None:
+    def remove_latest(self, key: Hashable) -> None:
         if times_s := self._times_s.get(key):
             times_s.pop()
 
 
 class AttemptLimiter:
-    """No limit is on an address alone: behind a proxy or a router, everybody shares one."""
+    """The counter of failed logins. It never limits an address alone, which many may share."""
 
     def __init__(self) -> None:
         self._sources = _FailureLog(PER_SOURCE)
@@ -131,18 +136,18 @@ class AttemptLimiter:
 
         It counts as failed until `succeeded`, so that attempts made all at once gain nothing.
         """
-        tallies = self._tallies(attempt)
-        wait_s = max(0.0, *(tally.wait_s(key, now_s) for tally, key in tallies))
+        logs = self._logs(attempt)
+        wait_s = max(0.0, *(log.wait_s(key, now_s) for log, key in logs))
         if not wait_s:
-            for tally, key in tallies:
-                tally.add(key, now_s)
+            for log, key in logs:
+                log.add(key, now_s)
         return wait_s
 
     def succeeded(self, attempt: Attempt) -> None:
-        for tally, key in self._tallies(attempt):
-            tally.take_back(key)
+        for log, key in self._logs(attempt):
+            log.remove_latest(key)
 
-    def _tallies(self, attempt: Attempt) -> list[tuple[_FailureLog, Hashable]]:
+    def _logs(self, attempt: Attempt) -> list[tuple[_FailureLog, Hashable]]:
         if attempt.browser:
             return [(self._sources, (attempt.name, "browser", attempt.browser))]
         names = self._names if attempt.exists else self._invented

@@ -15,7 +15,7 @@ FIRST_PASSWORD_FILE = "console+admin"
 
 
 class Role(StrEnum):
-    """An operator views, acknowledges, marks and snoozes. An admin may do everything."""
+    """A role. An operator views, acknowledges, marks and snoozes. An admin may do everything."""
 
     OPERATOR = "operator"
     ADMIN = "admin"
@@ -23,6 +23,8 @@ class Role(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class User:
+    """An account that logs in to the console."""
+
     name: str
     role: Role
     created_s: float
@@ -33,6 +35,8 @@ class User:
 
 @dataclass(frozen=True, slots=True)
 class Token:
+    """An API token, without its secret."""
+
     name: str
     role: Role
     created_s: float

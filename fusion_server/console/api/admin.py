@@ -13,6 +13,8 @@ router = APIRouter(tags=["Notifications and audit"])
 
 
 class TargetTest(Schema):
+    """The outcome of a test notice."""
+
     delivered: bool
     error: str
     """Why it was not delivered."""

@@ -20,6 +20,8 @@ _EVIDENCE_TYPES = {"picture": "image/jpeg", "clip": "video/mp4"}
 
 
 class Search(Schema):
+    """A filter on events. What is left unset matches all."""
+
     scene: str | None = None
     since_s: float | None = None
     """Raised at this instant or later."""
@@ -39,26 +41,36 @@ class Search(Schema):
 
 
 class PagedSearch(Search):
+    """A filter on events, and the page to return."""
+
     cursor: str | None = None
     """The `next` of the page before."""
     limit: int = Field(50, ge=1, le=MAX_PAGE)
 
 
 class EventPage(Schema):
+    """One page of events."""
+
     events: list[Event]
     next: str | None
     """The cursor of the page of older events, if there are any."""
 
 
 class EventCount(Schema):
+    """The number of events that match."""
+
     count: int
 
 
 class NewMark(Schema):
+    """A verdict on an event."""
+
     verdict: Verdict
 
 
 class NewNote(Schema):
+    """A note on an event."""
+
     text: str
 
 

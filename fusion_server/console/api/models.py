@@ -15,12 +15,14 @@ router = APIRouter(prefix="/scenes/{scene}", tags=["Models"])
 
 @dataclass(frozen=True, slots=True)
 class Version(ModelVersion):
-    """A candidate has never been live. `obstacle` says why it cannot be made live, if so."""
+    """A model version. A candidate has never been live. `obstacle` says why it cannot go live."""
 
     description: str
 
 
 class Models(Schema):
+    """A scene's model versions and its training."""
+
     training: TrainingState
     versions: list[Version]
     """The newest first."""
@@ -29,6 +31,8 @@ class Models(Schema):
 
 
 class Replay(Schema):
+    """One marked event, replayed to two models."""
+
     event_id: str
     start_s: float
     mark: str
@@ -40,6 +44,8 @@ class Replay(Schema):
 
 
 class Preview(Schema):
+    """A comparison of a model version with the live one."""
+
     version: int
     live_version: int | None
     rows: list[Replay]

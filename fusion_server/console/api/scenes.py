@@ -23,7 +23,7 @@ router = APIRouter(prefix="/scenes/{scene}", tags=["Scenes"])
 
 @dataclass(slots=True)
 class Camera(CameraGlance):
-    """`advice` says what is wrong, if anything. Counts run from the server's or edge's start."""
+    """A camera in full. `advice` says what is wrong. Counts start with the server or edge."""
 
     advice: str
     score: float | None
@@ -38,6 +38,8 @@ class Camera(CameraGlance):
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
+    """The weekly periods in which a scene is armed."""
+
     time_zone: str
     armed: tuple[str, ...]
     periods: tuple[Period, ...]
@@ -45,7 +47,7 @@ class Schedule:
 
 @dataclass(slots=True)
 class Scene(SceneGlance):
-    """A scene without a schedule is always armed."""
+    """A scene in full. One without a schedule is always armed."""
 
     cameras: list[Camera]
     scores: dict[DetectorName, float]
@@ -55,18 +57,22 @@ class Scene(SceneGlance):
 
 @dataclass(frozen=True, slots=True)
 class Scores(Trace):
-    """The peak of each half second, or of longer spans. Null is a gap, with nothing scored."""
+    """Scores: the peak of each half second, or of longer spans. Null is a gap."""
 
     since_s: float
     until_s: float
 
 
 class NewMasks(Schema):
+    """A camera's new masks."""
+
     masks: Masks
     """Polygons, each a list of `[x, y]` in fractions of the picture from its top left."""
 
 
 class NewSnooze(Schema):
+    """The length of a snooze."""
+
     seconds: float = Field(gt=0, le=MAX_SNOOZE_S)
 
 

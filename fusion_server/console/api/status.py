@@ -15,6 +15,8 @@ router = APIRouter(tags=["Status and alarms"])
 
 
 class EventsSeen(Schema):
+    """The events to acknowledge."""
+
     until_s: float
     """Events raised after this stay unacknowledged, so that none is acknowledged unseen."""
     scene: str | None = None
@@ -22,14 +24,20 @@ class EventsSeen(Schema):
 
 
 class Acknowledged(Schema):
+    """The number of alarms that were acknowledged."""
+
     count: int
 
 
 class BlindScenes(Schema):
+    """The scenes whose blind alarms to acknowledge."""
+
     scenes: list[str] = Field(min_length=1, max_length=10_000)
 
 
 class GapSearch(Schema):
+    """A filter on gaps."""
+
     scene: str | None = None
     since_s: float | None = None
     """Still going on at this instant, or later."""
@@ -39,6 +47,8 @@ class GapSearch(Schema):
 
 
 class GapList(Schema):
+    """The gaps that match."""
+
     gaps: list[Gap]
 
 

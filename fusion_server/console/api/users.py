@@ -17,24 +17,34 @@ router = APIRouter(tags=["Access"])
 
 
 class NewPassword(Schema):
+    """A new password."""
+
     password: str
     """10 to 256 characters."""
 
 
 class OwnPassword(NewPassword):
+    """A new password, with the current one."""
+
     current: str = ""
 
 
 class NewRole(Schema):
+    """A user's new role."""
+
     role: Role
 
 
 class NewUser(NewPassword):
+    """A user to add."""
+
     name: str
     role: Role = Role.OPERATOR
 
 
 class NewToken(Schema):
+    """A token to make."""
+
     name: str
     role: Role = Role.OPERATOR
     days: int | None = Field(None, ge=1, le=MAX_TOKEN_DAYS)
@@ -43,7 +53,7 @@ class NewToken(Schema):
 
 @dataclass(frozen=True, slots=True)
 class MadeToken(Token):
-    """`secret` is given this once, and is not stored."""
+    """A new token. `secret` is given this once, and is not stored."""
 
     secret: str
 

@@ -113,7 +113,7 @@ def test_a_note_stays_text_on_the_page_and_in_the_audit_trail(visit):
         assert page.locator("main img, main b").count() == 0
 
 
-def test_a_mask_is_drawn_and_mended_by_keyboard_alone(visit, server):
+def test_a_mask_is_drawn_and_corrected_by_keyboard_alone(visit, server):
     with visit("/scenes/plaza/masks/north") as page:
         page.get_by_role("application").focus()
         drawing = "Space Shift+ArrowRight Space Shift+ArrowDown Space Enter"
@@ -123,6 +123,17 @@ def test_a_mask_is_drawn_and_mended_by_keyboard_alone(visit, server):
         expect(page.get_by_text("north now learns its view anew")).to_be_visible()
     masks = server.site.read_config().camera("plaza", "north").masks
     assert masks == (((0.49, 0.5), (0.6, 0.5), (0.6, 0.6)),)
+
+
+@pytest.mark.parametrize("lost", ["js/dom.js", "css/shell.css"])
+def test_a_page_loads_again_when_a_change_of_network_cancels_one_of_its_files(
+    browser, server, lost
+):
+    with tab(browser) as page:
+        page.route(f"**/static/{lost}", lambda route: route.abort("connectionreset"), times=1)
+        with page.expect_response(f"**/static/{lost}"):
+            page.goto(f"{login_link(server.site, user='ada')}?next=/events", wait_until="commit")
+        expect(page.locator("h1")).to_have_text("Events")
 
 
 def test_a_mask_is_drawn_and_dragged_by_pointer(visit, server):

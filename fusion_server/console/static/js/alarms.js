@@ -1,4 +1,4 @@
-// What stays on top of every page, and sounds, until somebody acknowledges it.
+// The alarm bars. They stay on top of every page, and sound, until they are acknowledged.
 
 import { link, path, post, root } from "./api.js";
 import { act } from "./dialogs.js";
@@ -94,27 +94,27 @@ function eventBar({ count, events: [event] }) {
   );
 }
 
-function blindBar(spells) {
-  const still = spells.filter((spell) => !spell.until_s);
-  const [first] = still.length ? still : spells.toSorted((a, b) => b.until_s - a.until_s);
-  const names = (still.length ? still : spells).map((spell) => spell.scene);
+function blindBar(intervals) {
+  const still = intervals.filter((interval) => !interval.until_s);
+  const [first] = still.length ? still : intervals.toSorted((a, b) => b.until_s - a.until_s);
+  const names = (still.length ? still : intervals).map((interval) => interval.scene);
   const verb = [["was", "were"], ["is", "are"]][Number(still.length > 0)][Number(names.length > 1)];
   const text = still.length
     ? `Not watched since ${format.moment(first.since_s)}.`
     : `From ${format.moment(first.since_s)}, for ${format.duration(first.until_s - first.since_s)}.`;
   const cause = first.cause && ` ${CAUSES[first.cause]}.`;
-  const earliest_s = Math.min(...spells.map((spell) => spell.earlier_since_s ?? Infinity));
+  const earliest_s = Math.min(...intervals.map((interval) => interval.earlier_since_s ?? Infinity));
   const earlier = earliest_s < Infinity && ` There were earlier outages, from ${format.moment(earliest_s)} on.`;
-  const gaps = h("a", { href: spells.length > 1 ? link`/gaps` : link`/gaps?scene=${first.scene}` }, "All gaps");
-  const others = still.length > 0 && spells.length > still.length && ` ${spells.length - still.length} more went blind and recovered.`;
-  const href = spells.length > 1 ? link`/` : link`/scenes/${first.scene}`;
-  const all = () => post("/alarms/blind/acknowledgement", { scenes: spells.map((spell) => spell.scene) });
+  const gaps = h("a", { href: intervals.length > 1 ? link`/gaps` : link`/gaps?scene=${first.scene}` }, "All gaps");
+  const others = still.length > 0 && intervals.length > still.length && ` ${intervals.length - still.length} more went blind and recovered.`;
+  const href = intervals.length > 1 ? link`/` : link`/scenes/${first.scene}`;
+  const all = () => post("/alarms/blind/acknowledgement", { scenes: intervals.map((interval) => interval.scene) });
   return bar(
     still.length ? "blind" : "fault past",
     "blind",
     h("a", { href }, `${format.listed(names, 3)} ${verb} blind`),
     [text, cause, earlier, others, " ", gaps],
-    href !== root + current.place && h("a.button.wide", { href }, spells.length > 1 ? "See scenes" : "See scene"),
+    href !== root + current.place && h("a.button.wide", { href }, intervals.length > 1 ? "See scenes" : "See scene"),
     acknowledge(names.join(), all),
   );
 }

@@ -26,7 +26,9 @@ export async function request(method, place, { body, timeoutS = 30 } = {}) {
   const signal = AbortSignal.timeout(timeoutS * 1000);
   let answer, content;
   try {
-    answer = await fetch(apiUrl(place), { method, headers, signal, body: JSON.stringify(body) });
+    const send = () => fetch(apiUrl(place), { method, headers, signal, body: JSON.stringify(body) });
+    // A change of network cancels pending requests, and a read is safe to repeat.
+    answer = await (method === "GET" ? send().catch(send) : send());
     const type = answer.headers.get("content-type") ?? "";
     const isJson = type.includes("json") && answer.status !== 204;
     content = await (isJson ? answer.json() : answer.blob());

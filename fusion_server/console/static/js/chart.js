@@ -48,7 +48,7 @@ export class Chart {
     const peakOf = (scores) => Math.max(...scores.filter((_, index) => trace.times_s[index] >= from_s));
     const lines = [trace.scores, ...(this.small ? [] : Object.values(trace.view_scores))];
     const highest = Math.max(2, 1.05 * Math.max(...lines.map(peakOf)));
-    // Even up to the threshold and by ratio above it, so a high peak flattens nothing.
+    // Linear up to the threshold and logarithmic above it, so a high peak flattens nothing.
     const rise = (score) =>
       score <= 1
         ? Math.max(score, 0) * THRESHOLD_HEIGHT

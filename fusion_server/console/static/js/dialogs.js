@@ -1,4 +1,4 @@
-// Asking before an action, and telling how it went.
+// Confirmation dialogs, and toasts that show how an action went.
 
 import { draw, h, mount, redraw } from "./dom.js";
 import { icon } from "./icons.js";
@@ -19,7 +19,7 @@ mount(document.querySelector("#toasts"), () => {
 });
 
 /** A failure stays until it is dismissed. */
-export function tell(text, failed = false) {
+export function showToast(text, failed = false) {
   const own = (toast = { text, failed });
   if (!failed) setTimeout(() => toast === own && ((toast = null), redraw()), 5000);
   redraw();
@@ -30,11 +30,11 @@ export async function act(work, success) {
   try {
     await work();
   } catch (error) {
-    tell(error.message, true);
+    showToast(error.message, true);
     return false;
   }
   toast = null;
-  if (success) tell(success);
+  if (success) showToast(success);
   redraw();
   refreshStatus();
   return true;

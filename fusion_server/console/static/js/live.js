@@ -1,4 +1,4 @@
-// The status that every page shares, polled once a second, and whether it can still be believed.
+// The status that every page shares, polled once a second, and whether it is stale.
 
 import { get, root } from "./api.js";
 import { redraw } from "./dom.js";
@@ -19,7 +19,7 @@ export const live = {
 };
 
 let clockOffsetS = 0;
-let heardAt = Date.now();
+let answeredAt = Date.now();
 let tickedAt = Date.now();
 let askingSince = Date.now();
 let failure = null;
@@ -33,12 +33,12 @@ export async function refreshStatus() {
     const status = await get("/status", { timeoutS: 6 });
     if (Math.abs(status.time_s - now()) > 2) clockOffsetS = status.time_s - Date.now() / 1000;
     live.status = status;
-    heardAt = askingSince = Date.now();
+    answeredAt = askingSince = Date.now();
     failure = null;
   } catch (error) {
     failure = error;
   }
-  judge();
+  updateOutage();
 }
 
 export function acknowledgeOutage() {
@@ -49,17 +49,17 @@ export function startPolling() {
   const address = `${root}/static/js/ticker.js`;
   const policy = window.trustedTypes?.createPolicy("ticker", { createScriptURL: () => address });
   new Worker(policy?.createScriptURL("") ?? address).onmessage = tick;
-  // Should the worker not load, a page that never ticks would look live for ever.
+  // If the worker did not load, the page would never poll and would look live for ever.
   setInterval(() => Date.now() - tickedAt > 1500 && tick(), 1000);
   document.addEventListener("visibilitychange", tick);
   tick();
 }
 
 async function tick() {
-  // A phone that slept has stale data, but has not lost the server until it has asked in vain.
+  // A phone that slept has stale data, but has not lost the server until a request fails.
   if (Date.now() - tickedAt > STALE_MS && !failure) askingSince = Date.now();
   tickedAt = Date.now();
-  judge();
+  updateOutage();
   for (const listener of live.onTick) listener();
   if (asking) return;
   asking = true;
@@ -67,12 +67,12 @@ async function tick() {
   asking = false;
 }
 
-function judge() {
+function updateOutage() {
   const loggedOut = failure?.status === 401;
-  live.stale = loggedOut || Date.now() - heardAt > STALE_MS;
+  live.stale = loggedOut || Date.now() - answeredAt > STALE_MS;
   const ongoing = live.outage && !live.outage.until_s;
   if (loggedOut || Date.now() - askingSince > LOST_MS) {
-    const since_s = heardAt / 1000 + clockOffsetS;
+    const since_s = answeredAt / 1000 + clockOffsetS;
     const why = failure?.status ? failure.message : "";
     live.outage = { ...(ongoing ? live.outage : { since_s }), loggedOut, why };
   } else if (ongoing && !live.stale) {

@@ -1,4 +1,4 @@
-// A camera's live picture. One that is no longer renewed says so.
+// A camera's live picture. A stale one is labelled as such.
 
 import { get, path } from "./api.js";
 import { h, redraw } from "./dom.js";

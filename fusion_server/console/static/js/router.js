@@ -41,8 +41,8 @@ class Page {
       redraw();
     };
     this.everySecond(() => {
-      const mendable = resource.error && !(resource.error.status >= 402 && resource.error.status < 500);
-      const due = ++age >= (mendable ? 2 : everyS) || seen !== when();
+      const retryable = resource.error && !(resource.error.status >= 402 && resource.error.status < 500);
+      const due = ++age >= (retryable ? 2 : everyS) || seen !== when();
       if (due && !waiting && !live.stale) resource.refresh();
     });
     resource.refresh();

@@ -31,7 +31,7 @@ export function startShell() {
   });
 }
 
-/** A page that fails must neither stay frozen on calm, nor silence the alarms. */
+/** A page that fails must neither keep showing a calm state, nor silence the alarms. */
 function pageContent() {
   try {
     return current.view();

@@ -1,4 +1,4 @@
-// One event: what happened, where and why, and what people made of it.
+// One event: what happened, where and why, and operators' marks and notes.
 
 import { apiUrl, link, path, post, put, remove } from "../api.js";
 import { Chart } from "../chart.js";
@@ -120,7 +120,7 @@ export function eventPage(page, id) {
           !event.found_late && ["Raised", `${format.duration(event.raised_s - event.start_s)} later`],
           ["Lasted", [format.duration(event.end_s - event.start_s), !event.closed && " so far"]],
           ["Peak score", format.score(event.peak)],
-          models.length && ["Judged by", h("a", { href: link`/models/${event.scene}` }, format.listed(models))],
+          models.length && ["Scored by", h("a", { href: link`/models/${event.scene}` }, format.listed(models))],
           event.acknowledged && ["Acknowledged", by(event.acknowledged)],
           event.kept && ["Kept", by(event.kept)],
         ]),

@@ -26,7 +26,7 @@ export function eventsPage(page) {
   const value = (name) => query.get(name) ?? "";
   const changed = { when: () => live.status?.revision };
   const list = page.resource(() => `/events?${apiQuery(query, { cursor: value("older") })}`, changed);
-  // Counting a year of events is dearer than listing a page, so it is done less often.
+  // Counting a year of events costs more than listing a page, so it is done less often.
   const total = page.resource(() => `/events/count?${apiQuery(query)}`, { when: () => list.data?.events[0]?.id });
   let filtersOpen = FILTERS.some(value);
 

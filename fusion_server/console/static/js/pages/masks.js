@@ -37,19 +37,19 @@ export function masksPage(page, name, cameraName) {
   const detail = page.resource(path`/scenes/${name}`, { everyS: 3 });
   const picture = new LivePicture(page, name, cameraName, 1000);
   let [saved, masks, draft] = [null, null, []];
-  let [cross, dragged, said] = [[0.5, 0.5], null, ""];
+  let [cross, dragged, announcement] = [[0.5, 0.5], null, ""];
   const changed = () => JSON.stringify(masks) !== JSON.stringify(saved);
   page.unsaved = () => changed() || draft.length > 0;
 
   function addCorner(point) {
     draft.push(point);
-    said = `Corner ${draft.length} at ${percent(point)}.`;
+    announcement = `Corner ${draft.length} at ${percent(point)}.`;
   }
 
   function finish() {
-    if (draft.length < 3) return void (said = "A mask needs three corners or more.");
+    if (draft.length < 3) return void (announcement = "A mask needs three corners or more.");
     masks.push(draft);
-    [draft, said] = [[], `Mask ${masks.length} is finished. It counts once you save.`];
+    [draft, announcement] = [[], `Mask ${masks.length} is finished. It counts once you save.`];
   }
 
   function focusCanvas() {
@@ -59,7 +59,7 @@ export function masksPage(page, name, cameraName) {
 
   function onCanvasKey(event) {
     if (event.target !== event.currentTarget) return;
-    if (ARROWS[event.key]) [cross, said] = [nudged(cross, event), percent(nudged(cross, event))];
+    if (ARROWS[event.key]) [cross, announcement] = [nudged(cross, event), percent(nudged(cross, event))];
     else if (event.key === " ") addCorner(cross);
     else if (event.key === "Enter") finish();
     else if (event.key === "Backspace") draft.pop();
@@ -126,7 +126,7 @@ export function masksPage(page, name, cameraName) {
     if (draft.length) return;
     const sent = structuredClone(masks);
     const work = () => put(path`/scenes/${name}/cameras/${cameraName}/masks`, { masks: sent });
-    if (await act(work, `Saved. ${cameraName} now learns its view anew.`)) [saved, said] = [sent, ""];
+    if (await act(work, `Saved. ${cameraName} now learns its view anew.`)) [saved, announcement] = [sent, ""];
     drawNow();
   }
 
@@ -135,7 +135,7 @@ export function masksPage(page, name, cameraName) {
     if (!camera) return parts.empty("camera", "There is no such camera");
     saved ??= camera.masks;
     masks ??= structuredClone(saved);
-    const discard = () => ([masks, draft, said] = [null, [], ""]);
+    const discard = () => ([masks, draft, announcement] = [null, [], ""]);
     const item = (corners, n) =>
       h(
         "li",
@@ -163,7 +163,7 @@ export function masksPage(page, name, cameraName) {
             ".actions",
             h("button", { disabled: draft.length < 3, onclick: () => (finish(), focusCanvas()) }, icon("check"), "Finish mask"),
             h("button", { disabled: !draft.length, onclick: () => draft.pop() }, icon("undo"), "Undo corner"),
-            h("span.soft", { role: "status" }, said || "Click or tap each corner, then the first one again."),
+            h("span.soft", { role: "status" }, announcement || "Click or tap each corner, then the first one again."),
           ),
         ),
         h(

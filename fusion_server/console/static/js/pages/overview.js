@@ -108,7 +108,7 @@ export function overviewPage(page) {
   };
 }
 
-/** The worst that is true of any scene. The server sends that scene first. */
+/** The state of the worst scene. The server sends that scene first. */
 function summary(scenes) {
   if (!scenes.length) return "Nothing to watch";
   const look = parts.look(scenes[0]);

@@ -1,4 +1,4 @@
-// The weekly hours in which a scene's events alert people.
+// The weekly hours in which a scene's events alert operators.
 
 import { link, path, put, remove } from "../api.js";
 import { act } from "../dialogs.js";

@@ -1,7 +1,7 @@
 // One's own login.
 
 import { link, put, remove } from "../../api.js";
-import { act, ask, tell } from "../../dialogs.js";
+import { act, ask, showToast } from "../../dialogs.js";
 import { h } from "../../dom.js";
 import * as format from "../../format.js";
 import { me } from "../../live.js";
@@ -17,7 +17,7 @@ export function accountTab() {
         parts.field("Current password", h("input", { name: "current", type: "password", autocomplete: "current-password" }), "Leave it empty if you have none yet."),
         newPasswordField("New password"),
       ],
-      submit: (values) => put("/session/password", values).then(() => tell("Your password is changed, and your other logins have ended.")),
+      submit: (values) => put("/session/password", values).then(() => showToast("Your password is changed, and your other logins have ended.")),
     });
   const logOut = async () => (await act(() => remove("/session"))) && location.assign(link`/login`);
   return () =>

@@ -1,4 +1,4 @@
-// The way to each scene's masks and schedule, and how full the store is.
+// Links to each scene's masks and schedule, and how full the store is.
 
 import { link } from "../../api.js";
 import { h } from "../../dom.js";
