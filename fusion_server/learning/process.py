@@ -11,10 +11,10 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from common.runtime.children import start_child
 from common.runtime.worker import Worker
 from fusion_server.learning.job import TrainingJob, TrainingResult, run_job
 
@@ -24,8 +24,6 @@ TIME_LIMIT_S = 3600.0
 
 _JOB, _RESULT = TypeAdapter(TrainingJob), TypeAdapter(TrainingResult)
 _CRASHED = "Training crashed. The server's log has the details."
-_NICENESS = 10
-_ONE_CORE = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
 
 
 class TrainingProcess:
@@ -34,29 +32,13 @@ class TrainingProcess:
     def __init__(self, job: TrainingJob, on_end: Callable[[], None] = lambda: None) -> None:
         self._on_end = on_end
         self.result: TrainingResult | None = None
-        # -P keeps the working folder off the path, where a user's own common.py would shadow ours.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | _ONE_CORE,
-            process_group=0,
-        )
-        self._lower_priority()
+        self._process = start_child(__name__, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._worker = Worker("training", lambda: self._communicate(job), on_failure=self._fail)
         self._worker.start()
 
     def stop(self) -> None:
         self._process.kill()
         self._worker.finish(None)
-
-    def _lower_priority(self) -> None:
-        """Set from outside, so that the child's imports are at low priority too."""
-        with contextlib.suppress(OSError):
-            niceness = os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS
-            os.setpriority(os.PRIO_PROCESS, self._process.pid, niceness)
-        with contextlib.suppress(OSError):
-            Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
 
     def _communicate(self, job: TrainingJob) -> None:
         process, answer = self._process, b""

@@ -1,27 +1,20 @@
 """What operators ask of learning: versions, retraining, previews and going live."""
 
-import contextlib
-import threading
 import time
-from functools import cache, partial
-from pathlib import Path
 
 from common.errors import InputError, ViewfuseError
-from fusion_server.domain.reports import ModelVersion, Preview, PreviewRow, TrainingState, Verdict
+from fusion_server.domain.reports import ModelVersion, Preview, PreviewRow, TrainingState
 from fusion_server.ingest.service import FusionService
 from fusion_server.learning import overview
-from fusion_server.learning.event_spans import CONTEXT_S, EventSpan
-from fusion_server.learning.job import verdict
+from fusion_server.learning.event_spans import CONTEXT_S
 from fusion_server.learning.learner import SceneLearner
+from fusion_server.learning.preview import PreviewRunner
 from fusion_server.learning.recorder import SceneHandle
 from fusion_server.learning.scheduler import TrainingScheduler
-from fusion_server.learning.segment_reader import SegmentReader
 from fusion_server.models.model_file import load_model
 from fusion_server.models.store import LiveModel, ModelEntry
 from fusion_server.scoring.pipeline import warm_up
 from fusion_server.store.records import NotFoundError
-
-_REMEMBERED_VERDICTS = 20_000
 
 
 class LearningService:
@@ -30,8 +23,7 @@ class LearningService:
     def __init__(self, service: FusionService, scheduler: TrainingScheduler) -> None:
         self._service = service
         self._scheduler = scheduler
-        self._previewing = threading.Lock()
-        self._verdicts: dict[object, Verdict | None] = {}
+        self._previews = PreviewRunner()
 
     def versions(self, scene: str) -> list[ModelVersion]:
         """The newest first."""
@@ -56,21 +48,25 @@ class LearningService:
             learner = self._scheduler.catch_up(self._handle(scene), for_marks_only=True)
             entry = _entry(learner, version)
             live = learner.model_store.live_entry(entry.detector)
-            marked = [episode for episode in learner.record.events if episode.mark]
+            marked = [event for event in learner.record.events if event.mark]
             sources = [
-                (learner.model_store.path(each.version), learner.reader_for(each)) if each else None
+                (learner.model_store.path(each.version), learner.reader_for(each))
                 for each in (live, entry)
+                if each
             ]
-        marked.sort(key=lambda episode: -episode.start_s)
-        with self._previewing:
-            before, after = (
-                self._replay(*source, marked) if source else [None] * len(marked)
-                for source in sources
-            )
+        marked.sort(key=lambda event: -event.start_s)
+        replays = [
+            (path, reader.between(*event.span(CONTEXT_S)), event.span())
+            for path, reader in sources
+            for event in marked
+        ]
+        verdicts = self._previews.verdicts(replays)
+        before = verdicts[: len(marked)] if live else [None] * len(marked)
+        after = verdicts[len(verdicts) - len(marked) :]
         rows = (
-            PreviewRow(episode.event_id, *episode.span(), episode.mark, old, new)
-            for episode, old, new in zip(marked, before, after, strict=True)
-            if episode.mark
+            PreviewRow(event.event_id, *event.span(), event.mark, old, new)
+            for event, old, new in zip(marked, before, after, strict=True)
+            if event.mark
         )
         return Preview(version, live.version if live else None, tuple(rows))
 
@@ -97,22 +93,6 @@ class LearningService:
         if handle := self._scheduler.segment_queue.handles.get(scene):
             return handle
         raise NotFoundError(f'This server has no scene "{scene}".')
-
-    def _replay(
-        self, path: Path, reader: SegmentReader, episodes: list[EventSpan]
-    ) -> list[Verdict | None]:
-        model = cache(partial(load_model, path))
-        if len(self._verdicts) > _REMEMBERED_VERDICTS:
-            self._verdicts.clear()
-        verdicts = []
-        for episode in episodes:
-            footage = reader.between(*episode.span(CONTEXT_S))
-            key = path, episode.span(), tuple(segment.number for segment in footage.segments)
-            if key not in self._verdicts:
-                with contextlib.suppress(InputError):
-                    self._verdicts[key] = verdict(model(), footage, episode.span())
-            verdicts.append(self._verdicts.get(key))
-        return verdicts
 
 
 def _entry(learner: SceneLearner, version: int) -> ModelEntry:
