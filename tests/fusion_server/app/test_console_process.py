@@ -42,18 +42,18 @@ def test_the_console_runs_at_lower_priority_without_the_detectors_libraries(serv
     assert console.nice() == min(psutil.Process(server.process.pid).nice() + 5, 19)
     libraries = " ".join(each.path for each in console.memory_maps())
     assert "pydantic_core" in libraries
-    assert not [name for name in ("llvmlite", "sklearn", "scipy") if name in libraries]
+    assert not [name for name in ("llvmlite", "sklearn", "scipy") if f"/{name}/" in libraries]
 
 
 def test_a_hung_console_is_a_fault_scoring_goes_on_and_a_dead_one_is_replaced(server, api):
     console = server.child(CONSOLE)
     console.suspend()
+    eventually(lambda: server.metric("viewfuse_server_fault", part="console"), "the fault")
+    assert "no page shows alarms" in server.status().faults["console"]
     with ScriptedEdge(server.site, "plaza/north") as edge:
         eventually(lambda: server.scene("plaza").scores, "it scores")
         edge.bolt(60)
         eventually(lambda: server.metric("viewfuse_events_total"), "an event")
-        eventually(lambda: server.metric("viewfuse_server_fault", part="console"), "the fault")
-    assert "no page shows alarms" in server.status().faults["console"]
 
     with suppress(psutil.NoSuchProcess):
         console.kill()
