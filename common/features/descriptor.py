@@ -65,10 +65,12 @@ def slot_of(time_s: float, rate_hz: int) -> int:
 
 def pack_descriptor(descriptor: Descriptor) -> list[Any]:
     """The fields that msgpack writes, on the link and on the disk alike."""
-    tables = descriptor.tables and {
-        name: [table.shape[1], table.astype(_HALF, copy=False).tobytes()]
-        for name, table in descriptor.tables.items()
-    }
+    tables = None
+    if descriptor.tables is not None:
+        tables = {
+            name: [table.shape[1], table.astype(_HALF, copy=False).tobytes()]
+            for name, table in descriptor.tables.items()
+        }
     motion = descriptor.motion.astype(_HALF, copy=False).tobytes()
     time_s, frame = float(descriptor.time_s), int(descriptor.frame)
     return [time_s, frame, bool(descriptor.after_cut), motion, tables]

@@ -14,9 +14,9 @@ from common.config.sources import Cut
 from common.errors import InputError
 from common.features.recipe import Recipe
 from edge_node.evidence.media import fitted_size
-from edge_node.health.image_health import ImageHealth
 from edge_node.images.frames import Frame
-from edge_node.pipeline.describer import Describer, warm_up
+from edge_node.pipeline.describer import warm_up
+from edge_node.pipeline.frame_pipeline import FramePipeline
 from edge_node.sources.connection import CameraAccess, receive
 from edge_node.sources.faults import StreamError, StreamFault
 from edge_node.sources.libav import luma_of, open_input, upright
@@ -48,14 +48,14 @@ def probe_stream(access: CameraAccess, seconds: float) -> ProbeResult:
     started_s = time.process_time()
     packets = _collect(access, seconds)
     receiving_s = time.process_time() - started_s
-    trial = _Trial()
+    pipeline = _warm_pipeline()
     started_s = time.process_time() - receiving_s
     decoder, packet_rate = Decoder(packets[0].parameters), _real_rate(packets)
     picture, decoded, keys = None, [], []
     for place, packet in enumerate(packets):
-        if trial.describer.wants(place / packet_rate) or not packet.parameters.independent:
+        if pipeline.wants(place / packet_rate) or not packet.parameters.independent:
             for origin, picture in decoder.decode(packet):
-                trial.add(Frame(place / packet_rate, luma_of(picture), place, key=origin.key))
+                pipeline.add(Frame(place / packet_rate, luma_of(picture), place, key=origin.key))
                 decoded.append(place)
                 keys += [place] if origin.key else []
     if picture is None:
@@ -70,8 +70,8 @@ def probe_stream(access: CameraAccess, seconds: float) -> ProbeResult:
         picture,
         fps,
         (time.process_time() - started_s) / span_s,
-        min(fps, trial.describer.recipe.max_rate_hz),
-        trial.sight.is_blank,
+        min(fps, pipeline.describer.recipe.max_rate_hz),
+        pipeline.health.is_blank,
         8 * sum(len(packet.data) for packet in packets) / span_s,
         None if len(keys) == len(decoded) > 1 else keyframe_s,
         decoder.failures,
@@ -80,11 +80,11 @@ def probe_stream(access: CameraAccess, seconds: float) -> ProbeResult:
 
 def probe_recording(cut: Cut, seconds: float, fps: float | None) -> ProbeResult:
     recording = open_recording(cut.path, fps, cut.first, cut.last)
-    trial = _Trial()
+    pipeline = _warm_pipeline()
     started_s = time.process_time()
-    frames = recording.frames(0.0, trial.describer.wants, trial.describer.recipe.width_px)
+    frames = recording.frames(0.0, pipeline.wants, pipeline.describer.recipe.width_px)
     for frame in itertools.takewhile(lambda frame: frame.time_s < seconds, frames):
-        trial.add(frame)
+        pipeline.add(frame)
     cost_s = time.process_time() - started_s
     if (shot := next(recording.colour_frames(0.0), None)) is None:
         raise InputError(f"None of the frames of {cut.path} can be decoded.")
@@ -99,8 +99,8 @@ def probe_recording(cut: Cut, seconds: float, fps: float | None) -> ProbeResult:
         picture,
         recording.fps,
         cost_s / min(seconds, recording.duration_s),
-        min(recording.fps, trial.describer.recipe.max_rate_hz),
-        trial.sight.is_blank,
+        min(recording.fps, pipeline.describer.recipe.max_rate_hz),
+        pipeline.health.is_blank,
         damaged=recording.damaged,
     )
 
@@ -125,21 +125,11 @@ def with_grid(frame: VideoFrame, suffix: str) -> bytes:
     return cv2.imencode(suffix, picture)[1].tobytes()
 
 
-class _Trial:
-    """The work that an edge does on each frame."""
-
-    def __init__(self) -> None:
-        cv2.setNumThreads(1)
-        # Loading the kernels is no part of a camera's running cost.
-        warm_up(Recipe())
-        self.describer = Describer(Recipe())
-        self.sight = ImageHealth()
-
-    def add(self, frame: Frame) -> None:
-        if self.describer.wants(frame.time_s):
-            self.describer.add(frame)
-            picture = self.describer.picture
-            self.sight.add(frame, frame.luma if picture is None else picture)
+def _warm_pipeline() -> FramePipeline:
+    cv2.setNumThreads(1)
+    # Loading the kernels is no part of a camera's running cost.
+    warm_up(Recipe())
+    return FramePipeline(Recipe())
 
 
 def _real_rate(packets: list[Packet]) -> float:

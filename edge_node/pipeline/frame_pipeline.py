@@ -35,7 +35,7 @@ class FramePipeline:
         self, recipe: Recipe, reference: Path | None = None, *, cuts_change_view: bool = False
     ) -> None:
         self.describer = Describer(recipe)
-        self._health = ImageHealth(recipe.masks, recipe.aim, reference)
+        self.health = ImageHealth(recipe.masks, recipe.aim, reference)
         self._cuts_change_view = cuts_change_view
         self._held_back = self._was_key = False
 
@@ -45,8 +45,8 @@ class FramePipeline:
 
     def add(self, frame: Frame) -> FrameResult:
         if frame.after_cut and self._cuts_change_view:
-            self._health = ImageHealth(self.describer.recipe.masks)
-        health, descriptor = self._health, None
+            self.health = ImageHealth(self.describer.recipe.masks)
+        health, descriptor = self.health, None
         # A frozen picture shows in its keyframes, whichever slots they fall in.
         if frame.after_cut or self.wants(frame.time_s) or (frame.key and not self._was_key):
             descriptor, self._was_key = self.describer.add(frame), frame.key

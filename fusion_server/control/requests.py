@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from common.settings import Masks
+from fusion_server.domain.events import Verdict
 from fusion_server.domain.reports import ModelVersion, Preview, TrainingState
 from fusion_server.domain.status import ServerStatus
 from fusion_server.store.records import (
@@ -21,7 +22,6 @@ from fusion_server.store.records import (
     StoredEvent,
     TargetState,
     Trace,
-    Verdict,
 )
 
 

@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from common.settings import DetectorName
 from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
+
+Verdict = Literal["real", "false"]
+"""What an operator marks an event as."""
 
 THRESHOLD = 1.0
 HOLD_S = 0.2

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from common.settings import DetectorName
-
-Mark = Literal["real", "false"]
+from fusion_server.domain import events
 
 Origin = Literal[
     "first", "relearned", "scheduled", "caught_up", "feedback", "retrained", "supplied", "recovered"
@@ -100,7 +99,7 @@ class PreviewRow:
     event_id: str
     start_s: float
     end_s: float
-    mark: Mark
+    mark: events.Verdict
     live: Verdict | None
     """None if there is no live model, or the footage is gone or from an outdated view."""
     candidate: Verdict | None

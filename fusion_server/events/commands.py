@@ -12,6 +12,7 @@ from common.config.folder import CameraId
 from common.config.site import SceneConfig
 from common.errors import DamagedDatabaseError, InputError, StorageError
 from fusion_server.control.requests import EditableSettings, EventMetrics, ServerOverview
+from fusion_server.domain.events import Verdict
 from fusion_server.domain.status import LossCause
 from fusion_server.events.evidence import PRIVATE
 from fusion_server.events.handler import EventHandler
@@ -34,7 +35,6 @@ from fusion_server.store.records import (
     StoredEvent,
     TargetState,
     Trace,
-    Verdict,
 )
 from fusion_server.store.retention import KEPT_SHARE, kept_bytes
 from fusion_server.store.traces import Points

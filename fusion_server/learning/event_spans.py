@@ -10,8 +10,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from fusion_server.domain.events import Verdict
 from fusion_server.domain.frames import Cause
-from fusion_server.domain.reports import Mark
 
 DAY_S = 86_400.0
 MARGIN_S = 3.0
@@ -30,7 +30,7 @@ class EventSpan:
 
     start_s: float
     end_s: float
-    mark: Mark | None = None
+    mark: Verdict | None = None
     event_id: str = ""
     """Known once it is marked."""
 

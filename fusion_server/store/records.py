@@ -6,10 +6,10 @@ from typing import Literal
 
 from common.errors import InputError, ViewfuseError
 from common.settings import DetectorName
+from fusion_server.domain.events import Verdict
 from fusion_server.domain.frames import Cause
 from fusion_server.domain.status import LossCause
 
-Verdict = Literal["real", "false"]
 QuietReason = Literal["snoozed", "disarmed"]
 EvidenceKind = Literal["picture", "clip"]
 EvidenceState = Literal["pending", "ready", "missing", "private", "expired"]

@@ -11,8 +11,9 @@ from common.settings import DetectorName
 from fusion_server.console import export
 from fusion_server.console.context import Anyone, Console
 from fusion_server.console.schemas import Event, Schema
+from fusion_server.domain.events import Verdict
 from fusion_server.store.queries import MAX_PAGE
-from fusion_server.store.records import EventFilter, EvidenceKind, Trace, Verdict
+from fusion_server.store.records import EventFilter, EvidenceKind, Trace
 
 router = APIRouter(prefix="/events", tags=["Events"])
 
