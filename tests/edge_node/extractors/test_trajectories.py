@@ -172,10 +172,10 @@ def test_with_the_detector_off_none_of_it_is_imported():
     script = """
 import sys
 import edge_node.app.main, fusion_server.ingest.service, viewfuse.cli.main
-from common.recipe import Recipe
-from edge_node.describer import Describer
+from common.features.recipe import Recipe
+from edge_node.pipeline.describer import Describer
 Describer(Recipe())
-print([name for name in sys.modules if ".behaviour." in name + "."])
+print([name for name in sys.modules if ".behaviour" in name or "extractors.traj" in name])
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.strip() == "[]", done.stderr
