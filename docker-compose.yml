@@ -1,4 +1,4 @@
-# The demo: `docker compose up`. docs/demo.md lists the variables.
+# The demo: `docker compose up`. docs/getting-started/demo.md lists the variables.
 # For your own cameras, `viewfuse deploy SITE` writes a file like this one.
 
 x-confined: &confined

@@ -24,7 +24,7 @@ def main(arguments):
     if not names:
         sys.exit(__doc__)
     if set(names) - GENERATED and not Path(os.environ.get("VIEWFUSE_FOOTAGE", "/nowhere")).is_dir():
-        sys.exit("Set VIEWFUSE_FOOTAGE to the folder of public footage; see docs/development.md.")
+        sys.exit("Set VIEWFUSE_FOOTAGE to the folder of public footage; see CONTRIBUTING.md.")
     print(f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}\n")
     failed = []
     for number, name in enumerate(names, 1):

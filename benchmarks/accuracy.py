@@ -1,4 +1,4 @@
-"""The tables of docs/accuracy.md. VIEWFUSE_FOOTAGE names the folder of public footage.
+"""The accuracy tables of the manual. VIEWFUSE_FOOTAGE names the folder of public footage.
 
 `python -m benchmarks.accuracy [datasets] [arrangements] [nuisances]` prints some or all of them.
 """

@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from common.config.site import SiteConfig
 
-PAGE = Path(__file__).with_name("configuration.md")
+PAGE = Path(__file__).parent / "reference/configuration.md"
 MARK = "definitions. -->\n"
 
 

@@ -7,7 +7,7 @@ from common.config.file import read_config
 from docs import reference
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*/*.md")])
 
 
 def test_the_reference_follows_from_the_settings():

@@ -23,7 +23,7 @@ def test_importing_the_package_loads_nothing_heavy():
 
 
 def test_the_documented_example_runs(plaza, tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/python.md").read_text()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("VIEWFUSE_CACHE", str(tmp_path))
     (tmp_path / "footage").symlink_to(plaza)

@@ -121,6 +121,6 @@ def test_a_doubtful_schedule_is_refused_with_its_line(tmp_path, zone, armed, com
 
 
 def test_the_documented_schedule_arms_every_night_and_the_weekend(tmp_path):
-    example = re.search(r"yard:\n(.*?)```", (DOCS / "events.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"yard:\n(.*?)```", (DOCS / "how-to/events.md").read_text(), re.DOTALL)[1]
     schedule = config_with(tmp_path, example).scene("yard").schedule
     assert schedule.next_change_s(at("2026-01-09T18:00+01:00")) == at("2026-01-12T07:00+01:00")

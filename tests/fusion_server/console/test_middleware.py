@@ -210,7 +210,7 @@ def test_a_huge_body_is_refused_before_any_login(site):
 
 
 def test_the_manual_lists_every_route_with_its_role(site):
-    manual = (PROJECT / "docs/api.md").read_text()
+    manual = (PROJECT / "docs/reference/api.md").read_text()
     rows = re.findall(r"^\| ([A-Z, ]+) \| `(\S+)` \|.*\|( yes)? \|$", manual, re.MULTILINE)
     listed = {
         (method.lower(), f"/api/v1{path}", bool(admin))

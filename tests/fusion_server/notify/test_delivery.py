@@ -21,7 +21,7 @@ from tests.support.rtsp import make_certificate
 from tests.support.scripted import make_site
 from tests.support.stored import made_up_event
 
-PAGE = (Path(__file__).parents[3] / "docs" / "notifications.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/how-to/notifications.md").read_text()
 PASSWORD = "p@ss:w/rd#?%$ x"
 AVAILABILITY = "viewfuse/servers/main/availability"
 

@@ -29,7 +29,7 @@ def on_free_ports(metrics_port):
 def assert_the_rules_and_the_manual_match_the_metrics(port):
     text = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
     served = set(re.findall(r"# TYPE viewfuse_(\w+?)(?:_created)? ", text))
-    manual = (PROJECT / "docs/metrics.md").read_text()
+    manual = (PROJECT / "docs/reference/metrics.md").read_text()
     assert not {name for name in served if f"`{name}`" not in manual}
     rules = (PROJECT / "deploy/prometheus/viewfuse.rules.yml").read_text()
     assert set(re.findall(r"viewfuse_(\w+?)(?:_bucket|_count)?\b", rules)) <= served

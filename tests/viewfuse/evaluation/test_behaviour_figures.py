@@ -1,4 +1,4 @@
-"""Guards for the figures in docs/behaviour.md."""
+"""Guards for the figures in docs/explanation/behaviour.md."""
 
 import gzip
 import shutil

@@ -1,4 +1,4 @@
-"""The figures of docs/accuracy.md may not fall back."""
+"""The figures of docs/reference/measurements.md may not fall back."""
 
 import pytest
 
