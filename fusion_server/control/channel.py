@@ -179,7 +179,7 @@ def _read(connection: socket.socket, limit: int) -> bytes:
 @cache
 def _checker(declared: Callable[..., object]) -> Callable[..., object]:
     """A protocol's method has no body, so calling this only checks the arguments."""
-    return validate_call(declared, config=ConfigDict(strict=True))
+    return validate_call(config=ConfigDict(strict=True))(declared)
 
 
 @cache
