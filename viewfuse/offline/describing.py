@@ -1,4 +1,4 @@
-"""Takes to descriptors, on every core.
+"""Extracting the descriptors of takes, on every core.
 
 Each view is decoded once, by one thread, into a file. Training, scanning and evaluating then read
 those files as often as they like, so memory stays flat however long a take is.
@@ -14,7 +14,6 @@ from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, ThreadPo
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from types import TracebackType
 from typing import Self, TypeVar
 
 import cv2
@@ -47,6 +46,8 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True, slots=True)
 class DescribedTake:
+    """A take with the descriptor file of each view."""
+
     take: Take
     files: Mapping[str, DescriptorFile]
     """By the name that the model has for each view."""
@@ -72,9 +73,9 @@ class DescribedTake:
 
 
 class TakeExtractor:
-    """Holds described takes on disk until it is closed or, with `cache`, between runs.
+    """An extractor of takes' descriptors, kept on disk until it closes or, with `cache`, longer.
 
-    It notes the stretches that were held back, unless the caller `reports_unscored` itself.
+    It notes the unscored stretches, unless the caller `reports_unscored` itself.
     """
 
     def __init__(
@@ -93,12 +94,7 @@ class TakeExtractor:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_error: object) -> None:
         self._scratch.cleanup()
         if self._cache:
             self._cache.prune()
@@ -127,7 +123,12 @@ class TakeExtractor:
                     jobs.append(
                         {
                             name: pool.submit(
-                                self._spool, view, recipes[name], len(views) < cores, advance, stop
+                                self._extract_view,
+                                view,
+                                recipes[name],
+                                len(views) < cores,
+                                advance,
+                                stop,
                             )
                             for name, view in zip(names, take.views.values(), strict=True)
                         }
@@ -141,21 +142,21 @@ class TakeExtractor:
                 pool.shutdown(cancel_futures=True)
                 cv2.setNumThreads(threads_before)
 
-    def _described(self, take: Take, spooled: Mapping[str, DescribedView]) -> DescribedTake:
+    def _described(self, take: Take, extracted: Mapping[str, DescribedView]) -> DescribedTake:
         for note in take.notes:
             self._progress.note(note)
-        if damaged := sum(view.damaged for view in spooled.values()):
+        if damaged := sum(view.damaged for view in extracted.values()):
             self._progress.note(f'skipped {counted(damaged, "damaged frame")} in "{take.name}".')
-        named = zip(take.views, spooled.values(), strict=True)
+        named = zip(take.views, extracted.values(), strict=True)
         unscored = {name: view.unscored for name, view in named if view.unscored}
-        files = {name: view.file for name, view in spooled.items()}
+        files = {name: view.file for name, view in extracted.items()}
         described = DescribedTake(take, files, damaged, unscored)
         if not self._reports_unscored:
             for line in described.unscored_lines("was left out"):
                 self._progress.note(line)
         return described
 
-    def _spool(
+    def _extract_view(
         self, view: View, recipe: Recipe, spare_core: bool, advance: Advance, stop: threading.Event
     ) -> DescribedView:
         path = Path(self._scratch.name) / f"{secrets.token_hex(8)}{PARTIAL_SUFFIX}"
@@ -242,7 +243,7 @@ def _cores() -> int:
 def _results(
     view: View, recipe: Recipe, spare_core: bool
 ) -> Generator[tuple[float, FrameResult], None, None]:
-    """Each frame's time, and what came of it."""
+    """Each frame's time and result."""
     if isinstance(view, TrackFile):
         for descriptor in view.descriptors(recipe):
             yield descriptor.time_s, FrameResult(descriptor, "ok", is_usable=True)
@@ -261,7 +262,7 @@ def _results(
 
 
 def _wanted(frames: Iterable[Frame], pipeline: FramePipeline) -> Iterator[Frame]:
-    """What a recording would have yielded, had it been able to ask."""
+    """Filter frames that were decoded ahead, as `frames(wants=...)` would have."""
     after_cut = False
     for frame in frames:
         after_cut |= frame.after_cut
