@@ -3,6 +3,7 @@
 import errno
 import os
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -20,7 +21,12 @@ def footage_on_a_full_disk(tmp_path_factory, tmp_path, monkeypatch):
     return folder
 
 
-def test_a_full_temporary_folder_is_named(footage_on_a_full_disk, tmp_path, capsys):
+def test_a_full_temporary_folder_is_named(footage_on_a_full_disk, tmp_path, capsys, monkeypatch):
+    def open_on_a_full_disk(path, *args, real_open=Path.open, **options):
+        is_scratch = path.suffix == ".partial" and tmp_path in path.parents
+        return real_open(Path("/dev/full") if is_scratch else path, *args, **options)
+
+    monkeypatch.setattr(Path, "open", open_on_a_full_disk)
     folder = footage_on_a_full_disk
     result = run_here(capsys, "scan", "--model", folder / "plaza.model", folder / "test/calm")
     assert f"{tmp_path}: No space left on device. Free some space, or set TMPDIR" in result.stderr
