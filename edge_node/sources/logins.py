@@ -152,7 +152,8 @@ class LoginGuard:
             with contextlib.suppress(OSError, ValidationError):
                 record = _Record.model_validate_json(self._path.read_bytes())
                 if record.secret == self._own.secret:
-                    return record
+                    # Kept for when a camera with a newer secret has replaced the file.
+                    self._own = record
         return self._own
 
     def _write(self, record: _Record) -> None:

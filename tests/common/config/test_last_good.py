@@ -43,22 +43,22 @@ def test_a_server_starts_on_the_latest_good_config_and_shows_the_fault(site, dam
     follow(running)
 
     restarted = ServerConfigReader(site, None)
-    for roster in (running.roster, restarted.roster):
-        assert roster.config.scene("plaza").wait_s == 1
-        assert list(roster.cameras.values()) == [NORTH]
-        assert "viewfuse.yml" in roster.error
-        assert "last good settings" in roster.error
+    for config_snapshot in (running.config_snapshot, restarted.config_snapshot):
+        assert config_snapshot.config.scene("plaza").wait_s == 1
+        assert list(config_snapshot.cameras.values()) == [NORTH]
+        assert "viewfuse.yml" in config_snapshot.error
+        assert "last good settings" in config_snapshot.error
     site.config_path.write_text(good)
     follow(restarted)
-    assert not restarted.roster.error
+    assert not restarted.config_snapshot.error
 
 
 def test_a_server_whose_section_is_lost_starts_as_it_last_ran(site):
     ServerConfigReader(site, "main")
     site.config_path.write_text("servers: {east: }")
-    roster = ServerConfigReader(site, "main").roster
-    assert "plaza" in roster.config.scenes
-    assert 'no server "main"' in roster.error
+    config_snapshot = ServerConfigReader(site, "main").config_snapshot
+    assert "plaza" in config_snapshot.config.scenes
+    assert 'no server "main"' in config_snapshot.error
 
 
 @pytest.mark.parametrize("kept_by", ["server", "edge"])
@@ -80,7 +80,7 @@ def test_a_config_that_never_ran_is_refused(site):
 
 def test_a_full_disk_stops_no_start(site):
     with full_disk():
-        assert not ServerConfigReader(site, None).roster.error
+        assert not ServerConfigReader(site, None).config_snapshot.error
     assert not list(site.state.rglob("last-good.yml"))
 
 
@@ -97,7 +97,7 @@ def test_the_last_camera_can_be_removed_on_purpose(site, capsys):
     reader = ServerConfigReader(site, None)
     assert run_here(capsys, "camera", "remove", site.folder, NORTH).returncode == 0
     follow(reader)
-    assert (reader.roster.config.scenes, reader.roster.error) == ({}, "")
+    assert (reader.config_snapshot.config.scenes, reader.config_snapshot.error) == ({}, "")
 
 
 def test_a_file_that_is_still_being_written_has_not_changed_yet(tmp_path):

@@ -80,3 +80,16 @@ def test_a_channel_that_keeps_hanging_up_holds_back_no_other(guard):
         guard(1).possibly_refused()
         guard.now_s += 10
     assert (guard(1).wait_s(), guard(2).wait_s()) == (RETRY_S - 10, 0)
+
+
+def test_an_old_password_stays_refused_once_another_camera_has_the_new_one(tmp_path):
+    def camera(channel, secret_version):
+        return LoginGuard(tmp_path, f"rtsp://viewer@recorder/{channel}", "s", secret_version)
+
+    waiting = camera(3, "old")
+    camera(1, "old").refused()
+    camera(2, "old").refused()
+    assert waiting.is_refused
+    camera(1, "new").accepted()
+    assert waiting.is_refused
+    assert not camera(3, "new").is_refused
