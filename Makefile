@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Most tests wait on real processes, so there are more workers than a small machine has cores.
 JOBS ?= 3
 
-.PHONY: help demo test lint bench env constraints
+.PHONY: help demo quick test lint bench env constraints
 
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
@@ -12,7 +12,10 @@ help: ## List these commands
 demo: env ## Run the whole system on a generated crowd (FOOTAGE=DIR for PETS or a data set)
 	$(BIN)/viewfuse demo $(if $(FOOTAGE),--footage "$(FOOTAGE)")
 
-test: env ## Run the tests (TESTS=tests/common for some, JOBS=0 for one at a time)
+quick: ## Run the tests that need no root, Docker, footage or other program
+	$(MAKE) test JOBS=2 TESTS='-m "not slow" $(TESTS)'
+
+test: env ## Run all the tests (TESTS=tests/common for some, JOBS=0 for one at a time)
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n $(JOBS) --dist loadgroup --no-loadscope-reorder $(TESTS)
 
 lint: env ## Check style, types and what may import what
