@@ -76,6 +76,13 @@ def shipped_distributions():
     return found
 
 
+on_the_described_platform = pytest.mark.skipif(
+    (sys.platform, platform.machine(), sys.version_info[:2]) != ("linux", "x86_64", (3, 11)),
+    reason="the page describes the wheels of one platform",
+)
+
+
+@on_the_described_platform
 def test_the_licence_page_has_every_dependency_with_its_licence():
     section = LICENCES.read_text().split("\n## ")[1]
     listed = {
@@ -89,10 +96,7 @@ def test_the_licence_page_has_every_dependency_with_its_licence():
         assert package.metadata.get("License-Expression") in (None, listed[name]), name
 
 
-@pytest.mark.skipif(
-    (sys.platform, platform.machine(), sys.version_info[:2]) != ("linux", "x86_64", (3, 11)),
-    reason="the page describes the wheels of one platform",
-)
+@on_the_described_platform
 def test_the_licence_page_has_every_bundled_library():
     bundled = {
         re.split(r"-(?:r\d|[0-9a-f]{8})|\.so", file.name)[0]
