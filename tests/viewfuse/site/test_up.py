@@ -97,7 +97,7 @@ def test_the_compose_demos_server_ends_when_its_model_is_trained_again(tmp_path)
 @pytest.mark.parametrize(
     ("command", "module", "step", "thread"),
     [
-        (["fusion"], "fusion_server.ingest.service", "FusionService._tick", "MainThread"),
+        (["fusion"], "fusion_server.ingest.loop", "IngestLoop._tick", "MainThread"),
         (["edge", "plaza/north"], "edge_node.app.uplink", "Uplink._ping", "the link"),
     ],
     ids=["server", "edge"],
