@@ -22,7 +22,7 @@ from benchmarks.load import LoadSender, allow_many_sockets, dropped, scores_sinc
 from benchmarks.report import print_table
 from common.features.recipe import Recipe
 from common.link.messages import PING_INTERVAL_S, DescriptorMessage, Ping, encode
-from edge_node.pipeline.describer import Describer
+from edge_node.pipeline.frame_pipeline import Describer
 from edge_node.sources.recordings import open_recording
 from fusion_server.models.store import ModelStore
 from tests.support.needs import footage_folder

@@ -17,13 +17,12 @@ from common.runtime.files import typed_path
 from fusion_server.detectors.interfaces import Model
 from fusion_server.models.model_file import load_model, save_model
 from viewfuse.evaluation.dataset import open_dataset
-from viewfuse.evaluation.run import Evaluation, evaluate_dataset
+from viewfuse.evaluation.measures import Evaluation, evaluate_dataset
 from viewfuse.offline.describing import TakeExtractor, runnable_part
-from viewfuse.offline.options import choose_options
 from viewfuse.offline.progress import Progress
 from viewfuse.offline.scanning import Scan, check_views, scan_take
 from viewfuse.offline.takes import GivenTake, GivenTakes, Start, Take, note_unused_fps, open_takes
-from viewfuse.offline.training import train_takes
+from viewfuse.offline.training import choose_options, train_takes
 
 PathLike = str | os.PathLike[str]
 

@@ -1,13 +1,18 @@
-"""The two ends of the encrypted link: one DEALER for each edge, one ROUTER for the server."""
+"""The two ends of the encrypted link: one DEALER for each edge, one ROUTER for the server.
+
+Each end has a Curve25519 key, stored as one line of Z85 text.
+"""
 
 import contextlib
 import errno
+import re
 import socket
 import struct
 import sys
 import time
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import zmq
 from zmq.utils import z85
@@ -16,6 +21,7 @@ from zmq.utils.monitor import recv_monitor_message
 from common.config.site import endpoint
 from common.errors import InputError
 from common.link.messages import MAX_MESSAGE_BYTES, Message, encode
+from common.runtime.files import replace_text
 
 # Past this, ZeroMQ hangs up before reading the message. Below it the server can count it.
 _HANG_UP_BYTES = 4 * MAX_MESSAGE_BYTES
@@ -243,3 +249,27 @@ def _set_limits(link: zmq.SyncSocket, host: str) -> None:
     link.sndhwm = link.rcvhwm = _QUEUE_MESSAGES
     link.maxmsgsize = _HANG_UP_BYTES
     link.ipv6 = ":" in host
+
+
+_Z85_KEY = re.compile(rb"[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}")
+
+
+def public_key_path(secret_key_path: Path) -> Path:
+    return secret_key_path.with_suffix(".pub")
+
+
+def make_key(secret_key_path: Path) -> None:
+    public, secret = zmq.curve_keypair()
+    replace_text(secret_key_path, secret.decode() + "\n", private=True)
+    replace_text(public_key_path(secret_key_path), public.decode() + "\n", private=True)
+
+
+def read_key(path: Path) -> bytes:
+    remedy = "Restore it from a backup, or make a camera's key anew with `viewfuse camera rekey`."
+    try:
+        key = path.read_bytes().strip()
+    except OSError as error:
+        raise InputError(f"Cannot read the key {path}: {error.strerror}. {remedy}") from None
+    if not _Z85_KEY.fullmatch(key):
+        raise InputError(f"The key {path} is damaged. {remedy}")
+    return key

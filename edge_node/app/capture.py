@@ -13,12 +13,10 @@ from common.features.descriptor import slot_of
 from common.features.recipe import Recipe
 from common.link.messages import MAX_FAULT_LENGTH, Condition, MissCause
 from common.runtime.compiled import release_compiler, release_freed_memory
-from common.runtime.watchdog import beat
+from common.runtime.process import beat
 from edge_node.app.uplink import Uplink
-from edge_node.pipeline.describer import Describer, warm_up
-from edge_node.pipeline.frame_pipeline import FramePipeline
-from edge_node.sources.clock import ServerClock
-from edge_node.sources.live import ClipSource, LiveSource
+from edge_node.pipeline.frame_pipeline import Describer, FramePipeline, warm_up
+from edge_node.sources.live import ClipSource, LiveSource, ServerClock
 
 log = logging.getLogger(__name__)
 

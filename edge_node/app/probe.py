@@ -13,10 +13,9 @@ from av.video.reformatter import VideoReformatter
 from common.config.sources import Cut
 from common.errors import InputError
 from common.features.recipe import Recipe
-from edge_node.evidence.media import fitted_size
+from edge_node.evidence.responder import fitted_size
 from edge_node.images.frames import Frame
-from edge_node.pipeline.describer import warm_up
-from edge_node.pipeline.frame_pipeline import FramePipeline
+from edge_node.pipeline.frame_pipeline import FramePipeline, warm_up
 from edge_node.sources.connection import CameraAccess, receive
 from edge_node.sources.faults import StreamError, StreamFault
 from edge_node.sources.libav import luma_of, open_input, upright

@@ -18,7 +18,6 @@ from common.config.site import endpoint
 from common.errors import InputError
 from common.features.descriptor import Descriptor
 from common.features.recipe import Recipe
-from common.link.keys import public_key_path, read_key
 from common.link.messages import (
     BACKLOG_LEAD_IN_S,
     EVIDENCE_PIECE_BYTES,
@@ -34,9 +33,9 @@ from common.link.messages import (
     decode,
     encode,
 )
-from common.link.sockets import EdgeLink
-from common.runtime.watchdog import beat
-from edge_node.sources.clock import ServerClock
+from common.link.sockets import EdgeLink, public_key_path, read_key
+from common.runtime.process import beat
+from edge_node.sources.live import ServerClock
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,9 @@ import cv2
 
 from common.link.messages import Condition
 from common.settings import Masks
-from edge_node.health.cover import CoverDetector
 from edge_node.health.detail import GRID, SMALL, TEXTURE, Detail, reduced, share
 from edge_node.health.freeze import FreezeDetector
-from edge_node.health.tamper import BACK_S, TamperDetector
+from edge_node.health.tamper import BACK_S, CoverDetector, TamperDetector
 from edge_node.health.view_change import ViewChangeDetector
 from edge_node.images.frames import Frame, Picture
 from edge_node.images.resize import visible_pixels

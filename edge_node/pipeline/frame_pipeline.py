@@ -1,14 +1,106 @@
 """From one frame to one descriptor, with the health check, the same live and offline."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from common.features.descriptor import Descriptor
+import cv2
+import numpy as np
+
+from common.features.descriptor import Descriptor, slot_of
 from common.features.recipe import Recipe
 from common.link.messages import Condition
+from common.runtime.compiled import Plane
+from edge_node.extractors import ExtractorSet
 from edge_node.health.image_health import ImageHealth
-from edge_node.images.frames import Frame
-from edge_node.pipeline.describer import Describer
+from edge_node.images.frames import MAX_GAP_S, Frame, Picture
+from edge_node.images.resize import Resizer
+from edge_node.motion.analyser import MotionAnalyser
+
+MAX_SKIP_S = 0.25
+"""Repeats of a picture are skipped for this long. After that they are stillness."""
+
+# Compression keeps a repeat from being exact, but it changes far less than the frame before it.
+_REPEAT_SHARE = 0.15
+_REPEAT_LIMIT = 6.0  # grey levels
+
+
+class Describer:
+    """The stage that turns one camera's frames, in time order, into descriptors.
+
+    A descriptor depends only on the last few seconds of frames, so a stream joined midway soon
+    gives the same numbers as one followed from its start.
+    """
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.picture: Picture | None = None
+        """The last frame that was looked at, shrunk and unmasked. The next overwrites it."""
+        self.flow: Plane | None = None
+        """The flow behind the last descriptor, in pixels of `picture`, at half its size."""
+        self.flow_step_s = 0.0
+        """The time that `flow` spans."""
+        self._stages: tuple[Resizer, MotionAnalyser] | None = None
+        self._slot: int | None = None
+        self._seen_s = self._reference_s = -math.inf
+        self._repeat_below = 0.0
+        self._after_cut = True
+        self.extractors = ExtractorSet(recipe)
+
+    def wants(self, time_s: float) -> bool:
+        """Whether a frame of this time would be looked at. One after a cut always is."""
+        return slot_of(time_s, self.recipe.max_rate_hz) != self._slot
+
+    def add(self, frame: Frame) -> Descriptor | None:
+        """The frame's descriptor. None if its slot is taken, or it is a first frame or a repeat."""
+        if not (frame.after_cut or self.wants(frame.time_s)):
+            return None
+        unrelated = frame.after_cut or not 0 < frame.time_s - self._seen_s <= MAX_GAP_S
+        if self._stages is None or self._stages[0].source_shape != frame.luma.shape:
+            resizer = Resizer(frame.luma.shape, self.recipe.width_px, self.recipe.keeps_shape)
+            analyser = MotionAnalyser(resizer, self.recipe.masks)
+            self._stages, unrelated = (resizer, analyser), True
+        resizer, analyser = self._stages
+        grey = self.picture = resizer.shrink(frame.luma)
+        change = analyser.show(grey)
+        self._seen_s = frame.time_s
+        step_s = frame.time_s - self._reference_s
+        repeat = not unrelated and change < self._repeat_below
+        if repeat and step_s <= MAX_SKIP_S:
+            return None
+        self._slot = slot_of(frame.time_s, self.recipe.max_rate_hz)
+
+        if unrelated:
+            analyser.restart()
+            self.extractors.reset()
+            self._reference_s, self._repeat_below, self._after_cut = frame.time_s, 0.0, True
+            return None
+        if step_s > MAX_GAP_S:
+            # The repeats have gone on too long for a slow camera: this is stillness.
+            motion, flow = analyser.skip(), analyser.flow
+            self._reference_s, self._repeat_below = frame.time_s, 0.0
+        elif repeat:
+            motion, flow = (
+                np.zeros(self.recipe.motion_size, np.float16),
+                np.zeros_like(analyser.flow),
+            )
+        else:
+            motion, flow = analyser.measure(step_s), analyser.flow
+            self._reference_s = frame.time_s
+            self._repeat_below = min(_REPEAT_SHARE * change, _REPEAT_LIMIT)
+        self.flow, self.flow_step_s = flow, step_s
+        tables = self.extractors.extract(frame, grey, flow)
+        after_cut, self._after_cut = self._after_cut, False
+        return Descriptor(frame.time_s, motion, frame.index, after_cut, tables)
+
+
+def warm_up(recipe: Recipe) -> None:
+    """Describe a picture that shifts as a whole, which takes every path that a frame can."""
+    describer = Describer(recipe)
+    noise = np.random.default_rng(0).integers(0, 255, (90, 160), np.uint8)
+    texture = cv2.resize(noise, (640, 360), interpolation=cv2.INTER_CUBIC)
+    for step in range(6):
+        describer.add(Frame(step / 10, np.roll(texture, 2 * step, axis=1), step))
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,13 +9,12 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from common.config.camera import ReplayConfig
+from common.config.site import ReplayConfig
 from common.config.sources import parse_cut
 from common.errors import InputError
 from common.link.messages import Condition
 from edge_node.images.frames import Frame
-from edge_node.sources.clock import ServerClock
-from edge_node.sources.live import TimedPicture
+from edge_node.sources.live import ServerClock, TimedPicture
 from edge_node.sources.recordings import Recording, entry_name, open_recording
 
 log = logging.getLogger(__name__)

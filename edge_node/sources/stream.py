@@ -8,9 +8,9 @@ from av.video import VideoFrame
 
 from common.link.messages import Condition
 from edge_node.images.frames import Frame
-from edge_node.sources.clock import ServerClock
 from edge_node.sources.connection import CameraAccess
 from edge_node.sources.libav import frame_of
+from edge_node.sources.live import ServerClock
 from edge_node.sources.logins import LoginGuard
 from edge_node.sources.packets import (
     LONGEST_KEYFRAME_S,

@@ -7,7 +7,7 @@ import subprocess
 import threading
 from collections.abc import Callable, Mapping
 
-from common.runtime.children import start_child
+from common.runtime.process import start_child
 from common.runtime.worker import Backoff, Worker
 from fusion_server.control.channel import ControlServer
 from fusion_server.control.requests import ServerRequests

@@ -16,8 +16,7 @@ from prometheus_client import ProcessCollector
 from common.config.folder import Site
 from common.config.site import SiteConfig, endpoint
 from common.errors import InputError
-from common.link.keys import read_key
-from common.link.sockets import ServerLink
+from common.link.sockets import ServerLink, read_key
 from common.runtime.files import remove_partial_files
 from common.runtime.worker import repeating
 from fusion_server.app.console_process import ConsoleProcess

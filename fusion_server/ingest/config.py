@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from common.config.folder import CameraId, Site
-from common.config.last_good import keep_for_server, load_config
+from common.config.folder import CameraId, Site, keep_for_server, load_config
 from common.config.site import SiteConfig
 from common.errors import InputError
-from common.link.keys import public_key_path, read_key
+from common.link.sockets import public_key_path, read_key
 from common.runtime.files import FileWatcher
 
 log = logging.getLogger(__name__)

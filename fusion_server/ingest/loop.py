@@ -25,7 +25,7 @@ from common.link.messages import (
     is_descriptor,
 )
 from common.link.sockets import Delivery, ServerLink
-from common.runtime.watchdog import beat
+from common.runtime.process import beat
 from fusion_server.domain.events import Event
 from fusion_server.domain.status import DropReason
 from fusion_server.ingest.config import ServerConfigSnapshot

@@ -16,7 +16,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from common.errors import InputError, ViewfuseError
-from common.runtime.children import start_child
+from common.runtime.process import start_child
 from fusion_server.domain.reports import Verdict
 from fusion_server.learning.event_spans import Span
 from fusion_server.learning.job import verdict

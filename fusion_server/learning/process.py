@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 from pydantic import TypeAdapter
 
-from common.runtime.children import start_child
+from common.runtime.process import start_child
 from common.runtime.worker import Worker
 from fusion_server.learning.job import TrainingJob, TrainingResult, run_job
 

@@ -15,7 +15,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from common.config.folder import Site
 from common.config.notifications import MqttConfig
-from common.link.keys import public_key_path, read_key
+from common.link.sockets import public_key_path, read_key
 from fusion_server.domain.status import SceneStatus
 from fusion_server.notify.notices import Notice
 from fusion_server.notify.transport import TIMEOUT_S, DeliveryError, tls_context, unreachable

@@ -7,7 +7,7 @@ import numpy as np
 from common.features.recipe import Recipe
 from common.features.trajectories import BehaviourRecipe
 from viewfuse.offline.tracks.files import Tracks
-from viewfuse.offline.tracks.take import describe_boxes
+from viewfuse.offline.tracks.view import describe_boxes
 
 FPS = 10
 RECIPE = Recipe(behaviour=BehaviourRecipe())

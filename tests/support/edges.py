@@ -9,7 +9,6 @@ from contextlib import contextmanager
 
 from common.config.folder import CameraId, Site
 from common.features.recipe import Recipe
-from common.link.keys import public_key_path, read_key
 from common.link.messages import (
     DescriptorMessage,
     EvidencePiece,
@@ -18,7 +17,7 @@ from common.link.messages import (
     Pong,
     decode,
 )
-from common.link.sockets import ServerLink
+from common.link.sockets import ServerLink, public_key_path, read_key
 from edge_node.app.main import Edge
 from tests.support.processes import eventually, free_port
 from viewfuse.site.editing import create_site

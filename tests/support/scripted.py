@@ -13,11 +13,10 @@ import psutil
 from common.config.folder import CameraId, Site
 from common.config.training import TrainingSettings
 from common.features.recipe import Recipe
-from common.link.keys import public_key_path, read_key
 from common.link.messages import PING_INTERVAL_S, DescriptorMessage, Ping, Pong, decode
-from common.link.sockets import EdgeLink
+from common.link.sockets import EdgeLink, public_key_path, read_key
 from edge_node.images.frames import Frame
-from edge_node.pipeline.describer import Describer
+from edge_node.pipeline.frame_pipeline import Describer
 from fusion_server.detectors.interfaces import TrainingTake
 from fusion_server.detectors.training import train_model
 from fusion_server.models.store import ModelStore

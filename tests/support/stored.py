@@ -8,9 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from common.link.keys import read_key
 from common.link.messages import EVIDENCE_PIECE_BYTES, EvidencePiece
-from common.link.sockets import ServerLink
+from common.link.sockets import ServerLink, read_key
 from fusion_server.domain.events import Event
 from fusion_server.domain.frames import Cause
 from fusion_server.events.commands import EventService

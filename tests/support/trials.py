@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from common.features.recipe import Recipe
 from edge_node.images.frames import Frame
-from edge_node.pipeline.describer import Describer
+from edge_node.pipeline.frame_pipeline import Describer
 from edge_node.sources.recordings import open_recording, take_views
 from fusion_server.scoring.align import fuse
 from tests.support.grid_scene import events, scores, trained

@@ -15,7 +15,7 @@ from common.features.descriptor import Descriptor
 from common.features.motion import PEAKS
 from common.features.recipe import Recipe
 from edge_node.images.frames import Frame
-from edge_node.pipeline.describer import Describer
+from edge_node.pipeline.frame_pipeline import Describer
 from fusion_server.domain.frames import FusedFrame
 from viewfuse.demo.crowd import gait, mill
 from viewfuse.demo.render import Renderer

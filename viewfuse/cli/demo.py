@@ -9,7 +9,7 @@ import typer
 from common.config.site import ServerConfig
 from common.errors import InputError
 from common.runtime.files import typed_path
-from common.runtime.stopping import stop_on_signals
+from common.runtime.process import stop_on_signals
 from viewfuse.cli.site_options import (
     ConsolePort,
     LinkPort,
@@ -79,8 +79,13 @@ def demo(
       viewfuse demo --footage ~/data/pets
       viewfuse demo --footage ~/data/pets --train 14-55@0-399 --replay 14-17 --views 1,3
     """
-    from viewfuse.demo.playlist import FootageSelection, choose_playlist
-    from viewfuse.demo.prepare import DemoFolder, generated_playlist, prepare
+    from viewfuse.demo.prepare import (
+        DemoFolder,
+        FootageSelection,
+        choose_playlist,
+        generated_playlist,
+        prepare,
+    )
     from viewfuse.demo.run import check_ports, run
     from viewfuse.offline.progress import Progress
 

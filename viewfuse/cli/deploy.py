@@ -18,6 +18,9 @@ from viewfuse.cli.site_options import (
     server_config,
 )
 
+if TYPE_CHECKING:
+    from viewfuse.site.backup import BackupSummary
+
 
 class DeployTarget(StrEnum):
     """The choices of `deploy --for`."""
@@ -110,10 +113,6 @@ def export(
     export_edge(Site(folder), which, out, address)
     print(f"Wrote {out}, which holds secrets. Move it to the edge's machine, and run there:")
     print(f"  viewfuse edge {shlex.quote(out.resolve().name)} {which}")
-
-
-if TYPE_CHECKING:
-    from viewfuse.site.backup import BackupSummary
 
 
 def backup(

@@ -1,32 +1,188 @@
-"""The commands for recorded footage: `train`, `scan` and `evaluate`."""
+"""The commands for recorded footage, `train`, `scan` and `evaluate`, and their shared options."""
 
 import json
 import sys
 from contextlib import ExitStack, closing
+from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from common.errors import InputError
-from viewfuse.cli import footage_options as options
+from common.registry import DEFAULT_DETECTORS, DETECTORS
 
 if TYPE_CHECKING:
     from viewfuse.offline.progress import Progress
     from viewfuse.offline.takes import Take
+    from viewfuse.offline.training import TrainingOptions
+
+
+_footage = partial(typer.Option, rich_help_panel="Footage")
+_method = partial(typer.Option, rich_help_panel="Method")
+
+Detector = StrEnum("Detector", {name: name for name in DETECTORS})  # type: ignore[misc]
+
+
+class Preset(StrEnum):
+    """The choices of `--preset`."""
+
+    default = "default"
+    paper = "paper"
+
+
+class ScorerChoice(StrEnum):
+    """The choices of `--scorer`."""
+
+    svm = "svm"
+    ocnm = "ocnm"
+
+
+Takes = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="TAKE",
+        show_default=False,
+        help="A video file, a frame folder, a file of tracks, a folder with one of these for "
+        "each view, or a recorder's folder. PATH@FIRST-LAST cuts it to those frames, counted from "
+        "0, and PATH@1:00-2:00 to that time.",
+    ),
+]
+Fps = Annotated[
+    float | None,
+    _footage(metavar="F", help="Frames a second of tracks and of frame folders (default: 7)."),
+]
+Views = Annotated[
+    list[str] | None,
+    _footage(
+        metavar="NAMES",
+        help="Use only these views: north,east. A number picks the view whose name ends in it.",
+    ),
+]
+Start = Annotated[
+    list[str] | None,
+    _footage(
+        metavar="TIME",
+        help="The scene's local time when the recording began: 2026-03-02T14:00:00. Give one for "
+        "each take. Default: from the file's name or timestamps.",
+    ),
+]
+Join = Annotated[
+    bool | None,
+    _footage(
+        help="Read files as one camera's consecutive parts, or as separate views or takes. "
+        "Default: decided from their names, times and pictures.",
+        show_default=False,
+    ),
+]
+Mask = Annotated[
+    list[str] | None,
+    _footage(
+        metavar="CORNERS",
+        help="Ignore a polygon, given in fractions of the picture: 'north=0,0 1,0 1,0.2'. Two "
+        "corners make a rectangle; with no name it applies to every view. May be repeated.",
+    ),
+]
+Cache = Annotated[bool, _footage(help="Cache the measured motion, so that the next run is quick.")]
+SiteFolder = Annotated[
+    Path | None, _method("--site", metavar="SITE", help="Use this site's masks and settings.")
+]
+Scene = Annotated[str | None, _method(metavar="NAME", help="The site's scene, if it has several.")]
+DetectorOption = Annotated[
+    list[Detector] | None,
+    _method(
+        help="; ".join(f"{name} sees {entry.sees}" for name, entry in DETECTORS.items())
+        + f". Repeat it for several in one model. Default: {', '.join(DEFAULT_DETECTORS)}.",
+    ),
+]
+PresetOption = Annotated[Preset | None, _method(help="paper is the method as it was published.")]
+Budget = Annotated[
+    float | None,
+    _method(
+        "--false-events-per-day",
+        metavar="N",
+        help="How many false events a day the threshold should allow. Default: 1.",
+    ),
+]
+ScorerOption = Annotated[
+    ScorerChoice | None,
+    _method(help="The one-class SVM (default) or the one-class neighbour machine."),
+]
+Mu = Annotated[
+    str | None,
+    _method(
+        metavar="WEIGHTS",
+        help="μ, each view's weight in the order of their names: 0.5,0.2,0.3. Default: "
+        "automatic, or equal with the paper preset.",
+    ),
+]
+Nu = Annotated[
+    float | None,
+    _method(metavar="SHARE", help="ν, the share of training frames allowed outside the SVM."),
+]
+Sigma = Annotated[
+    float | None,
+    _method(
+        metavar="WIDTH",
+        help="σ, the kernels' width. Default: 0.5, or the median distance with the paper preset.",
+    ),
+]
+
+
+def view_names(given: list[str] | None) -> list[str] | None:
+    names = [name.strip() for text in given or () for name in text.split(",")]
+    return [name for name in names if name] or None
+
+
+def _weights(text: str | None) -> tuple[float, ...] | None:
+    if text is None:
+        return None
+    try:
+        return tuple(float(weight) for weight in text.strip("()[] ").replace(",", " ").split())
+    except ValueError:
+        raise InputError(f'--mu "{text}" is no list of weights. Write it as 0.5,0.2,0.3.') from None
+
+
+def training_options(
+    detector: list[Detector] | None,
+    preset: Preset | None,
+    budget: float | None,
+    scorer: ScorerChoice | None,
+    mu: str | None,
+    nu: float | None,
+    sigma: float | None,
+    mask: list[str] | None,
+    site: Path | None,
+    scene: str | None,
+) -> "TrainingOptions":
+    from viewfuse.offline.training import choose_options, parse_masks
+
+    return choose_options(
+        detector=[each.value for each in detector or ()],
+        masks=parse_masks(mask or ()),
+        site=site,
+        scene=scene,
+        preset=preset and preset.value,
+        false_events_per_day=budget,
+        scorer=scorer and scorer.value,
+        mu=_weights(mu),
+        nu=nu,
+        sigma=sigma,
+    )
 
 
 def _open_takes(
     takes: list[str],
-    fps: options.Fps,
-    views: options.Views,
-    start: options.Start,
-    join: options.Join,
+    fps: Fps,
+    views: Views,
+    start: Start,
+    join: Join,
     progress: "Progress",
 ) -> "list[Take]":
     from viewfuse.offline.takes import note_unused_fps, open_takes
 
-    names = options.view_names(views)
+    names = view_names(views)
     opened = open_takes(
         takes, fps=fps, views=names, start=start, join=join, join_takes=True, progress=progress
     )
@@ -35,22 +191,22 @@ def _open_takes(
 
 
 def train(
-    takes: options.Takes,
+    takes: Takes,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
-    fps: options.Fps = None,
-    views: options.Views = None,
-    start: options.Start = None,
-    join: options.Join = None,
-    mask: options.Mask = None,
-    detector: options.DetectorOption = None,
-    preset: options.PresetOption = None,
-    budget: options.Budget = None,
-    scorer: options.ScorerOption = None,
-    mu: options.Mu = None,
-    nu: options.Nu = None,
-    sigma: options.Sigma = None,
-    site: options.SiteFolder = None,
-    scene: options.Scene = None,
+    fps: Fps = None,
+    views: Views = None,
+    start: Start = None,
+    join: Join = None,
+    mask: Mask = None,
+    detector: DetectorOption = None,
+    preset: PresetOption = None,
+    budget: Budget = None,
+    scorer: ScorerOption = None,
+    mu: Mu = None,
+    nu: Nu = None,
+    sigma: Sigma = None,
+    site: SiteFolder = None,
+    scene: Scene = None,
 ) -> None:
     """Learn what is normal from recorded footage, and set the threshold.
 
@@ -64,9 +220,7 @@ def train(
     from viewfuse.offline.progress import Progress
     from viewfuse.offline.training import summary_lines, train_takes
 
-    training = options.training_options(
-        detector, preset, budget, scorer, mu, nu, sigma, mask, site, scene
-    )
+    training = training_options(detector, preset, budget, scorer, mu, nu, sigma, mask, site, scene)
     if is_standard_output(out) or (out.exists() and not (out.is_file() or out.is_dir())):
         raise InputError(f"a model cannot be written to {out}. Give --out the name of a file.")
     progress = Progress(shown=True)
@@ -78,7 +232,7 @@ def train(
 
 
 def scan(
-    takes: options.Takes,
+    takes: Takes,
     model: Annotated[Path, typer.Option("--model", metavar="MODEL", help="A trained model.")],
     scores: Annotated[
         Path | None,
@@ -88,10 +242,10 @@ def scan(
         Path | None,
         typer.Option(metavar="JSONL", help="Write the events here, one JSON object a line."),
     ] = None,
-    fps: options.Fps = None,
-    views: options.Views = None,
-    start: options.Start = None,
-    join: options.Join = None,
+    fps: Fps = None,
+    views: Views = None,
+    start: Start = None,
+    join: Join = None,
 ) -> None:
     """Find the abnormal events in recorded footage. A score of 1.0 is the threshold.
 
@@ -103,8 +257,7 @@ def scan(
     from viewfuse.offline.describing import TakeExtractor, runnable_part
     from viewfuse.offline.outputs import check_outputs, is_standard_output, text_output
     from viewfuse.offline.progress import Progress
-    from viewfuse.offline.scan_output import ScanOutput
-    from viewfuse.offline.scanning import check_views
+    from viewfuse.offline.scanning import ScanOutput, check_views
 
     progress = Progress(shown=True)
     loaded = runnable_part(load_model(model), progress)
@@ -147,20 +300,20 @@ def evaluate(
         Path | None,
         typer.Option(metavar="HTML", help="Write the report, with its plots, here."),
     ] = None,
-    cache: options.Cache = True,
-    fps: options.Fps = None,
-    views: options.Views = None,
-    join: options.Join = None,
-    mask: options.Mask = None,
-    detector: options.DetectorOption = None,
-    preset: options.PresetOption = None,
-    budget: options.Budget = None,
-    scorer: options.ScorerOption = None,
-    mu: options.Mu = None,
-    nu: options.Nu = None,
-    sigma: options.Sigma = None,
-    site: options.SiteFolder = None,
-    scene: options.Scene = None,
+    cache: Cache = True,
+    fps: Fps = None,
+    views: Views = None,
+    join: Join = None,
+    mask: Mask = None,
+    detector: DetectorOption = None,
+    preset: PresetOption = None,
+    budget: Budget = None,
+    scorer: ScorerOption = None,
+    mu: Mu = None,
+    nu: Nu = None,
+    sigma: Sigma = None,
+    site: SiteFolder = None,
+    scene: Scene = None,
 ) -> None:
     """Train on a data set's train/, and measure against the labels of its test/.
 
@@ -173,16 +326,14 @@ def evaluate(
       viewfuse evaluate --fps 10 UCSD_Anomaly_Dataset.v1p2/UCSDped2
     """
     from viewfuse.evaluation.dataset import open_dataset
+    from viewfuse.evaluation.measures import evaluate_dataset
     from viewfuse.evaluation.report import json_fields, report_html, summary_text
-    from viewfuse.evaluation.run import evaluate_dataset
     from viewfuse.offline.outputs import check_outputs, is_standard_output, is_writable, text_output
     from viewfuse.offline.progress import Progress
 
-    training = options.training_options(
-        detector, preset, budget, scorer, mu, nu, sigma, mask, site, scene
-    )
+    training = training_options(detector, preset, budget, scorer, mu, nu, sigma, mask, site, scene)
     progress = Progress(shown=True)
-    opened = open_dataset(dataset, fps, options.view_names(views), progress, join)
+    opened = open_dataset(dataset, fps, view_names(views), progress, join)
     if not (json_file or report):
         if is_writable(Path()):
             json_file, report = (

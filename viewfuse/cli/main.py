@@ -14,13 +14,12 @@ import typer
 
 from common.errors import ViewfuseError
 from viewfuse.cli.access import login_link, token_app, user_app
-from viewfuse.cli.camera import camera_app
+from viewfuse.cli.camera import camera_app, probe
 from viewfuse.cli.demo import demo
 from viewfuse.cli.deploy import backup, deploy, export, restore
 from viewfuse.cli.footage import evaluate, scan, train
 from viewfuse.cli.notify import notify_app
 from viewfuse.cli.paper import paper_app
-from viewfuse.cli.probe import probe
 from viewfuse.cli.serve import edge, fusion, init, status, up
 
 app = typer.Typer(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from common.errors import InputError
-from viewfuse.cli import footage_options as options
+from viewfuse.cli.footage import Cache
 
 if TYPE_CHECKING:
     from viewfuse.evaluation.pets_paper import Experiment, StrategyResult
@@ -42,7 +42,7 @@ def pets(
     json_file: Annotated[
         Path | None, typer.Option("--json", metavar="JSON", help="Also write the figures here.")
     ] = None,
-    cache: options.Cache = True,
+    cache: Cache = True,
 ) -> None:
     """Run the multikernel paper's experiments on PETS 2009, and compare with its figures.
 
@@ -113,16 +113,16 @@ def caviar(folder: _Folder, quick: _Quick = False) -> None:
     Examples:
       viewfuse paper caviar ~/Downloads/CAVIAR
     """
-    from viewfuse.evaluation.behaviour import protocol, results
+    from viewfuse.evaluation.behaviour import experiments, protocol
     from viewfuse.offline.progress import Progress
 
     progress = Progress(shown=True)
-    sequences = results.describe_all(protocol.caviar(folder), progress)
+    sequences = experiments.describe_all(protocol.caviar(folder), progress)
     for title, chosen in (
-        ("CAVIAR, idling left out", results.without_idling(sequences)),
+        ("CAVIAR, idling left out", experiments.without_idling(sequences)),
         ("CAVIAR, idling counts as normal", sequences),
     ):
-        progress.say(results.report(title, chosen, progress, quick))
+        progress.say(experiments.report(title, chosen, progress, quick))
 
 
 @paper_app.command()
@@ -134,9 +134,9 @@ def behave(folder: _Folder, quick: _Quick = False) -> None:
     Examples:
       viewfuse paper behave ~/Downloads/BEHAVE
     """
-    from viewfuse.evaluation.behaviour import protocol, results
+    from viewfuse.evaluation.behaviour import experiments, protocol
     from viewfuse.offline.progress import Progress
 
     progress = Progress(shown=True)
-    sequences = results.describe_all(protocol.behave(folder), progress)
-    progress.say(results.report("BEHAVE", sequences, progress, quick))
+    sequences = experiments.describe_all(protocol.behave(folder), progress)
+    progress.say(experiments.report("BEHAVE", sequences, progress, quick))

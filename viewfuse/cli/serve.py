@@ -13,7 +13,7 @@ import typer
 from common.config.folder import CameraId, Site
 from common.errors import ViewfuseError
 from common.logs import start_logging
-from common.runtime.stopping import run_supervised, stop_on_change, stop_on_signals
+from common.runtime.process import run_supervised, stop_on_change, stop_on_signals
 from viewfuse.cli.site_options import (
     ConsolePort,
     LinkPort,
@@ -169,8 +169,7 @@ def edge(
     camera_id = CameraId.parse(camera)
     start_logging(f"edge {camera_id}")
 
-    from edge_node.app.config import NotConfiguredError
-    from edge_node.app.main import Edge
+    from edge_node.app.main import Edge, NotConfiguredError
 
     try:
         service = Edge(Site(site), camera_id, server_address)
@@ -194,7 +193,7 @@ def status(
       viewfuse status site
       viewfuse status site --json
     """
-    from common.config.last_good import load_config
+    from common.config.folder import load_config
     from viewfuse.site.status import (
         describe_server,
         describe_silent_server,

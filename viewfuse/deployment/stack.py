@@ -1,4 +1,4 @@
-"""What Compose and Swarm deployments share: which services there are, and what each runs."""
+"""What Compose and Swarm deployments share: the services, and the files that each one reads."""
 
 import hashlib
 import hmac
@@ -13,10 +13,10 @@ from urllib.parse import urlsplit
 from common.config.folder import CameraId, Site
 from common.config.site import SceneConfig, ServerConfig, SiteConfig, endpoint
 from common.config.sources import Cut, is_address, parse_cut
-from common.link.keys import public_key_path, read_key
+from common.link.sockets import public_key_path, read_key
 from edge_node.sources.network import read_certificate
 from edge_node.sources.replay import open_takes, take_seconds
-from viewfuse.deployment.tree import as_yaml, project_yaml
+from viewfuse.deployment.tree import as_yaml, project_file, project_yaml
 
 Service = dict[str, Any]
 Key = TypeVar("Key")
@@ -194,3 +194,56 @@ def _replay(site: Site, scene: SceneConfig) -> dict[str, Any]:
         [open_takes(sources, site.folder, scene.replay.fps) for sources in replayed]
     )
     return scene.replay.model_dump(exclude_defaults=True) | {"take_seconds": list(seconds)}
+
+
+RULES = "viewfuse.rules.yml"
+ALERTMANAGER = "deploy/alertmanager/alertmanager.yml"
+
+
+def prometheus_files(config: SiteConfig, targets: Mapping[str, str]) -> dict[str, bytes]:
+    """For a Prometheus of the site's own. `targets` holds each server's HOST:PORT."""
+    return {"prometheus.yml": as_yaml(_prometheus_config(config, targets)), RULES: _rules()}
+
+
+def files_to_merge(config: SiteConfig) -> dict[str, bytes]:
+    """For those who run Prometheus and Alertmanager already."""
+    targets = {
+        name: endpoint(
+            server.address if server.metrics_bind in ("0.0.0.0", "::") else server.metrics_bind,
+            server.metrics_port,
+        )
+        for name, server in config.servers.items()
+    }
+    jobs = {"scrape_configs": _prometheus_config(config, targets)["scrape_configs"]}
+    routes = project_yaml(ALERTMANAGER)["route"]["routes"]
+    for route in routes:
+        del route["receiver"]
+    return {
+        "scrape-job.yml": as_yaml(jobs, "Add this job to your prometheus.yml. Keep its name."),
+        RULES: _rules(),
+        "route.yml": as_yaml(
+            {"routes": routes},
+            "Put this first among the `routes` of your alertmanager.yml's top `route`.\n"
+            "It sends to that route's receiver, unless you give it a `receiver` of its own.",
+        ),
+    }
+
+
+def _prometheus_config(config: SiteConfig, targets: Mapping[str, str]) -> dict[str, Any]:
+    document = project_yaml("deploy/prometheus/prometheus.yml")
+    document["scrape_configs"][0]["static_configs"] = [
+        {"targets": [target], "labels": {"server": name}} for name, target in targets.items()
+    ]
+    document["scrape_configs"][0]["scrape_interval"] = _scrape_interval(config)
+    return document
+
+
+def _scrape_interval(config: SiteConfig) -> str:
+    """A scrape takes time from scoring for each camera, so large servers are scraped less often."""
+    cameras = Counter(config.scenes[camera.scene].server for camera in config.cameras())
+    most = max(cameras.values(), default=0)
+    return "5s" if most <= 200 else "15s"
+
+
+def _rules() -> bytes:
+    return project_file(f"deploy/prometheus/{RULES}").read_bytes()

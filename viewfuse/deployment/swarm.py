@@ -8,7 +8,7 @@ from typing import Any
 from common.config.folder import CameraId, Site
 from common.config.sources import is_local_camera
 from common.errors import InputError
-from common.link.keys import public_key_path
+from common.link.sockets import public_key_path
 from viewfuse.deployment.stack import (
     EDGES,
     MONITORING,

@@ -1,8 +1,12 @@
-"""Writing a site's deployment into its folder, and exporting an edge from it."""
+"""Writing a site's containers or systemd unit into its folder, and exporting an edge from it."""
 
+import hashlib
 import os
+import re
 import shlex
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeVar
 from urllib.parse import urlsplit
@@ -13,15 +17,18 @@ from common.config.folder import CameraId, Site
 from common.config.notifications import MqttConfig, WebhookConfig
 from common.config.site import SiteConfig
 from common.errors import InputError
-from viewfuse.deployment import compose, monitoring, swarm
+from viewfuse.deployment import compose, swarm
 from viewfuse.deployment.stack import (
+    ALERTMANAGER,
+    RULES,
     SITE_IN_CONTAINER,
     ServiceStack,
     edge_files,
+    files_to_merge,
     fingerprint,
     is_loopback,
+    prometheus_files,
 )
-from viewfuse.deployment.systemd import INSTALLED_UNITS, unit_name, unit_text
 from viewfuse.deployment.tree import (
     Tree,
     as_yaml,
@@ -174,11 +181,11 @@ def _write_containers(site: Site, deployment: Deployment) -> tuple[bool, list[st
 
 def write_for_own_prometheus(site: Site) -> list[str]:
     config, folder = site.read_config(), site.folder / "deploy" / "own-prometheus"
-    write_tree(folder, monitoring.files_to_merge(config), private=False)
+    write_tree(folder, files_to_merge(config), private=False)
     lines = [
         f"Wrote to {folder}:",
         "  scrape-job.yml      add it to prometheus.yml",
-        f"  {monitoring.RULES}  name it under `rule_files` there",
+        f"  {RULES}  name it under `rule_files` there",
         "  route.yml           add it to alertmanager.yml",
     ]
     if any(is_loopback(server.metrics_bind) for server in config.servers.values()):
@@ -260,7 +267,7 @@ def _write_mounted(stack: ServiceStack, context: Tree, addresses: Sequence[str])
     edges: dict[str, bytes] = {}
     for camera, address in zip(stack.edges, addresses, strict=True):
         edges |= under(str(camera), edge_files(stack.site, stack.config, camera, address))
-    prometheus = monitoring.prometheus_files(stack.config, stack.scrape_targets)
+    prometheus = prometheus_files(stack.config, stack.scrape_targets)
     make_folder(folder / "deploy", private=False)
     for name, tree in (("image", context), ("edges", edges), ("prometheus", prometheus)):
         write_tree(folder / "deploy" / name, tree, private=name == "edges")
@@ -268,7 +275,7 @@ def _write_mounted(stack: ServiceStack, context: Tree, addresses: Sequence[str])
     for camera in stack.edges:
         _date_secret(stack.site, stack.config, camera, folder / "deploy" / "edges" / str(camera))
     if not (folder / "alertmanager" / "alertmanager.yml").exists():
-        receivers = {"alertmanager.yml": project_file(monitoring.ALERTMANAGER).read_bytes()}
+        receivers = {"alertmanager.yml": project_file(ALERTMANAGER).read_bytes()}
         write_tree(folder / "alertmanager", receivers, private=True)
 
 
@@ -291,3 +298,55 @@ def _host_of(site: Site, target: WebhookConfig | MqttConfig) -> str:
 
 def _indented(commands: Sequence[str]) -> list[str]:
     return [f"  {command}" for command in commands]
+
+
+INSTALLED_UNITS = Path("/etc/systemd/system")
+
+
+def unit_name(site: Site, config: SiteConfig) -> str:
+    """The name under which this folder is installed already, else one that replaces no other."""
+    folder = str(site.folder.resolve())
+    for path in sorted(INSTALLED_UNITS.glob("viewfuse*.service")):
+        with suppress(OSError):
+            if f"\nReadWritePaths={_quoted(folder)}\n".encode() in path.read_bytes():
+                return path.stem
+    words = ["viewfuse"]
+    if not site.server_key.exists():
+        words += [word for camera in config.cameras() for word in camera]
+    name = "-".join(words)
+    # The cameras a-b/c and a/b-c would have one name.
+    if "-" in "".join(words) or (INSTALLED_UNITS / f"{name}.service").exists():
+        name += f"-{hashlib.sha256(folder.encode()).hexdigest()[:6]}"
+    return name
+
+
+def unit_text(site: Site, config: SiteConfig, name: str) -> str:
+    folder = site.folder.resolve()
+    role = ["up", str(folder)]
+    if not site.server_key.exists():
+        if len(config.cameras()) != 1:
+            raise InputError(f"There is no {site.server_key}. Restore it from a backup.")
+        role = ["edge", str(folder), *map(str, config.cameras())]
+    command = [sys.executable, "-P", "-m", "viewfuse", *role]
+    settings = {
+        "Description": name,
+        # systemd gives this folder to the unit's user, so two units cannot share it.
+        "CacheDirectory": name,
+        "User": str(folder.stat().st_uid),
+        "ExecStart": " ".join(_quoted(word).replace("$", "$$") for word in command),
+        "ReadWritePaths": _quoted(str(folder)),
+    }
+    template = project_file("deploy/viewfuse.service").read_text()
+    template = template.replace("%C/viewfuse", f"%C/{name}")
+    return re.sub(
+        rf"(?m)^({'|'.join(settings)})=.*",
+        lambda line: f"{line[1]}={settings[line[1]]}",
+        template[template.index("[Unit]") :],
+    )
+
+
+def _quoted(word: str) -> str:
+    if not word.isprintable():
+        raise InputError("A unit cannot name a path with control characters. Rename the folder.")
+    escaped = re.sub(r'(["\\])', r"\\\1", word).replace("%", "%%")
+    return word if re.fullmatch(r"[\w/.-]+", word) else f'"{escaped}"'

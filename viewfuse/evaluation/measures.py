@@ -1,17 +1,21 @@
-"""Measuring a model's scores and events against the labels of a data set's test takes."""
+"""Training on a data set, and measuring scores and events against its labels."""
 
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import roc_curve
 
-from fusion_server.detectors.interfaces import Model
+from common.config.training import TrainingSettings
+from fusion_server.detectors.interfaces import Model, TooLittleFootageError
 from fusion_server.domain.events import Event
-from viewfuse.offline.describing import DescribedTake
-from viewfuse.offline.scanning import Scan, scan_take
+from viewfuse.evaluation.dataset import Dataset, Span
+from viewfuse.offline.describing import DescribedTake, TakeExtractor, runnable
+from viewfuse.offline.progress import Progress
+from viewfuse.offline.scanning import Scan, check_views, scan_take
+from viewfuse.offline.training import TrainingOptions, fit, training_recipes
 
 TOLERANCE_S = 1.0
 """How long before a span an event may start, and how long after it the event may be raised."""
@@ -50,16 +54,6 @@ def held_scores(
     """A score for every frame: an unscored one keeps the score before it, or has 0."""
     latest = np.searchsorted(scored, np.arange(frames.start, frames.stop), side="right")
     return np.append(0.0, scores)[latest]
-
-
-@dataclass(frozen=True, slots=True)
-class Span:
-    """A stretch that is labelled abnormal, both ends included."""
-
-    first_frame: int
-    last_frame: int
-    start_s: float
-    end_s: float
 
 
 def finds(event: Event, span: Span) -> bool:
@@ -162,3 +156,42 @@ def measure(
         abnormal_frames=int(pooled.sum()),
         normal_hours=normal_s / 3600,
     )
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluation:
+    """The result of `evaluate`: the trained model and its measures."""
+
+    dataset: str
+    settings: TrainingSettings
+    model: Model
+    fusion: Result
+    """Of `model`, which has every view."""
+    alone: Mapping[str, Result]
+    """Of a model trained on each view by itself. Empty if there is only one."""
+
+
+def evaluate_dataset(
+    dataset: Dataset, options: TrainingOptions, progress: Progress, *, cache: bool = True
+) -> Evaluation:
+    options = replace(options, detectors=runnable(options.detectors, progress))
+    recipes = training_recipes(dataset.train, options)
+    check_views(dataset.test, list(recipes), "the model", progress)
+    lone_views = list(recipes) if len(recipes) > 1 else []
+    with TakeExtractor(progress, cache=cache) as extractor:
+        described = list(extractor.describe([*dataset.train, *dataset.test], recipes))
+        train, test = described[: len(dataset.train)], described[len(dataset.train) :]
+        with progress.stage("Learning and measuring", 1 + len(lone_views)) as advance:
+            model = fit(train, recipes, options.detectors, options.settings, progress)
+            fusion = measure(model, test, dataset.spans)
+            advance(1)
+            alone = {}
+            settings = options.settings.model_copy(update={"mu": None})
+            for view in lone_views:
+                try:
+                    lone = fit(train, {view: recipes[view]}, options.detectors, settings)
+                    alone[view] = measure(lone, test, dataset.spans)
+                except TooLittleFootageError as error:
+                    progress.note(f"{view} cannot be measured alone. {error}")
+                advance(1)
+    return Evaluation(dataset.name, options.settings, model, fusion, alone)

@@ -8,8 +8,8 @@ from common.config.training import TrainingSettings
 from common.errors import InputError
 from common.features.recipe import Recipe
 from common.text import listed
-from viewfuse.evaluation.dataset import make_span
-from viewfuse.evaluation.measures import Result, Span, measure
+from viewfuse.evaluation.dataset import Span, make_span
+from viewfuse.evaluation.measures import Result, measure
 from viewfuse.offline import pets
 from viewfuse.offline.describing import DescribedTake, TakeExtractor
 from viewfuse.offline.progress import Advance, Progress

@@ -28,17 +28,18 @@ from edge_node.sources.recordings import (
 from edge_node.sources.video import UnreadableError, VideoFile
 from viewfuse.offline.arrays import FrameArray, Frames, is_frames
 from viewfuse.offline.progress import Progress
-from viewfuse.offline.recorders import Cameras, recorded_cameras
-from viewfuse.offline.segments import JoinedRecording, RecordingPart, skipped_note
-from viewfuse.offline.tracks.view import TrackFile, holds_tracks
-from viewfuse.offline.wall_clock import (
+from viewfuse.offline.recorders import (
+    Cameras,
     has_year_last,
     local_time,
     named_start,
     normalised,
     parse_start,
+    recorded_cameras,
     without_dates,
 )
+from viewfuse.offline.segments import JoinedRecording, RecordingPart, skipped_note
+from viewfuse.offline.tracks.view import TrackFile, holds_tracks
 
 MAX_VIEWS = 32
 LONE_VIEW = "camera"

@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from common.config.folder import Site
-from common.config.last_good import load_config
+from common.config.folder import Site, load_config
 from common.errors import InputError, StorageError
 from fusion_server.console.access import first_login
 from fusion_server.console.access.logins import LoginStore, new_token

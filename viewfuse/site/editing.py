@@ -27,7 +27,7 @@ from common.config.sources import (
     without_tokens,
 )
 from common.errors import InputError
-from common.link.keys import make_key, public_key_path
+from common.link.sockets import make_key, public_key_path
 from common.runtime.files import replace_text, typed_path
 
 _HEADING = """\

@@ -12,13 +12,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from common.config.folder import Site
-from common.config.last_good import load_config
+from common.config.folder import Site, load_config
 from common.config.site import SiteConfig
 from common.errors import ViewfuseError
 from common.runtime.files import FileWatcher
-from common.runtime.stopping import LIFELINE_VARIABLE
-from common.runtime.watchdog import BUSY_S, HUNG_S, SystemdNotifier
+from common.runtime.process import BUSY_S, HUNG_S, LIFELINE_VARIABLE, SystemdNotifier
 from common.runtime.worker import Backoff
 from viewfuse.site.status import fetch_status
 

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from common.config.folder import Site
-from common.config.last_good import load_config
+from common.config.folder import Site, load_config
 from common.errors import InputError
 from fusion_server.console.access.logins import LoginStore
 from fusion_server.console.access.passwords import hash_password, random_password

@@ -11,16 +11,16 @@ from weakref import WeakKeyDictionary
 
 import pytest
 
-from common.runtime import watchdog
-from common.runtime.watchdog import HUNG_S, START_S, SystemdNotifier, Watchdog, beat
+from common.runtime import process
+from common.runtime.process import HUNG_S, START_S, SystemdNotifier, Watchdog, beat
 
 
 @pytest.fixture(autouse=True)
 def cpu(monkeypatch):
     """The CPU time of every thread, which the tests advance. Earlier threads are forgotten."""
     used = {"seconds": 0.0}
-    monkeypatch.setattr(watchdog, "_iterations", WeakKeyDictionary())
-    monkeypatch.setattr(watchdog, "_cpu_s", lambda _clock: used["seconds"])
+    monkeypatch.setattr(process, "_iterations", WeakKeyDictionary())
+    monkeypatch.setattr(process, "_cpu_s", lambda _clock: used["seconds"])
     return used
 
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from common.runtime.watchdog import Watchdog
+from common.runtime.process import Watchdog
 from common.runtime.worker import Backoff, Worker, repeating, timed, worker_faults
 from tests.support.processes import eventually
 

@@ -15,10 +15,10 @@ from common.config.folder import CameraId
 from common.errors import InputError
 from common.features.motion import HOFO
 from common.features.recipe import Recipe
-from common.link.keys import make_key
 from common.link.messages import Ping
+from common.link.sockets import make_key
 from edge_node.app.main import Edge
-from edge_node.sources.clock import ServerClock
+from edge_node.sources.live import ServerClock
 from tests.support.edges import Listener, camera_site, edge_thread
 from tests.support.http_camera import http_camera
 from tests.support.processes import COMMAND, eventually, running, viewfuse

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from edge_node.evidence.media import ClipEncoder, jpeg
+from edge_node.evidence.responder import ClipEncoder, jpeg
 from edge_node.sources.packets import Decoder
 from edge_node.sources.recordings import open_recording
 from tests.support.rtsp import ffmpeg

@@ -9,7 +9,7 @@ import pytest
 from common.features.motion import CELLS, HOFO, PEAKS, SPEEDS
 from common.features.recipe import Recipe
 from edge_node.images.frames import Frame
-from edge_node.pipeline.describer import Describer
+from edge_node.pipeline.frame_pipeline import Describer
 from tests.support.horn_schunck import grey, texture
 
 SPEED = 0.15  # widths a second

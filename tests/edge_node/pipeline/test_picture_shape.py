@@ -5,7 +5,7 @@ import pytest
 from common.features.motion import CELLS, PEAKS
 from common.features.recipe import Recipe
 from edge_node.images.frames import Frame
-from edge_node.pipeline.describer import Describer
+from edge_node.pipeline.frame_pipeline import Describer
 
 
 def falling_speed(size, **recipe):

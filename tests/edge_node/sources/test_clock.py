@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from edge_node.sources.clock import ServerClock
+from edge_node.sources.live import ServerClock
 
 
 class Machine:

@@ -12,11 +12,10 @@ import pytest
 from common.runtime.worker import Backoff
 from edge_node.app.probe import probe_stream
 from edge_node.sources import receiver
-from edge_node.sources.challenges import Authenticator
-from edge_node.sources.connection import CameraAccess, receive
+from edge_node.sources.connection import CameraAccess, jpeg_pictures, receive
 from edge_node.sources.faults import StreamError, StreamFault
-from edge_node.sources.http_stream import jpeg_pictures
 from edge_node.sources.logins import LoginGuard
+from edge_node.sources.network import Authenticator
 from edge_node.sources.rtsp import RtspRelay
 from tests.edge_node.sources.test_video import field_coded
 from tests.support.processes import eventually

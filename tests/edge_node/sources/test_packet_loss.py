@@ -7,8 +7,8 @@ from unittest import mock
 import pytest
 
 from edge_node.sources import stream as stream_module
-from edge_node.sources.clock import ServerClock
 from edge_node.sources.connection import CameraAccess
+from edge_node.sources.live import ServerClock
 from tests.support.videos import FPS, crowd, packets_of, write_video
 
 

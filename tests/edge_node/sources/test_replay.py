@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from common.config.camera import ReplayConfig
+from common.config.site import ReplayConfig
 from common.errors import InputError
-from edge_node.sources.clock import ServerClock
+from edge_node.sources.live import ServerClock
 from edge_node.sources.replay import ReplayFeed, ReplaySchedule, ReplaySource
 from tests.support.videos import crowd, write_video
 

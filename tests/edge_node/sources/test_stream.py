@@ -6,10 +6,10 @@ from unittest import mock
 import pytest
 
 from common.features.recipe import Recipe
-from edge_node.pipeline.describer import Describer
+from edge_node.pipeline.frame_pipeline import Describer
 from edge_node.sources import stream as stream_module
-from edge_node.sources.clock import ServerClock
 from edge_node.sources.connection import CameraAccess
+from edge_node.sources.live import ServerClock
 from edge_node.sources.packets import CodecParameters, Decoder, Packet, PacketQueue
 from edge_node.sources.stream import StreamSource
 from tests.support.videos import crowd, packets_of, write_video

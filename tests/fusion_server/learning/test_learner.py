@@ -7,7 +7,7 @@ import pytest
 from common.errors import InputError
 from common.runtime.files import remove_partial_files
 from edge_node.images.frames import Frame
-from edge_node.pipeline.describer import Describer
+from edge_node.pipeline.frame_pipeline import Describer
 from fusion_server.learning import overview
 from fusion_server.learning.job import TrainingResult, run_job
 from fusion_server.learning.learner import SETTLING_S

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from common.config.folder import CameraId, Site
-from edge_node.app.config import EdgeConfigReader
+from edge_node.app.main import EdgeConfigReader
 from edge_node.sources.connection import receive
 from tests.support.plaza import run_here
 from tests.support.processes import free_port

@@ -1,7 +1,7 @@
 import pytest
 
 from common.errors import InputError
-from viewfuse.demo.playlist import FootageSelection, choose_playlist
+from viewfuse.demo.prepare import FootageSelection, choose_playlist
 
 
 def unpack(folder, sequence, frames, views=(1, 2, 3, 4)):

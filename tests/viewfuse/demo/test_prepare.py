@@ -3,8 +3,7 @@ import pytest
 from common.config.site import ServerConfig
 from common.errors import InputError
 from viewfuse.demo.crowd import mill
-from viewfuse.demo.playlist import Playlist
-from viewfuse.demo.prepare import DemoFolder, prepare
+from viewfuse.demo.prepare import DemoFolder, Playlist, prepare
 from viewfuse.demo.render import write_pets_sequence
 from viewfuse.offline.progress import Progress
 

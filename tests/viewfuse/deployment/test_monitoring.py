@@ -2,7 +2,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from common.config.site import SiteConfig
-from viewfuse.deployment.monitoring import files_to_merge, prometheus_files
+from viewfuse.deployment.stack import files_to_merge, prometheus_files
 
 
 @pytest.mark.parametrize(("cameras", "interval"), [(1, "5s"), (200, "5s"), (201, "15s")])

@@ -10,7 +10,7 @@ from common.config.file import camera_entry, editing, entry
 from common.config.folder import CameraId, Site
 from common.config.site import ServerConfig
 from common.errors import InputError
-from edge_node.app.config import EdgeConfigReader
+from edge_node.app.main import EdgeConfigReader
 from tests.support.containers import compose_command, succeed
 from tests.support.needs import program
 from tests.support.plaza import run_here
@@ -18,7 +18,7 @@ from tests.support.processes import viewfuse
 from tests.support.receivers import Receiver
 from viewfuse.demo.crowd import mill
 from viewfuse.demo.render import write_pets_sequence
-from viewfuse.deployment import systemd
+from viewfuse.deployment import write
 from viewfuse.deployment.compose import engine_warnings
 from viewfuse.deployment.write import (
     Deployment,
@@ -229,7 +229,7 @@ def test_systemd_accepts_the_unit_of_a_site_and_of_an_exported_edge(site, tmp_pa
 def test_units_on_one_machine_never_replace_each_other(site, tmp_path, monkeypatch):
     installed = tmp_path / "system"
     installed.mkdir()
-    monkeypatch.setattr(systemd, "INSTALLED_UNITS", installed)
+    monkeypatch.setattr(write, "INSTALLED_UNITS", installed)
 
     def install(folder):
         restart = write_unit(Site(folder))[-1]

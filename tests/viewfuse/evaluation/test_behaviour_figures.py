@@ -8,7 +8,7 @@ import pytest
 
 import viewfuse
 from tests.support import processes
-from viewfuse.evaluation.behaviour import experiments, protocol, results
+from viewfuse.evaluation.behaviour import experiments, protocol
 from viewfuse.offline.progress import Progress
 
 
@@ -16,11 +16,11 @@ def default_figures(sequences):
     outcome = experiments.cross_validate(sequences, experiments.detector("default"))
     windows = [window for sequence in sequences for window in sequence.windows]
     counts = Counter(window.kind is not None for window in windows)
-    return results.figures(outcome, windows), (counts[True], counts[False])
+    return experiments.figures(outcome, windows), (counts[True], counts[False])
 
 
 def test_behave_tracks(footage):
-    sequences = results.describe_all(protocol.behave(footage / "behave"), Progress())
+    sequences = experiments.describe_all(protocol.behave(footage / "behave"), Progress())
     found, counts = default_figures(sequences)
     assert counts == (19, 279)
     assert found.auc >= 0.97
@@ -28,8 +28,8 @@ def test_behave_tracks(footage):
 
 
 def test_caviar_tracks(footage):
-    sequences = results.describe_all(protocol.caviar(footage / "caviar"), Progress())
-    found, counts = default_figures(results.without_idling(sequences))
+    sequences = experiments.describe_all(protocol.caviar(footage / "caviar"), Progress())
+    found, counts = default_figures(experiments.without_idling(sequences))
     assert counts == (32, 63)
     assert found.auc >= 0.95
     assert found.f_measure >= 0.80

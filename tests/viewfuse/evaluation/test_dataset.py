@@ -2,8 +2,7 @@ import pytest
 from PIL import Image
 
 from common.errors import InputError
-from viewfuse.evaluation.dataset import open_dataset
-from viewfuse.evaluation.labels import read_labels
+from viewfuse.evaluation.dataset import open_dataset, read_labels
 from viewfuse.offline.progress import Progress
 
 HEADER = "take,first_frame,last_frame\n"

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fusion_server.domain.events import Event
-from viewfuse.evaluation.measures import Span, delay_s, finds, held_scores, is_false, roc
+from viewfuse.evaluation.dataset import Span
+from viewfuse.evaluation.measures import delay_s, finds, held_scores, is_false, roc
 
 SPAN = Span(100, 200, start_s=10.0, end_s=20.0)
 

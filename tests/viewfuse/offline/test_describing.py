@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from common.features.recipe import Recipe
-from edge_node.pipeline.describer import Describer
+from edge_node.pipeline.frame_pipeline import Describer
 from edge_node.sources.folder import FrameFolder
 from edge_node.sources.recordings import open_recording
 from tests.support import plaza as generated

@@ -15,10 +15,9 @@ from viewfuse import describe, scan, train
 from viewfuse.offline import segments
 from viewfuse.offline.describing import TakeExtractor
 from viewfuse.offline.progress import Progress
-from viewfuse.offline.scan_output import ScanOutput
-from viewfuse.offline.scanning import check_views
+from viewfuse.offline.recorders import local_time, named_start
+from viewfuse.offline.scanning import ScanOutput, check_views
 from viewfuse.offline.takes import open_takes
-from viewfuse.offline.wall_clock import local_time, named_start
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ from common.features import trajectories as layout
 from tests.support.boxes import RECIPE, described, track
 from viewfuse.offline.tracks import files
 from viewfuse.offline.tracks.files import is_track_file, read_tracks
-from viewfuse.offline.tracks.take import describe_tracks, track_extent
+from viewfuse.offline.tracks.view import describe_tracks, track_extent
 
 MOT = "1,7,10,20,30,40,1,-1,-1,-1\n2,7,10,20,30,40,1,-1,-1,-1\n2,8,1.5,2,3,4,1,-1,-1,-1\n"
 CAVIAR = """<?xml version="1.0"?><dataset name="Walk1">

@@ -5,7 +5,7 @@ import pytest
 from common.config.folder import CameraId, Site
 from common.config.site import ServerConfig
 from common.errors import InputError
-from edge_node.app.config import EdgeConfigReader
+from edge_node.app.main import EdgeConfigReader
 from tests.support.plaza import run_here
 from tests.support.processes import viewfuse
 from viewfuse.deployment.write import export_edge

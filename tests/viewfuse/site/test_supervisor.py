@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from common.runtime.watchdog import BUSY_S, HUNG_S
+from common.runtime.process import BUSY_S, HUNG_S
 from tests.support.processes import eventually
 from tests.support.scripted import make_site
 from viewfuse.site import supervisor
 from viewfuse.site.supervisor import Supervisor
 
-HEALTHY = "from common.runtime.stopping import run_supervised; run_supervised().wait()"
+HEALTHY = "from common.runtime.process import run_supervised; run_supervised().wait()"
 
 
 @pytest.fixture

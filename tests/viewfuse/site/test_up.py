@@ -106,7 +106,7 @@ def test_a_deadlocked_process_ends_and_says_where(tmp_path, command, module, ste
     write_pets_sequence(tmp_path, mill(1, seed=1), views=1, size=(320, 240))
     site = camera_site(tmp_path / "site", {"plaza": {"cameras": {"north": "../View_001"}}})
     script = (
-        f"import threading, {module} as product, common.runtime.watchdog as watchdog\n"
+        f"import threading, {module} as product, common.runtime.process as watchdog\n"
         "watchdog.HUNG_S = 5\n"
         f"product.{step} = lambda *_: threading.Event().wait()\n"
         "from viewfuse.cli.main import main; main()"

@@ -1,7 +1,8 @@
-"""Wang and Xia's experiments, on tracks, cross-validated by sequence."""
+"""Wang and Xia's experiments on tracks, cross-validated by sequence, and their printed tables."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -9,20 +10,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from common.config.training import TrainingSettings
+from common.errors import InputError
 from common.features.recipe import Recipe
 from common.features.trajectories import BehaviourRecipe
 from common.settings import Preset
+from common.text import counted, table
 from fusion_server.detectors.behaviour.baseline import CUE_TABLES, CUES
 from fusion_server.detectors.behaviour.features import MEMORY_S
 from fusion_server.detectors.behaviour.sample import sample_view
 from fusion_server.detectors.behaviour.scorer import BehaviourScorer
 from fusion_server.detectors.behaviour.sparse import Floats
 from fusion_server.detectors.behaviour.training import MIN_MOVING_S, PRESETS, ViewTrainer, train
+from fusion_server.detectors.behaviour.vocabulary import WORDS
 from fusion_server.detectors.interfaces import Scorer, TooLittleFootageError, TrainingTake
+from fusion_server.domain.events import THRESHOLD
 from fusion_server.domain.frames import FusedFrame
 from fusion_server.scoring.align import fuse
 from viewfuse.evaluation.behaviour.protocol import FPS, WINDOW_FRAMES, LabelledSequence, Window
-from viewfuse.offline.tracks.take import describe_boxes
+from viewfuse.evaluation.measures import roc
+from viewfuse.offline.progress import Progress
+from viewfuse.offline.tracks.view import describe_boxes
 
 _VIEW = "tracks"
 _BEHAVIOUR = BehaviourRecipe()
@@ -167,3 +174,121 @@ def _mean_scores(
             for w in run
         ]
     return np.array(means)
+
+
+_DEFAULT, _PAPER = "default", "paper preset"
+_AS_SHIPPED = "default, at its own threshold"
+
+
+@dataclass(frozen=True, slots=True)
+class WindowMeasures:
+    """The AUC, precision and recall of one method."""
+
+    auc: float
+    precision: float
+    recall: float
+
+    @property
+    def f_measure(self) -> float:
+        total = self.precision + self.recall
+        return 2 * self.precision * self.recall / total if total else 0.0
+
+
+def figures(
+    outcome: WindowScores, windows: Sequence[Window], chosen: Sequence[bool] = ()
+) -> WindowMeasures:
+    """Over all windows, or the `chosen` ones."""
+    kept = np.array(chosen or [True] * len(windows))
+    abnormal = np.array([window.kind is not None for window in windows])[kept]
+    alarms = outcome.alarms[kept]
+    found = int((alarms & abnormal).sum())
+    auc = roc(outcome.scores[kept], abnormal).auc if not abnormal.all() else np.nan
+    return WindowMeasures(auc, found / max(int(alarms.sum()), 1), found / int(abnormal.sum()))
+
+
+def without_idling(sequences: Sequence[DescribedSequence]) -> list[DescribedSequence]:
+    return [
+        replace(one, windows=tuple(window for window in one.windows if not window.idling))
+        for one in sequences
+    ]
+
+
+def describe_all(
+    sequences: Sequence[LabelledSequence], progress: Progress
+) -> list[DescribedSequence]:
+    described = []
+    with progress.stage(
+        f"Describing {counted(len(sequences), 'sequence')}", len(sequences)
+    ) as step:
+        for sequence in sequences:
+            described.append(describe(sequence))
+            step(1)
+    return described
+
+
+def report(
+    title: str, sequences: Sequence[DescribedSequence], progress: Progress, quick: bool
+) -> str:
+    windows = [window for sequence in sequences for window in sequence.windows]
+    kinds = Counter(window.kind for window in windows)
+    if None not in kinds or len(kinds) < 2:
+        raise InputError("These sequences lack normal or abnormal windows. Download all of them.")
+    outcomes = {}
+    methods = _methods(quick)
+    with progress.stage(title, len(methods)) as step:
+        for name, method in methods.items():
+            threshold = THRESHOLD if name == _AS_SHIPPED else None
+            try:
+                outcomes[name] = cross_validate(sequences, method, threshold)
+            except TooLittleFootageError:
+                raise InputError(
+                    "A fold has too little normal movement to learn from. Download all sequences."
+                ) from None
+            step(1)
+    always = np.ones(len(windows))
+    outcomes["always alarm"] = WindowScores(always, always > 0)
+
+    abnormal = sorted(kind for kind in kinds if kind)
+    counts = ", ".join(f"{kind} {kinds[kind]}" for kind in abnormal)
+    heading = (
+        f"{title}: {counted(len(sequences), 'sequence')}, {kinds[None]} normal windows and "
+        f"{len(windows) - kinds[None]} abnormal ({counts})"
+    )
+    eventful = [any(w.kind for w in one.windows) for one in sequences for _ in one.windows]
+    overall = [["", "AUC", "precision", "recall", "F", "AUC*"]] + [
+        [name, *_cells(figures(found, windows)), f"{figures(found, windows, eventful).auc:.3f}"]
+        for name, found in outcomes.items()
+    ]
+    by_kind = [["against all normal windows", "AUC", "precision", "recall", "F"]] + [
+        [f"{name}: {kind}", *_cells(figures(outcomes[name], windows, _of_kind(windows, kind)))]
+        for name in (_DEFAULT, _PAPER)
+        if name in outcomes
+        for kind in abnormal
+    ]
+    footnote = "* within the sequences that have an incident"
+    return f"{heading}\n\n{table(overall)}\n{footnote}\n\n{table(by_kind)}\n"
+
+
+def _methods(quick: bool) -> Mapping[str, Method]:
+    methods = {_DEFAULT: detector("default")}
+    if not quick:
+        methods |= {
+            "  without pair words": detector("default", ["pair"]),
+            "  without group words": detector("default", ["group"]),
+            "  without the paper's words": detector("default", WORDS),
+            _AS_SHIPPED: as_shipped,
+            _PAPER: detector("paper"),
+            "  without its pair words": detector("paper", ["pair"]),
+            "  without its group words": detector("paper", ["group"]),
+        }
+    cues = {"speed": "speed", "acceleration": "acceleration", "dwell time": "dwell"}
+    return methods | {f"{name} alone": lone_cue(cue) for name, cue in cues.items()}
+
+
+def _of_kind(windows: Sequence[Window], kind: str) -> list[bool]:
+    return [window.kind in (None, kind) for window in windows]
+
+
+def _cells(found: WindowMeasures) -> list[str]:
+    shares = found.precision, found.recall, found.f_measure
+    return [f"{found.auc:.3f}", *(f"{share:.2f}" for share in shares)]

@@ -1,4 +1,4 @@
-"""Ending a process whose loops have hung, and showing its supervisor that it still runs.
+"""The life of a process: ending it when it hangs, stopping it in order, and starting children.
 
 A process can notice that one of its threads is blocked. It cannot notice that it is stopped as a
 whole, so it also sends a heartbeat to `viewfuse up` or systemd each second.
@@ -10,12 +10,17 @@ import logging
 import os
 import signal
 import socket
+import subprocess
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 from weakref import WeakKeyDictionary
 
+from common.runtime.files import FileWatcher
 from common.runtime.worker import worker_faults
 
 log = logging.getLogger(__name__)
@@ -135,3 +140,68 @@ def _cpu_s(clock: int) -> float:
         return time.clock_gettime(clock)
     except OSError:  # The thread has just ended.
         return 0.0
+
+
+LIFELINE_VARIABLE = "VIEWFUSE_LIFELINE"
+"""Names a socket to `viewfuse up`. It carries heartbeats, and closes when `up` is gone."""
+
+
+def stop_on_signals() -> threading.Event:
+    """An event that Ctrl-C, `docker stop` and systemd set."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        # Setting the event right here could deadlock with the interrupted thread's own wait.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    return stop
+
+
+def run_supervised() -> threading.Event:
+    """As `stop_on_signals`, for a server or an edge. It also ends with `up`, or when it hangs."""
+    stop, lifeline = stop_on_signals(), None
+    if number := os.environ.pop(LIFELINE_VARIABLE, None):
+        lifeline = socket.socket(fileno=int(number))
+        threading.Thread(target=_stop_with_parent, args=(lifeline, stop), daemon=True).start()
+    Watchdog(lifeline).start()
+    return stop
+
+
+def _stop_with_parent(lifeline: socket.socket, stop: threading.Event) -> None:
+    # A parent that dies with heartbeats unread resets the connection.
+    with contextlib.suppress(OSError):
+        lifeline.recv(1)
+    stop.set()
+
+
+def stop_on_change(paths: Sequence[Path], stop: threading.Event) -> threading.Event:
+    """Set `stop` when one of these files is written. The event returned says that this was why."""
+    changed, files = threading.Event(), FileWatcher(paths)
+
+    def follow() -> None:
+        while not stop.wait(1.0):
+            if files.changed():
+                changed.set()
+                stop.set()
+
+    threading.Thread(target=follow, daemon=True).start()
+    return changed
+
+
+_ONE_CORE = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+
+
+def start_child(
+    module: str, *arguments: str, niceness: int = 10, **options: Any
+) -> subprocess.Popen[bytes]:
+    """Run a module at lower priority. If memory runs out, it is killed before its parent.
+
+    Ctrl-C does not reach it. `options` are those of `subprocess.Popen`.
+    """
+    # -P keeps the working folder off the path, where a user's own common.py would shadow ours.
+    command = [sys.executable, "-P", "-m", module, *arguments]
+    process = subprocess.Popen(command, env=os.environ | _ONE_CORE, process_group=0, **options)
+    # Set from outside, so that the child's imports run at low priority too.
+    with contextlib.suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, process.pid, os.getpriority(os.PRIO_PROCESS, 0) + niceness)
+    with contextlib.suppress(OSError):
+        Path(f"/proc/{process.pid}/oom_score_adj").write_text(str(min(100 * niceness, 1000)))
+    return process
