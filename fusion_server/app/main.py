@@ -1,12 +1,15 @@
-"""Putting a fusion server together from its parts, and running it until it is stopped."""
+"""Putting a fusion server together, running it until it is stopped, and supervising its console."""
 
+import contextlib
 import fcntl
 import gc
 import logging
 import os
 import resource
+import socket
+import subprocess
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -18,49 +21,22 @@ from common.config.site import SiteConfig, endpoint
 from common.errors import InputError
 from common.link.sockets import ServerLink, read_key
 from common.runtime.files import remove_partial_files
-from common.runtime.worker import repeating
-from fusion_server.app.console_process import ConsoleProcess
-from fusion_server.control.requests import EventRequests, ModelRequests
+from common.runtime.process import start_child
+from common.runtime.worker import Backoff, Worker, repeating
+from fusion_server.control.channel import ControlServer
+from fusion_server.control.requests import EventRequests, ModelRequests, ServerRequests
 from fusion_server.control.web import listen, serving
 from fusion_server.events.commands import EventService
 from fusion_server.events.handler import EventHandler
-from fusion_server.ingest.config import ServerConfigReader
-from fusion_server.ingest.logs import ScoreLog
-from fusion_server.ingest.loop import IngestLoop
-from fusion_server.ingest.service import FusionService
-from fusion_server.learning.scheduler import TrainingScheduler
-from fusion_server.learning.service import LearningService
-from fusion_server.metrics.collectors import StatusCollector, StoreCollector
-from fusion_server.metrics.routes import metrics_app
+from fusion_server.ingest.loop import IngestLoop, ScoreLog
+from fusion_server.ingest.service import FusionService, ServerConfigReader
+from fusion_server.learning.scheduler import LearningService, TrainingScheduler
+from fusion_server.metrics.endpoints import StatusCollector, StoreCollector, metrics_app
 from fusion_server.models.recipes import fit_file_to_scene
 from fusion_server.models.store import LiveModel, ModelStore
 from fusion_server.scoring.pipeline import warm_up
 
 log = logging.getLogger(__name__)
-
-
-class ConfigFollower:
-    """The reader that hands each change of the site folder to the scoring thread."""
-
-    def __init__(
-        self, reader: ServerConfigReader, service: FusionService, loop: IngestLoop
-    ) -> None:
-        self._reader = reader
-        self._service = service
-        self._loop = loop
-        self._lock = threading.Lock()
-
-    def poll(self) -> None:
-        with self._lock:
-            if self._reader.refresh():
-                self._service.call_soon(partial(self._loop.configure, self._reader.config_snapshot))
-
-    def reload(self) -> None:
-        """Returns once scoring follows a file that is known to be whole."""
-        # A change counts when two polls have seen it.
-        self.poll()
-        self.poll()
-        self._service.call(lambda: None)
 
 
 def serve(
@@ -105,12 +81,24 @@ def serve(
         service.observers.append(scheduler)
         events.on_mark.append(lambda event: scheduler.marks_changed(event.scene))
 
-        config_follower = ConfigFollower(reader, service, loop)
+        reading = threading.Lock()
+
+        def poll_config() -> None:
+            with reading:
+                if reader.refresh():
+                    service.call_soon(partial(loop.configure, reader.config_snapshot))
+
+        def reload_config() -> None:
+            # A change counts when two polls have seen it. The call waits until scoring has it.
+            poll_config()
+            poll_config()
+            service.call(lambda: None)
+
         handlers: dict[type, object] = {
             EventRequests: events,
             ModelRequests: LearningService(service, scheduler),
         }
-        console = ConsoleProcess(service, pages, handlers, config_follower.reload)
+        console = ConsoleProcess(service, pages, handlers, reload_config)
         stack.callback(console.close)
         service.faults |= {
             "store": lambda: events.storage().fault,
@@ -118,7 +106,7 @@ def serve(
             "logins": lambda: console.logins_fault,
         }
         stack.enter_context(serving(metrics_app(service.registry, service.status), metrics))
-        stack.enter_context(repeating("the config", 1.0, config_follower.poll))
+        stack.enter_context(repeating("the config", 1.0, poll_config))
         log.info(
             "edges connect to %s; metrics are at http://%s/metrics; the console is at %s",
             endpoint(bind or own.link_bind, own.link_port),
@@ -179,3 +167,106 @@ def _store_given_models(
             log.error("%s: its model runs, but cannot be stored: %s", scene, error.strerror)
             unstored.append((scene, LiveModel(model_store.next_version(), model)))
     return unstored
+
+
+# These count the supervisor's checks, so a pause of the whole machine is not taken for a hang.
+CHECK_S = 1.0
+_SILENT_CHECKS = 10
+_HUNG_CHECKS = 45
+_STARTING_CHECKS = 120
+"""How many more checks a start gets."""
+_STABLE_CHECKS = 60
+
+_NICENESS = 5
+"""Less than training's, so that alarms still reach the screens of an overloaded machine."""
+_MEANWHILE = "Scoring and notices go on, but no page shows alarms."
+
+
+class ConsoleProcess:
+    """The supervisor of the console's process. It also answers `ServerRequests`.
+
+    The server keeps the console's port open, so connections wait through a restart.
+    """
+
+    def __init__(
+        self,
+        service: FusionService,
+        listener: socket.socket,
+        handlers: Mapping[type, object],
+        reload_config: Callable[[], None],
+    ) -> None:
+        self.fault = ""
+        """Why the console does not work, as a sentence."""
+        self.logins_fault = ""
+        self.reload_config = reload_config
+        self._service = service
+        self._listener = listener
+        self._handlers = {**handlers, ServerRequests: self}
+        self._silent_checks = 0
+        self._backoff = Backoff(0.25, 30.0)
+        self._closing = threading.Event()
+        self._worker = Worker("the console", self._supervise)
+        self._worker.start()
+
+    def heartbeat(self, logins_fault: str, worker_fault: str) -> str:
+        self._silent_checks = 0
+        self.logins_fault = logins_fault
+        self.fault = worker_fault and f"In the console: {worker_fault}"
+        return self._service.config_snapshot.config.servers[self._service.name].console_link
+
+    def close(self) -> None:
+        self._closing.set()
+        self._worker.finish(5.0)
+
+    def _supervise(self) -> None:
+        while True:
+            try:
+                cause = self._run_once()
+            except OSError as error:
+                cause = f"cannot be started: {error.strerror}"
+            if self._closing.is_set():
+                return
+            self.fault = f"The console {cause}, and is being started again. {_MEANWHILE}"
+            log.error("%s", self.fault)
+            if self._closing.wait(self._backoff.fail()):
+                return
+
+    def _run_once(self) -> str:
+        """Run one process until it ends. Returns how it ended."""
+        ours, theirs = socket.socketpair()
+        self._silent_checks = -_STARTING_CHECKS
+        with contextlib.closing(ControlServer(ours, self._handlers)):
+            with theirs:
+                process = self._start(theirs)
+            try:
+                return self._watch(process)
+            finally:
+                # The console's only writes are transactions and atomic renames.
+                process.kill()
+                process.wait()
+
+    def _start(self, channel: socket.socket) -> subprocess.Popen[bytes]:
+        descriptors = channel.fileno(), self._listener.fileno()
+        arguments = *map(str, descriptors), str(self._service.site.folder), self._service.name
+        return start_child(
+            "fusion_server.console",
+            *arguments,
+            niceness=_NICENESS,
+            stdin=subprocess.DEVNULL,
+            pass_fds=descriptors,
+        )
+
+    def _watch(self, process: subprocess.Popen[bytes]) -> str:
+        checks = 0
+        while not self._closing.wait(CHECK_S):
+            if (status := process.poll()) is not None:
+                return f"was ended by signal {-status}" if status < 0 else "crashed"
+            checks += 1
+            self._silent_checks += 1
+            if self._silent_checks >= _HUNG_CHECKS:
+                return "has hung"
+            if self._silent_checks >= _SILENT_CHECKS:
+                self.fault = f"The console does not answer. {_MEANWHILE}"
+            elif checks >= _STABLE_CHECKS:
+                self._backoff.reset()
+        return "was stopped"

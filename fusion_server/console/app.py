@@ -1,25 +1,31 @@
-"""The console's web application, and the loop that reports its health to the server."""
+"""The console's web application, its error responses, and its heartbeats to the server."""
 
 import contextlib
 import logging
 import os
 import socket
 import threading
+from collections.abc import Callable, Coroutine
 from importlib.metadata import version
+from typing import Any
 
-from fastapi import Depends, FastAPI
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
 from starlette.staticfiles import StaticFiles
 
 from common.config.folder import Site
+from common.errors import InputError, ViewfuseError
 from common.runtime.worker import repeating, worker_faults
-from fusion_server.console import errors, login, pages
-from fusion_server.console.access.logins import LoginStore
+from fusion_server.console import pages
+from fusion_server.console.access.logins import LoginStore, NoSuchLoginError
 from fusion_server.console.access.middleware import AuthMiddleware
-from fusion_server.console.api import admin, events, models, scenes, status, users
+from fusion_server.console.api import admin, events, scenes, status
 from fusion_server.console.context import TOKEN_SCHEME, ConsoleContext
-from fusion_server.console.schemas import API
+from fusion_server.console.schemas import API, Schema
 from fusion_server.control.channel import ControlClient, NoAnswerError
 from fusion_server.control.web import serving
+from fusion_server.store.records import NoPictureError, NotFoundError
 
 log = logging.getLogger(__name__)
 
@@ -75,19 +81,66 @@ def _application() -> FastAPI:
         openapi_url=None,
         redirect_slashes=False,
         max_body_size=MAX_BODY_BYTES,
-        exception_handlers=errors.HANDLERS,
+        exception_handlers=HANDLERS,
         generate_unique_id_function=lambda route: route.name,
         # A trace would carry one-time links and passwords to wherever the environment says.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for part in (status, scenes, events, models, admin, users):
+    routers = status.router, scenes.router, events.router, scenes.models_router
+    for router in (*routers, admin.audit_router, admin.router):
         app.include_router(
-            part.router,
+            router,
             prefix=API,
             dependencies=[Depends(TOKEN_SCHEME)],
-            responses=errors.DESCRIBED,
+            responses=DESCRIBED,
         )
     app.mount("/static", StaticFiles(directory=pages.STATIC))
-    app.include_router(login.router)
+    app.include_router(pages.login_router)
     app.include_router(pages.router)
     return app
+
+
+_STATUSES: dict[type[Exception], int] = {
+    NotFoundError: 404,
+    NoSuchLoginError: 404,
+    InputError: 400,
+    NoPictureError: 409,
+}
+
+
+class Failure(Schema):
+    """The body of every error response."""
+
+    detail: str
+    """The cause and the remedy, as a sentence."""
+
+
+DESCRIBED: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Failure, "description": "The request is refused."},
+    "503": {"model": Failure, "description": "The disk or the scoring thread has a fault."},
+}
+
+
+async def _refusal(_request: Request, error: Exception) -> Response:
+    status = next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), 503)
+    return _failure(status, str(error))
+
+
+async def _invalid(_request: Request, invalid: RequestValidationError) -> Response:
+    # FastAPI's own answer repeats the input, which may be a password.
+    error = invalid.errors()[0]
+    place = ".".join(map(str, error["loc"][1:])) or error["loc"][0]
+    if error["type"] in ("json_invalid", "model_attributes_type"):
+        return _failure(400, "Send a JSON object, with `Content-Type: application/json`.")
+    return _failure(400, f"{place}: {error['msg'].removeprefix('Value error, ').rstrip('.')}.")
+
+
+def _failure(status: int, detail: str) -> Response:
+    # JSON can carry halves of surrogate pairs, which UTF-8 cannot.
+    return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status)
+
+
+HANDLERS: dict[int | type[Exception], Callable[[Request, Any], Coroutine[Any, Any, Response]]] = {
+    ViewfuseError: _refusal,
+    RequestValidationError: _invalid,
+}

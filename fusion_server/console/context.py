@@ -1,21 +1,161 @@
-"""What the routes work with, and how each states the role that it needs."""
+"""What the routes work with: the server, the cached status, and the role that each needs."""
 
+import asyncio
+import gzip
 import logging
+import math
+import re
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request, Security
 from fastapi.security import HTTPBearer
+from pydantic import TypeAdapter
 
 from common.config.folder import Site
-from fusion_server.console.access.cookies import SessionCookies
+from common.errors import ViewfuseError
 from fusion_server.console.access.logins import LoginStore
+from fusion_server.console.access.middleware import SessionCookies
 from fusion_server.console.access.throttle import LoginThrottle
 from fusion_server.console.access.users import Caller, Role
-from fusion_server.console.status_cache import StatusCache
+from fusion_server.console.schemas import Event, SceneGlance, glance
 from fusion_server.control.channel import ControlClient, NoAnswerError
 from fusion_server.control.requests import EventRequests, ModelRequests, ServerRequests
+from fusion_server.domain.status import SceneStatus
 from fusion_server.store.evidence_files import EvidenceFiles
 from fusion_server.store.queries import ReadOnlyDatabase, StoreReader
+from fusion_server.store.records import Blindness
+
+_MOST_NAMED = 3
+_STATES = ("blind", "degraded", "learning", "watching")
+
+
+@dataclass(frozen=True, slots=True)
+class Alarms:
+    """What waits to be acknowledged: how many events, the newest of them, and blind scenes."""
+
+    count: int
+    events: list[Event]
+    blind: list[Blindness]
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """The state of the server. Scenes come worst first.
+
+    `revision` rises whenever a stored event may have changed.
+    """
+
+    server: str
+    time_s: float
+    revision: int
+    faults: list[str]
+    alarms: Alarms
+    scenes: list[SceneGlance]
+
+
+@dataclass(frozen=True, slots=True)
+class CachedStatus:
+    """One status: encoded for the response, and by scene."""
+
+    json: bytes
+    gzipped: bytes
+    scenes: Mapping[str, tuple[SceneGlance, SceneStatus]]
+
+
+_as_json = TypeAdapter(Status).dump_json
+
+
+class StatusCache:
+    """The status that all open consoles share, or the error with which the server gave none."""
+
+    def __init__(self, events: EventRequests) -> None:
+        self._events = events
+        self._fetching = asyncio.Lock()
+        self._latest: CachedStatus | str = ""
+        self._fetched_s = self._expires_s = self._changed_s = -math.inf
+
+    def invalidate(self) -> None:
+        """Call it after an action, so that whoever acted sees the result at once."""
+        self._changed_s = time.monotonic()
+
+    async def get(self, root: str) -> CachedStatus:
+        """Fails if scoring does not answer, so that a stuck server never looks calm."""
+        async with self._fetching:
+            now_s = time.monotonic()
+            if now_s >= self._expires_s or self._changed_s >= self._fetched_s:
+                try:
+                    # Not on the routes' threads, which may all be waiting for pictures.
+                    self._latest = await asyncio.to_thread(self._fetch, root)
+                    # A small site's status is cheap, and so can be fresher.
+                    self._expires_s = now_s + min(0.2 + len(self._latest.scenes) / 100, 1.0)
+                except ViewfuseError as error:
+                    # The requests that queued meanwhile fail too, without a timeout each.
+                    self._latest, self._expires_s = str(error), time.monotonic() + 0.2
+                self._fetched_s = now_s
+            if isinstance(self._latest, str):
+                raise ViewfuseError(self._latest)
+            return self._latest
+
+    def _fetch(self, root: str) -> CachedStatus:
+        overview = self._events.overview()
+        server, pictures, quiet = overview.status, overview.pictures, overview.quiet
+        scenes = {
+            scene.name: (glance(scene, pictures[scene.name], quiet[scene.name]), scene)
+            for scene in server.scenes
+            if scene.name in pictures and scene.name in quiet
+        }
+        newest = [Event.of(event, root) for event in overview.alarms.newest]
+        faults = [server.config_error, *server.faults.values()]
+        if overview.failing_targets:
+            faults.append(f"Notifications do not reach {', '.join(overview.failing_targets)}.")
+        if overview.heartbeat_error:
+            faults.append(f"The heartbeat address cannot be called. {overview.heartbeat_error}")
+        faults += _scene_faults(server.scenes, overview.degraded_views)
+        status = Status(
+            server=server.name,
+            time_s=server.time_s,
+            revision=overview.revision,
+            faults=[fault for fault in faults if fault],
+            alarms=Alarms(overview.alarms.count, newest, list(overview.blind_alarms)),
+            scenes=sorted((scene for scene, _ in scenes.values()), key=_worst_first),
+        )
+        json = _as_json(status)
+        return CachedStatus(json, gzip.compress(json, 1), scenes)
+
+
+def _scene_faults(
+    scenes: Sequence[SceneStatus], degraded_views: Mapping[str, Sequence[str]]
+) -> list[str]:
+    """Lost models and failing detectors, and the cameras whose outage was notified."""
+    faults = [f"{scene.name}: {scene.fault}" for scene in scenes if scene.fault]
+    views = [
+        f"{scene.name}/{camera.name} "
+        f"({camera.cause.replace('_', ' ')}, {camera.coverage:.0%} scored)"
+        for scene in scenes
+        if scene.state == "degraded"
+        for camera in scene.cameras
+        if camera.cause and camera.name in degraded_views.get(scene.name, ())
+    ]
+    if more := len(faults[_MOST_NAMED:]):
+        faults[_MOST_NAMED:] = [f"{more} more scenes have a fault."]
+    if more := len(views[_MOST_NAMED:]):
+        views[_MOST_NAMED:] = [f"{more} more"]
+    return [*faults, f"Not watched in full: {', '.join(views)}." if views else ""]
+
+
+def _worst_first(scene: SceneGlance) -> tuple[bool, int, str]:
+    return not scene.event_active, _STATES.index(scene.state), _natural_sort_key(scene.name)
+
+
+@lru_cache(maxsize=4096)
+def _natural_sort_key(name: str) -> str:
+    """So that gate-2 comes before gate-10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), name.lower())
+
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from pydantic import BaseModel, ConfigDict
 
 from common.settings import DetectorName
-from fusion_server.domain import explanations
+from fusion_server.domain.events import explanation, headline, headline_of
 from fusion_server.domain.frames import Cause
 from fusion_server.domain.status import (
     CameraState,
@@ -92,8 +92,8 @@ class Event(Schema):
 
         cover = event.cover
         made = {
-            "headline": explanations.headline(event.causes),
-            "explanation": explanations.explanation(event.causes),
+            "headline": headline(event.causes),
+            "explanation": explanation(event.causes),
             "evidence": tuple(map(located, event.evidence)),
             "cover": cover and located(cover),
         }
@@ -142,7 +142,7 @@ def glance(scene: SceneStatus, pictures: Mapping[str, bool], quiet: QuietState) 
         state=scene.state,
         score=None if score is None else round(score, 3),
         event_active=scene.event_active,
-        headline=explanations.headline_of(latest.reason) if latest else "",
+        headline=headline_of(latest.reason) if latest else "",
         last_event_s=latest.raised_s if latest else None,
         learning=scene.learning,
         quiet=quiet,

@@ -1,7 +1,7 @@
 """Fused frames, and the scores that detectors give them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -10,6 +10,8 @@ from common.settings import DetectorName
 
 SILENCE_S = 3.0
 """A view that has been silent for this long is missing: nothing waits for it."""
+BREAK_S = 1.25
+"""Scored frames further apart than this are not one run. It admits one frame a second."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,7 +19,7 @@ class FusedFrame:
     """One instant across a scene's views.
 
     A missing camera has no key. A camera slower than the others gives the same descriptor to
-    several fused frames in a row; its `time_s` tells.
+    several fused frames in a row; its `time_s` shows that.
     """
 
     time_s: float
@@ -54,3 +56,11 @@ class FrameScore:
     view_scores: Mapping[str, float]
     causes: tuple[Cause, ...] = ()
     """The views that drive the score, strongest first. Never empty from a score of 1.0."""
+
+
+def highest(scores: Sequence[FrameScore]) -> FrameScore:
+    """The highest of several detectors' scores for one frame, with each view's highest too."""
+    view_scores: dict[str, float] = {}
+    for view, score in (pair for each in scores for pair in each.view_scores.items()):
+        view_scores[view] = max(score, view_scores.get(view, score))
+    return replace(max(scores, key=lambda each: each.score), view_scores=view_scores)

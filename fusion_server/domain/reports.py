@@ -27,6 +27,8 @@ VersionState = Literal["live", "candidate", "retired", "damaged"]
 
 @dataclass(frozen=True, slots=True)
 class Stretch:
+    """A span of time in one take."""
+
     take: str
     start_s: float
     end_s: float
@@ -41,15 +43,17 @@ class TrainingSummary:
     seconds: float
     moving_seconds: float
     vouched_events_per_day: float
-    """The lowest rate of false events that this much footage can vouch for."""
+    """The lowest rate of false events that this much footage can support."""
     dropped: tuple[Stretch, ...] = ()
     """Isolated outlying stretches that were left out."""
     notes: tuple[str, ...] = ()
-    """Sentences for people: the weights chosen, the size of the model, how it was calibrated."""
+    """Sentences for operators: the weights chosen, the size of the model, how it was calibrated."""
 
 
 @dataclass(frozen=True, slots=True)
 class ModelVersion:
+    """One version of a detector's model for a scene."""
+
     version: int
     detector: DetectorName
     state: VersionState
@@ -62,7 +66,7 @@ class ModelVersion:
     live_by: str
     """Who made it live; empty if it went live by itself."""
     held: bool
-    """It is live by a person's choice, so the schedule does not replace it."""
+    """It is live by an operator's choice, so the schedule does not replace it."""
     views: tuple[str, ...]
     summary: TrainingSummary
     footage_span_s: tuple[float, float] | None
@@ -75,6 +79,8 @@ class ModelVersion:
 
 @dataclass(frozen=True, slots=True)
 class TrainingState:
+    """The state of a scene's training and record."""
+
     state: Literal["idle", "waiting", "running", "failed"]
     message: str
     """One sentence: what is going on, why the last training failed, or what comes next."""
@@ -95,25 +101,25 @@ class Verdict:
 
 
 @dataclass(frozen=True, slots=True)
-class PreviewRow:
+class Replay:
+    """One marked event, replayed to the live model and to a candidate.
+
+    A verdict is null if there is no such model, or the event's footage cannot be replayed to it.
+    `lost` says that it is a real event which the live model raises, and the candidate does not.
+    """
+
     event_id: str
     start_s: float
-    end_s: float
     mark: events.Verdict
     live: Verdict | None
-    """None if there is no live model, or the footage is gone or from an outdated view."""
     candidate: Verdict | None
-
-    @property
-    def lost(self) -> bool:
-        """A real event that the live model finds and the candidate does not."""
-        found = bool(self.live and self.live.raises)
-        return self.mark == "real" and found and not (self.candidate and self.candidate.raises)
+    lost: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Preview:
+    """A comparison of a model version with the live one on the marked events, the newest first."""
+
     version: int
     live_version: int | None
-    rows: tuple[PreviewRow, ...]
-    """The marked events, the newest first."""
+    rows: tuple[Replay, ...]

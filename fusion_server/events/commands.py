@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import cast, get_args
 
 from common.config.folder import CameraId
@@ -18,6 +19,7 @@ from fusion_server.events.evidence import PRIVATE
 from fusion_server.events.handler import EventHandler
 from fusion_server.store import audit, event_table
 from fusion_server.store.flags import MAX_SNOOZE_S, Flag, quiet_state
+from fusion_server.store.maintenance import KEPT_SHARE, kept_bytes
 from fusion_server.store.queries import StoreReader
 from fusion_server.store.records import (
     Alarms,
@@ -36,7 +38,6 @@ from fusion_server.store.records import (
     TargetState,
     Trace,
 )
-from fusion_server.store.retention import KEPT_SHARE, kept_bytes
 from fusion_server.store.traces import Points
 from fusion_server.store.writer import PendingWrite
 
@@ -110,8 +111,9 @@ class EventService(StoreReader):
     def events_between(self, scene: str, start_s: float, end_s: float) -> list[StoredEvent]:
         """The events that overlap a span, the oldest first, written yet or not."""
         unwritten = self._unwritten()
+        clause = "WHERE scene = ? AND end_s >= ? AND start_s <= ? ORDER BY end_s"
         with self._database.reading() as connection:
-            stored = event_table.overlapping(connection, scene, start_s, end_s)
+            stored = event_table.select(connection, clause, scene, start_s, end_s)
         events = {
             event.id: event
             for event in (*unwritten.values(), *stored)
@@ -294,10 +296,6 @@ class EventService(StoreReader):
         earlier = self._flags.put("blind_earlier", scene, None)
         self._submit(flag, alarm, earlier, audit.entry(who, "acknowledged blind", scene=scene))
 
-    def blind_acknowledged(self, scene: str) -> Stamp | None:
-        flag = self._flags.get("blind_acknowledged", scene)
-        return Stamp(flag.who, flag.time_s) if flag else None
-
     def unwritten_gaps(self) -> list[Gap]:
         return [gap for gap in self._writer.waiting("gap").values() if gap]
 
@@ -359,10 +357,7 @@ class EventService(StoreReader):
 
     def _acknowledge(self, ids: Collection[str], who: str, entry: PendingWrite) -> None:
         stamp = _stamp(who)
-
-        def write(connection: sqlite3.Connection) -> None:
-            event_table.acknowledge(connection, ids, stamp)
-
+        write = partial(event_table.acknowledge, events=ids, stamp=stamp)
         self._submit(PendingWrite("acknowledgement", object(), write, (ids, stamp)), entry)
 
     def _submit(self, *changes: PendingWrite) -> None:

@@ -13,13 +13,15 @@ from fusion_server.domain.status import ADVICE, FULL_COVERAGE, CameraStatus, Los
 from fusion_server.scoring.pipeline import ScoredFrame
 from fusion_server.scoring.scene import Scene
 from fusion_server.store import gaps
-from fusion_server.store.checkpoints import DELIVERED, SERVER, CheckpointFiles
 from fusion_server.store.flags import Flag, FlagKind, Flags
 from fusion_server.store.gaps import (
+    DELIVERED,
     LASTING_S,
+    SERVER,
     SHORTEST_GAP_S,
     STARTING_S,
     WINDOW_S,
+    CheckpointFiles,
     GapTracker,
     cause_of,
 )
@@ -209,11 +211,11 @@ class SceneGapMonitor:
         whole = self._whole
         return min(whole.tracker.scored_until_s, *(o.unnotified_since_s for o in (whole, *views)))
 
-    def add_late_scores(self, steps: Iterable[ScoredFrame]) -> None:
-        for step in steps:
-            for view in {view for each in step.frame_scores for view in each.view_scores}:
+    def add_late_scores(self, results: Iterable[ScoredFrame]) -> None:
+        for scored in results:
+            for view in {view for each in scored.frame_scores for view in each.view_scores}:
                 if view in self._views:
-                    self._views[view].tracker.add_late_score(step.frame.time_s)
+                    self._views[view].tracker.add_late_score(scored.frame.time_s)
 
     def follow(
         self, status: SceneStatus, now_s: float, *, stalled: bool = False
@@ -402,9 +404,9 @@ class GapMonitor:
         """For any thread. False if the scoring thread has not started, or has stalled."""
         return time.monotonic() - self._ticked_s < _STUCK_S
 
-    def add_late_scores(self, scene: str, steps: Iterable[ScoredFrame]) -> None:
+    def add_late_scores(self, scene: str, results: Iterable[ScoredFrame]) -> None:
         if scene in self._monitors:
-            self._monitors[scene].add_late_scores(steps)
+            self._monitors[scene].add_late_scores(results)
 
     def tick(self, scenes: Mapping[str, Scene], now_s: float) -> None:
         monitors, changes = self._monitors, []

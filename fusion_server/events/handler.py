@@ -1,45 +1,97 @@
-"""An event's path through the server, from being raised to its notices and evidence."""
+"""An event's path from being raised to its notices and evidence, and resuming after a restart."""
 
 import contextlib
 import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from common.config.folder import CameraId
 from common.config.notifications import GapNoticeType
-from common.errors import ViewfuseError
+from common.errors import DamagedDatabaseError, StorageError, ViewfuseError
 from common.link.messages import EvidencePiece
 from common.runtime.worker import Worker
 from fusion_server.domain.events import Event
 from fusion_server.domain.status import SceneStatus
-from fusion_server.events.evidence import NO_EDGE, EvidenceFetcher
+from fusion_server.events.evidence import NO_EDGE, EvidenceFetcher, LivePictures, Transfers
 from fusion_server.events.gap_monitor import GapMonitor
-from fusion_server.events.late import LateEvent, LateEventCollector
-from fusion_server.events.live_pictures import LivePictures
-from fusion_server.events.recorder import EventRecorder
-from fusion_server.events.recovery import RecoveredState, read_at_start, read_recovered_state
-from fusion_server.events.transfers import Transfers
+from fusion_server.events.recorder import EventRecorder, LateEvent, LateEventCollector
 from fusion_server.ingest.service import FusionService, NotAnsweringError
 from fusion_server.notify import notices
-from fusion_server.notify.heartbeat import HeartbeatSender
+from fusion_server.notify.delivery import stored_notices
 from fusion_server.notify.mqtt import retained_payloads
 from fusion_server.notify.notices import Notice
 from fusion_server.notify.notifier import Notifier
+from fusion_server.notify.webhook import HeartbeatSender
 from fusion_server.scoring.pipeline import ScoredFrame
 from fusion_server.scoring.scene import Scene
-from fusion_server.store import audit
-from fusion_server.store.checkpoints import CheckpointFiles
+from fusion_server.store import audit, event_table
 from fusion_server.store.database import Database
 from fusion_server.store.evidence_files import Done, EvidenceFiles, Failed
-from fusion_server.store.evidence_writer import EvidenceWriter
 from fusion_server.store.flags import Flag, Flags, past_quiet_reason, quiet_state
-from fusion_server.store.records import Gap, StoredEvent
-from fusion_server.store.retention import Retention
+from fusion_server.store.gaps import CheckpointFiles
+from fusion_server.store.maintenance import EvidenceWriter, Retention
+from fusion_server.store.records import EventFilter, Gap, StoredEvent
+from fusion_server.store.traces import Points
 from fusion_server.store.writer import DatabaseWriter, PendingWrite, PostCommitQueue
+
+UNSCRAPED_S = 3600.0
+"""An older event that Prometheus never saw is no longer worth an alert."""
+
+
+@dataclass(frozen=True, slots=True)
+class RecoveredState:
+    """The unfinished work of the previous run."""
+
+    unsettled: list[tuple[StoredEvent, Points | None]]
+    latest: list[StoredEvent]
+    """Of each scene that has an event."""
+    recent: list[StoredEvent]
+    """Those that an edge's backlog may hold again."""
+    unscraped: set[str]
+    """The scenes with a recent event that notified, and that no scrape has seen."""
+    notices: dict[str, list[Notice]]
+
+
+def read_at_start(
+    database: Database, files: EvidenceFiles, read: Callable[[], RecoveredState]
+) -> RecoveredState | None:
+    """Repairs a damaged database first. None if it cannot be read now."""
+    with contextlib.suppress(StorageError, OSError):
+        with contextlib.suppress(DamagedDatabaseError):
+            database.check_against(files)
+            return read()
+        database.repair()
+        return read()
+    return None
+
+
+def read_recovered_state(
+    database: Database, flags: Flags, scenes: Iterable[str], started_s: float
+) -> RecoveredState:
+    with database.reading() as connection:
+        flags.load(connection)
+        scraped = flags.get("scraped")
+        seen_s = max(scraped.time_s if scraped else 0.0, started_s - UNSCRAPED_S)
+        unseen = "SELECT scene FROM events WHERE raised_s > ? AND quiet IS NULL"
+        return RecoveredState(
+            unsettled=[
+                (event, Points.read(connection, event.id))
+                for event in event_table.select(connection, "WHERE NOT settled ORDER BY raised_s")
+            ],
+            latest=[
+                event
+                for scene in scenes
+                for event in event_table.page(connection, EventFilter(scene), None, 1).events
+            ],
+            recent=event_table.select(connection, "WHERE raised_s > ?", started_s - UNSCRAPED_S),
+            unscraped={scene for (scene,) in connection.execute(unseen, (seen_s,))},
+            notices=stored_notices(connection),
+        )
+
 
 log = logging.getLogger(__name__)
 
@@ -151,11 +203,11 @@ class EventHandler:
         """Take a piece of an edge's answer. The evidence writer saves each whole file."""
         self.transfers.take(camera, piece, time.time())
 
-    def observe(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
-        self.recorder.observe(scene, steps)
+    def observe(self, scene: Scene, results: Sequence[ScoredFrame]) -> None:
+        self.recorder.observe(scene, results)
 
     def tick(self, now_s: float) -> None:
-        steps: tuple[Callable[[], object], ...] = (
+        tasks: tuple[Callable[[], object], ...] = (
             lambda: self.notifier.configure(self.service.config_snapshot.config),
             lambda: self.transfers.expire(now_s),
             lambda: self.recorder.tick(self.service.scenes, now_s),
@@ -165,9 +217,9 @@ class EventHandler:
             self._save_scrape_time,
             self.live.forget_unwatched,
         )
-        for step in steps:
+        for task in tasks:
             with self.service.isolating():
-                step()
+                task()
 
     def close(self) -> None:
         self._closed.set()
@@ -201,10 +253,10 @@ class EventHandler:
                 notice = self._notice_of(event)
                 self._store_and_notify([change, entry], notice, partial(show, scene))
 
-    def on_backlog(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
+    def on_backlog(self, scene: Scene, results: Sequence[ScoredFrame]) -> None:
         """Take scored frames that edges kept through an outage, in time order."""
-        self._late.add(scene.name, tuple(scene.cameras), steps, time.time())
-        self.gap_monitor.add_late_scores(scene.name, steps)
+        self._late.add(scene.name, tuple(scene.cameras), results, time.time())
+        self.gap_monitor.add_late_scores(scene.name, results)
         self._store_late_events(time.time())
 
     def unstored_since_s(self, scene: str) -> float:

@@ -1,24 +1,106 @@
-"""Recording each event, from when it is raised until its last clip is stored."""
+"""Recording each event, raised live or found late, until its last clip is stored."""
 
 import math
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import get_args
 
 from fusion_server.domain.events import QUIET_S, Event
 from fusion_server.domain.frames import Cause
 from fusion_server.events.evidence import MARGIN_S, PRIVATE, EvidenceFetcher
-from fusion_server.events.late import LateEvent
 from fusion_server.scoring.camera import MAX_LEAD_S
 from fusion_server.scoring.pipeline import ScoredFrame
 from fusion_server.scoring.scene import Scene
 from fusion_server.store import event_table
 from fusion_server.store.records import Evidence, EvidenceKind, QuietReason, StoredEvent
-from fusion_server.store.traces import GrowingTrace, History, Points
+from fusion_server.store.traces import GrowingTrace, History, Points, Sample
 from fusion_server.store.writer import DatabaseWriter, PendingWrite
+
+_LIVE_SCORED_S = 10.0
+"""Live scoring has raised whatever it will by this long after an instant."""
+_SILENCE_S = 10.0
+"""A backlog that brings nothing for this long has ended, or was cut off."""
+_LEAD_IN_FRAMES = 300
+
+
+@dataclass(slots=True, eq=False)
+class LateEvent:
+    """An event that was found late, with the scores around it."""
+
+    event: Event
+    trace: GrowingTrace
+    complete: bool = False
+
+
+@dataclass(slots=True)
+class _Backlog:
+    recent: deque[Sample] = field(default_factory=lambda: deque(maxlen=_LEAD_IN_FRAMES))
+    events: list[LateEvent] = field(default_factory=list)
+    received_s: float = 0.0
+
+
+class LateEventCollector:
+    """A buffer that holds each late event until its end is known. For the scoring thread.
+
+    Only then can it be compared with the events that live scoring raised before and after the
+    outage, which may be the same incident.
+    """
+
+    def __init__(self) -> None:
+        self._backlogs: defaultdict[str, _Backlog] = defaultdict(_Backlog)
+
+    def add(
+        self, scene: str, views: Sequence[str], results: Sequence[ScoredFrame], now_s: float
+    ) -> None:
+        backlog = self._backlogs[scene]
+        backlog.received_s = now_s
+        for scored in results:
+            for event in scored.events:
+                self._add_event(backlog, event, views)
+            if scored.frame_scores:
+                time_s = scored.frame.time_s
+                backlog.recent.append((time_s, scored.frame_scores))
+                for late in backlog.events:
+                    if not late.event.closed or time_s <= late.event.end_s + MARGIN_S:
+                        late.trace.add(time_s, scored.frame_scores)
+
+    def earliest_s(self, scene: str) -> float:
+        """Where the trace of the scene's earliest held event begins; infinite if it has none."""
+        events = self._backlogs[scene].events if scene in self._backlogs else ()
+        return min((late.event.start_s - MARGIN_S for late in events), default=math.inf)
+
+    def complete(self, now_s: float) -> Iterator[tuple[str, LateEvent]]:
+        """Yields each event that will change no more, with its scene. It is held until `remove`."""
+        for scene, backlog in list(self._backlogs.items()):
+            ended = abs(now_s - backlog.received_s) > _SILENCE_S
+            for late in backlog.events:
+                due = ended or (late.event.closed and now_s > late.event.end_s + _LIVE_SCORED_S)
+                if due and not late.complete:
+                    late.complete = True
+                    yield scene, late
+            if ended and not backlog.events:
+                del self._backlogs[scene]
+
+    def remove(self, scene: str, late: LateEvent) -> None:
+        self._backlogs[scene].events.remove(late)
+
+    @staticmethod
+    def _add_event(backlog: _Backlog, event: Event, views: Sequence[str]) -> None:
+        for late in backlog.events:
+            if late.event.raised_s == event.raised_s and not late.complete:
+                late.event = event
+                return
+        trace = GrowingTrace(views)
+        for time_s, frame_scores in backlog.recent:
+            if event.start_s - MARGIN_S <= time_s <= event.end_s:
+                trace.add(time_s, frame_scores)
+        backlog.events.append(LateEvent(event, trace))
+
 
 _SAVE_S = 0.9
 _LAST_FRAMES_S = 1.0
@@ -78,17 +160,17 @@ class EventRecorder:
         """How far behind the clock each scene is scored."""
         self._settled: dict[str, StoredEvent] = {}
 
-    def observe(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
+    def observe(self, scene: Scene, results: Sequence[ScoredFrame]) -> None:
         history = self._history(scene)
         events = self._tracked.get(scene.name, ())
-        for step in steps:
-            if step.frame_scores:
-                time_s = step.frame.time_s
-                history.add(time_s, step.frame_scores)
+        for scored in results:
+            if scored.frame_scores:
+                time_s = scored.frame.time_s
+                history.add(time_s, scored.frame_scores)
                 self._lags_s[scene.name] = min(max(time.time() - time_s, 0.0), _MAX_LAG_S)
                 for tracked in events:
                     if not tracked.event.closed or time_s <= tracked.event.end_s + MARGIN_S:
-                        tracked.trace.add(time_s, step.frame_scores)
+                        tracked.trace.add(time_s, scored.frame_scores)
                         tracked.traced = True
 
     def open(
@@ -182,16 +264,18 @@ class EventRecorder:
             self._writer.submit(changes)
 
     def _lengthen(self, known: StoredEvent, late: Event, tracked: _TrackedEvent | None) -> None:
-        start_s, end_s = min(known.start_s, late.start_s), max(known.end_s, late.end_s)
-        longer = replace(known, start_s=float(start_s), end_s=float(end_s))
+        start_s, end_s = (
+            float(min(known.start_s, late.start_s)),
+            float(max(known.end_s, late.end_s)),
+        )
+        longer = replace(known, start_s=start_s, end_s=end_s)
         if tracked:
             tracked.event = longer
             change = tracked.change()
         else:
             self._settled[known.id] = longer
-            change = PendingWrite(
-                "event span", known.id, lambda db: event_table.set_span(db, longer)
-            )
+            write = partial(event_table.update, event=known.id, start_s=start_s, end_s=end_s)
+            change = PendingWrite("event span", known.id, write)
         self._writer.submit([change])
 
     def _history(self, scene: Scene) -> History:

@@ -1,13 +1,17 @@
-"""The scoring thread: it receives messages, scores the scenes and passes on the results."""
+"""The scoring thread: it receives messages, scores the scenes, passes on the results and logs."""
 
+import csv
 import logging
 import math
 import threading
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Final, Protocol
+from weakref import WeakKeyDictionary
 
 from prometheus_client import Histogram
 
@@ -27,10 +31,9 @@ from common.link.messages import (
 from common.link.sockets import Delivery, ServerLink
 from common.runtime.process import beat
 from fusion_server.domain.events import Event
-from fusion_server.domain.status import DropReason
-from fusion_server.ingest.config import ServerConfigSnapshot
-from fusion_server.ingest.logs import StatusLogger
-from fusion_server.ingest.service import FusionService, SceneObserver
+from fusion_server.domain.status import ADVICE, CameraState, DropReason
+from fusion_server.ingest.service import FusionService, SceneObserver, ServerConfigSnapshot
+from fusion_server.scoring.camera import CameraMonitor
 from fusion_server.scoring.pipeline import ScoredFrame
 from fusion_server.scoring.scene import Scene
 
@@ -52,7 +55,7 @@ class EventSink(SceneObserver, Protocol):
 
     def on_event(self, scene: Scene, event: Event) -> None: ...
 
-    def on_backlog(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None: ...
+    def on_backlog(self, scene: Scene, results: Sequence[ScoredFrame]) -> None: ...
 
     def on_evidence(self, camera: CameraId, piece: EvidencePiece) -> None: ...
 
@@ -184,17 +187,17 @@ class IngestLoop:
             raise MalformedMessageError("only a server sends that kind")
 
     def _advance(self, scene: Scene, now_s: float) -> None:
-        steps = scene.advance(now_s)
-        if not steps:
+        results = scene.advance(now_s)
+        if not results:
             return
         scored_s = time.time()
         for observer in self._service.observers:
             with scene.isolating():
-                observer.observe(scene, steps)
-        for step in steps:
-            if step.frame_scores:
-                self._latency.observe(max(scored_s - step.frame.time_s, 0.0))
-            self._report(scene, step.events)
+                observer.observe(scene, results)
+        for scored in results:
+            if scored.frame_scores:
+                self._latency.observe(max(scored_s - scored.frame.time_s, 0.0))
+            self._report(scene, scored.events)
 
     def _score_backlogs(self, now_s: float) -> None:
         """Give kept descriptors a little time, unless live ones had to be shed just now."""
@@ -212,12 +215,12 @@ class IngestLoop:
     def _ask(self, scene: str, camera: str, request: Message) -> None:
         self._service.send(CameraId(scene, camera), request)
 
-    def _report_backlog(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
-        if steps:
+    def _report_backlog(self, scene: Scene, results: Sequence[ScoredFrame]) -> None:
+        if results:
             with scene.isolating():
-                self._event_handler.on_backlog(scene, steps)
-        for step in steps:
-            for event in step.events:
+                self._event_handler.on_backlog(scene, results)
+        for scored in results:
+            for event in scored.events:
                 self._status_logger.event(scene.name, event)
 
     def _tick(self, now_s: float) -> None:
@@ -256,3 +259,84 @@ def shed(backlog: Sequence[Delivery]) -> tuple[Sequence[Delivery], Sequence[Deli
                 continue
         kept.append(delivery)
     return kept[::-1], dropped
+
+
+class ScoreLog:
+    """A CSV file of scores. A full disk costs rows, and does not stop scoring."""
+
+    def __init__(self, path: Path) -> None:
+        self.fault = ""
+        self._path = path
+        self._file = path.open("a", newline="", encoding="utf-8")
+        self._rows = csv.writer(self._file)
+        if not self._file.tell():
+            self._rows.writerow(
+                ["scene", "frame", "time_s", "score", "views", "event", "latency_s"]
+            )
+
+    def observe(self, scene: Scene, results: Sequence[ScoredFrame]) -> None:
+        for scored in results:
+            if scored.score is not None:
+                views = scored.frame.views
+                changes = " ".join(
+                    "closed" if event.closed else "raised" for event in scored.events
+                )
+                numbers = (
+                    views[min(views)].frame,
+                    f"{scored.frame.time_s:.4f}",
+                    f"{scored.score:.6g}",
+                )
+                latency_s = f"{time.time() - scored.frame.time_s:.4f}"
+                names = " ".join(sorted(views))
+                with self._writing():
+                    self._rows.writerow([scene.name, *numbers, names, changes, latency_s])
+
+    def tick(self, now_s: float) -> None:
+        with self._writing():
+            self._file.flush()
+            self.fault = ""
+
+    def close(self) -> None:
+        with self._writing():
+            self._file.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            fault = f"Scores are not written to {self._path}: {error.strerror}."
+            if fault != self.fault:
+                log.error("%s", fault)
+            self.fault = fault
+
+
+class StatusLogger:
+    """The logger of events, camera state changes and drops. It does not flood the log."""
+
+    def __init__(self) -> None:
+        self._states: WeakKeyDictionary[CameraMonitor, CameraState] = WeakKeyDictionary()
+
+    def event(self, scene: str, event: Event) -> None:
+        causes = ", ".join(f"{cause.view} by {cause.reason}" for cause in event.causes)
+        if event.closed:
+            seconds = event.end_s - event.start_s
+            log.info("%s: event ended after %.1f s, peak %.2f", scene, seconds, event.peak)
+        else:
+            how = "found late" if event.found_late else "raised"
+            log.warning("%s: event %s, score %.2f (%s)", scene, how, event.peak, causes)
+
+    def cameras(self, scene: Scene, now_s: float) -> None:
+        for camera in scene.cameras.values():
+            state = camera.state(now_s)
+            if state != self._states.get(camera, "no_edge"):
+                self._states[camera] = state
+                level = logging.INFO if state in ("ok", "starting") else logging.WARNING
+                log.log(level, "%s/%s: %s. %s", scene.name, camera.name, state, ADVICE[state])
+
+    def dropped(self, camera: CameraId, reason: DropReason, count: int, detail: str) -> None:
+        # A few late descriptors, or some of the old recipe after a change, are ordinary.
+        least = 100 if reason in ("late", "recipe") else 1
+        if count >= least and str(count).rstrip("0") == "1":
+            why = f": {detail}" if detail else ""
+            log.warning("%s: dropped as %s, %d so far%s", camera, reason, count, why)

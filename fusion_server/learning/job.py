@@ -1,13 +1,27 @@
-"""Training a model from a record, and checking it by rescoring the recorded events."""
+"""Training a model from a record in a child process, and checking it on the recorded events.
 
+The job is one line of JSON on the child's standard input, and the result is its standard output.
+"""
+
+import contextlib
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from common.config.training import TrainingSettings
 from common.errors import InputError
 from common.features.recipe import Recipe
+from common.runtime.process import start_child
+from common.runtime.worker import Worker
 from common.settings import DetectorName
 from common.text import counted
 from fusion_server.detectors.interfaces import MIN_TRAINING_S, Model, TooLittleFootageError
@@ -26,7 +40,7 @@ from fusion_server.learning.event_spans import (
     places_of,
     spans_of,
 )
-from fusion_server.learning.segment_reader import SegmentReader
+from fusion_server.learning.segment import SegmentReader
 from fusion_server.models.model_file import load_model, save_model
 from fusion_server.scoring.pipeline import ScoringPipeline
 
@@ -211,10 +225,10 @@ def rescore(model: Model, reader: SegmentReader, span: Span) -> RescoreResult | 
     frame_scores: list[FrameScore] = []
     events: list[Event] = []
     while batch := list(itertools.islice(frames, _BATCH)):
-        for step in pipeline.add(batch):
-            events += step.events
-            if step.frame.time_s >= start_s:
-                frame_scores += step.frame_scores
+        for scored in pipeline.add(batch):
+            events += scored.events
+            if scored.frame.time_s >= start_s:
+                frame_scores += scored.frame_scores
     if not frame_scores:
         return None
     raises = any(event.end_s >= start_s for event in (*events, *pipeline.finish()))
@@ -226,3 +240,74 @@ def rescore(model: Model, reader: SegmentReader, span: Span) -> RescoreResult | 
 def verdict(model: Model | None, reader: SegmentReader, span: Span) -> Verdict | None:
     rescored = rescore(model, reader, span) if model else None
     return rescored.verdict if rescored else None
+
+
+log = logging.getLogger(__name__)
+
+TIME_LIMIT_S = 3600.0
+
+_JOB, _RESULT = TypeAdapter(TrainingJob), TypeAdapter(TrainingResult)
+_CRASHED = "Training crashed. The server's log has the details."
+
+
+class TrainingProcess:
+    """A child process for one job, which ends with the server. `result` is None until it ends."""
+
+    def __init__(self, job: TrainingJob, on_end: Callable[[], None] = lambda: None) -> None:
+        self._on_end = on_end
+        self.result: TrainingResult | None = None
+        self._process = start_child(__name__, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._worker = Worker("training", lambda: self._communicate(job), on_failure=self._fail)
+        self._worker.start()
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._worker.finish(None)
+
+    def _communicate(self, job: TrainingJob) -> None:
+        process, answer = self._process, b""
+        assert process.stdin is not None
+        assert process.stdout is not None
+        limit = threading.Timer(TIME_LIMIT_S, process.terminate)
+        limit.daemon = True
+        limit.start()
+        with contextlib.suppress(BrokenPipeError), process:
+            process.stdin.write(_JOB.dump_json(job) + b"\n")
+            process.stdin.flush()
+            answer = process.stdout.read()
+            process.wait()
+        limit.cancel()
+        status = process.wait()
+        if status == 0:
+            self.result = _RESULT.validate_json(answer.splitlines()[-1])
+        elif status == -signal.SIGTERM:
+            self.result = TrainingResult(error="Training was stopped, or took more than an hour.")
+        elif status == -signal.SIGKILL:
+            self.result = TrainingResult(error="Training was killed, perhaps for lack of memory.")
+        else:
+            self.result = TrainingResult(error=_CRASHED)
+        self._on_end()
+
+    def _fail(self, error: BaseException) -> None:
+        log.error("could not follow the training process", exc_info=error)
+        self._process.kill()
+        self._process.wait()
+        self.result = TrainingResult(error=_CRASHED)
+        self._on_end()
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def _main() -> None:
+    line = sys.stdin.buffer.readline()
+    if not line.endswith(b"\n"):
+        sys.exit(1)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    print(_RESULT.dump_json(run_job(_JOB.validate_json(line))).decode())
+
+
+if __name__ == "__main__":
+    _main()

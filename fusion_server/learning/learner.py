@@ -29,10 +29,8 @@ from fusion_server.learning.event_spans import (
 )
 from fusion_server.learning.job import TrainingJob, TrainingResult
 from fusion_server.learning.schedule import LastTraining, ScheduleState, ViewCoverage, add_coverage
-from fusion_server.learning.segment import PendingSegment, Segment, setup_of
-from fusion_server.learning.segment_reader import SegmentReader
-from fusion_server.learning.segment_store import SegmentStore
-from fusion_server.learning.thinning import MAX_SEGMENTS, Quota
+from fusion_server.learning.segment import PendingSegment, Segment, SegmentReader, setup_of
+from fusion_server.learning.segment_store import MAX_SEGMENTS, Quota, SegmentStore
 from fusion_server.models.model_file import load_model
 from fusion_server.models.recipes import unchanged_views
 from fusion_server.models.store import LiveModel, ModelEntry, ModelStore, entry_for

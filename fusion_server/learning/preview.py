@@ -20,13 +20,13 @@ from common.runtime.process import start_child
 from fusion_server.domain.reports import Verdict
 from fusion_server.learning.event_spans import Span
 from fusion_server.learning.job import verdict
-from fusion_server.learning.segment_reader import SegmentReader
+from fusion_server.learning.segment import SegmentReader
 from fusion_server.models.model_file import load_model
 
-Replay = tuple[Path, SegmentReader, Span]
+ReplayInput = tuple[Path, SegmentReader, Span]
 """A model's file, the footage around an event, and the event's span."""
 
-_REPLAYS = TypeAdapter(list[Replay])
+_REPLAYS = TypeAdapter(list[ReplayInput])
 _VERDICT: TypeAdapter[Verdict | None] = TypeAdapter(Verdict | None)
 _MAX_CACHED = 20_000
 _TIME_LIMIT_S = 240.0
@@ -39,7 +39,7 @@ class PreviewRunner:
         self._lock = threading.Lock()
         self._cache: dict[object, Verdict | None] = {}
 
-    def verdicts(self, replays: Sequence[Replay]) -> list[Verdict | None]:
+    def verdicts(self, replays: Sequence[ReplayInput]) -> list[Verdict | None]:
         """None where the model or the footage cannot be read."""
         # Without a limit, repeated requests would take all of the threads that answer the console.
         if not self._lock.acquire(timeout=10):
@@ -53,7 +53,7 @@ class PreviewRunner:
         finally:
             self._lock.release()
 
-    def _run(self, replays: list[Replay]) -> None:
+    def _run(self, replays: list[ReplayInput]) -> None:
         with start_child(__name__, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             try:
                 output, _ = process.communicate(_REPLAYS.dump_json(replays), _TIME_LIMIT_S)
@@ -67,7 +67,7 @@ class PreviewRunner:
             raise ViewfuseError("The preview crashed or took too long. Try again to continue it.")
 
 
-def _key(replay: Replay) -> object:
+def _key(replay: ReplayInput) -> object:
     path, footage, span = replay
     return path, span, tuple(segment.number for segment in footage.segments)
 

@@ -53,12 +53,12 @@ class _Draft:
         self._samples = self._moving = 0
         self._present: Counter[str] = Counter()
 
-    def add(self, step: ScoredFrame, step_s: float, packer: msgpack.Packer) -> None:
-        frame = step.frame
+    def add(self, scored: ScoredFrame, step_s: float, packer: msgpack.Packer) -> None:
+        frame = scored.frame
         self.rows += packer.pack(pack_row(frame, self._previous))
         self._previous, self.end_s = frame.views, frame.time_s
         self._seconds += step_s
-        for frame_score in step.frame_scores:
+        for frame_score in scored.frame_scores:
             self._peak = max(self._peak, frame_score.score)
         if frame.time_s - self._sampled_s >= _SAMPLE_S:
             share = max(sum(d.motion[SPEEDS].tolist()) for d in frame.views.values())
@@ -102,15 +102,15 @@ class SegmentRecorder:
         self._event_ends_s: dict[float, float] = {}
 
     def add(
-        self, steps: Sequence[ScoredFrame], recipes: Mapping[str, Recipe], active: Event | None
+        self, results: Sequence[ScoredFrame], recipes: Mapping[str, Recipe], active: Event | None
     ) -> list[PendingSegment]:
         """Take frames that were made by these recipes, and the event that is open after them."""
         if recipes != self._recipes:
             self._open = None
         self._recipes = recipes
         finished = []
-        for step in steps:
-            time_s = step.frame.time_s
+        for scored in results:
+            time_s = scored.frame.time_s
             if time_s < self._latest_s:
                 finished += self.flush()
             draft = self._open
@@ -119,9 +119,9 @@ class SegmentRecorder:
                 draft = self._open = _Draft(recipes, time_s, cut_s)
                 self._drafts.append(draft)
             step_s = time_s - self._latest_s
-            draft.add(step, step_s if 0 < step_s <= _LONGEST_STEP_S else 0.0, self._packer)
+            draft.add(scored, step_s if 0 < step_s <= _LONGEST_STEP_S else 0.0, self._packer)
             self._latest_s = time_s
-            for event in step.events:
+            for event in scored.events:
                 self._event_ends_s[event.start_s] = event.end_s
         if active:
             self._event_ends_s[active.start_s] = active.end_s
@@ -206,14 +206,14 @@ class SegmentQueue:
                 self._enqueue(handle, handle.recorder.advance(now_s))
         self.handles = handles
 
-    def record(self, scene: Scene, steps: Sequence[ScoredFrame]) -> None:
+    def record(self, scene: Scene, results: Sequence[ScoredFrame]) -> None:
         """On the scoring thread."""
         handle = self.handles.get(scene.name)
         if handle and handle.scene is scene:
             recipes = _setup(scene)[1]
             with self._recording:
                 self._enqueue(
-                    handle, handle.recorder.add(steps, recipes, scene.pipeline.tracker.active)
+                    handle, handle.recorder.add(results, recipes, scene.pipeline.tracker.active)
                 )
 
     def pending(self, handle: SceneHandle) -> list[Segment]:

@@ -11,8 +11,7 @@ from common.registry import DETECTORS
 from common.settings import DetectorName
 from common.text import listed
 from fusion_server.detectors.interfaces import Model
-from fusion_server.models.combined import members
-from fusion_server.models.model_file import load_model, with_recipes
+from fusion_server.models.model_file import load_model, members, with_recipes
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,7 @@ from common.config.folder import Site
 from common.config.notifications import MqttConfig
 from common.link.sockets import public_key_path, read_key
 from fusion_server.domain.status import SceneStatus
-from fusion_server.notify.notices import Notice
-from fusion_server.notify.transport import TIMEOUT_S, DeliveryError, tls_context, unreachable
+from fusion_server.notify.notices import TIMEOUT_S, DeliveryError, Notice, tls_context, unreachable
 
 KEEPALIVE_S = 15
 

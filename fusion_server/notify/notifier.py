@@ -10,11 +10,9 @@ from common.config.folder import Site
 from common.config.notifications import MqttConfig, WebhookConfig
 from common.config.site import SiteConfig, endpoint
 from common.errors import InputError
-from fusion_server.notify.delivery import DeliveryWorker
+from fusion_server.notify.delivery import DeliveryWorker, Outbox
 from fusion_server.notify.mqtt import MqttTransport, States
-from fusion_server.notify.notices import Notice, Sender, of_test
-from fusion_server.notify.outbox import Outbox
-from fusion_server.notify.transport import DeliveryError, Transport
+from fusion_server.notify.notices import DeliveryError, Notice, Sender, Transport, of_test
 from fusion_server.notify.webhook import WebhookTransport
 from fusion_server.store.records import NotFoundError, TargetState
 from fusion_server.store.writer import DatabaseWriter, PendingWrite

@@ -51,7 +51,7 @@ class _View:
 
 
 class Aligner:
-    """Makes one fused frame for each slot of the analysis grid in which some view has news.
+    """The maker of fused frames: one for each slot of the analysis grid that has a new descriptor.
 
     The other views give their latest descriptor while it is fresh, so cameras at different rates
     fuse. A slot waits for a view that is due in it for as long as that view has lately lagged,

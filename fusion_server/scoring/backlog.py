@@ -7,9 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from common.features.descriptor import Descriptor, slot_of
 from common.link.messages import BACKLOG_LEAD_IN_S, BacklogRequest
-from fusion_server.domain.frames import FusedFrame
+from fusion_server.domain.frames import BREAK_S, FusedFrame
 from fusion_server.scoring.align import Aligner
-from fusion_server.scoring.coverage import BREAK_S
 from fusion_server.scoring.pipeline import ScoredFrame, ScoringPipeline
 
 _MOST_SPANS = 256
@@ -145,12 +144,12 @@ class BacklogScorer:
             self._fetch(now_s, ask)
         frames = [self._frames.popleft() for _ in range(min(len(self._frames), _FRAMES_AT_ONCE))]
         self._pipeline.warm([frame for frame in frames if frame.time_s <= self._start_s])
-        steps = self._pipeline.add([frame for frame in frames if frame.time_s > self._start_s])
-        if steps:
-            self._latest = steps[-1].frame
+        results = self._pipeline.add([frame for frame in frames if frame.time_s > self._start_s])
+        if results:
+            self._latest = results[-1].frame
             for fetch in self._fetches.values():
                 fetch.unscored.settle(min(self._latest.time_s, fetch.end_s))
-        return _found_late(steps) + (self.finish() if self.done else [])
+        return _found_late(results) + (self.finish() if self.done else [])
 
     def finish(self) -> list[ScoredFrame]:
         """Close the event that is open, if one is."""
@@ -182,10 +181,10 @@ class BacklogScorer:
         self._frames += (f.in_zone(self._time_zone) for f in self._aligner.advance(math.inf))
 
 
-def _found_late(steps: list[ScoredFrame]) -> list[ScoredFrame]:
+def _found_late(results: list[ScoredFrame]) -> list[ScoredFrame]:
     return [
-        replace(step, events=tuple(replace(event, found_late=True) for event in step.events))
-        if step.events
-        else step
-        for step in steps
+        replace(scored, events=tuple(replace(event, found_late=True) for event in scored.events))
+        if scored.events
+        else scored
+        for scored in results
     ]

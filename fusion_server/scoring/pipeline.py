@@ -1,4 +1,4 @@
-"""Fused frames to judgements and events: the one path that `scan` and the live server share."""
+"""Fused frames to scores and events: the one path that `scan` and the live server share."""
 
 import math
 from collections import deque
@@ -18,9 +18,11 @@ _WARM_UP_FRAMES = 45
 
 @dataclass(frozen=True, slots=True)
 class ScoredFrame:
+    """A fused frame with its scores and events."""
+
     frame: FusedFrame
     frame_scores: tuple[FrameScore, ...]
-    """One for each detector that could judge the frame."""
+    """One for each detector that could score the frame."""
     events: tuple[Event, ...]
     """The events that this frame raised or closed."""
 
@@ -58,27 +60,27 @@ class ScoringPipeline:
 
     def warm(self, frames: Sequence[FusedFrame]) -> None:
         """Show the scorers frames that raise nothing."""
-        self._judge(frames)
+        self._score_all(frames)
 
     def forget_frames(self) -> None:
         """The frames so far were made by another recipe; no new scorer may see them."""
         self._recent.clear()
 
     def add(self, frames: Sequence[FusedFrame]) -> list[ScoredFrame]:
-        steps = []
-        for frame, frame_scores in zip(frames, self._judge(frames), strict=True):
+        results = []
+        for frame, frame_scores in zip(frames, self._score_all(frames), strict=True):
             if frame_scores:
                 events = self.tracker.add(frame, frame_scores)
             else:
                 events = self.tracker.advance(frame.time_s)
-            steps.append(ScoredFrame(frame, frame_scores, tuple(events)))
+            results.append(ScoredFrame(frame, frame_scores, tuple(events)))
         self._recent.extend(frames)
-        return steps
+        return results
 
     def finish(self) -> list[Event]:
         return self.tracker.finish()
 
-    def _judge(self, frames: Sequence[FusedFrame]) -> list[tuple[FrameScore, ...]]:
+    def _score_all(self, frames: Sequence[FusedFrame]) -> list[tuple[FrameScore, ...]]:
         if not frames or not self._models:
             return [()] * len(frames)
         columns = [

@@ -21,7 +21,7 @@ from common.link.messages import (
 from common.settings import DetectorName
 from fusion_server.detectors.interfaces import Model
 from fusion_server.domain.events import Event
-from fusion_server.domain.frames import SILENCE_S, FrameScore
+from fusion_server.domain.frames import SILENCE_S, FrameScore, highest
 from fusion_server.domain.status import (
     ADVICE,
     FULL_COVERAGE,
@@ -42,7 +42,7 @@ from fusion_server.scoring.pipeline import ScoredFrame, ScoringPipeline
 log = logging.getLogger(__name__)
 
 _RECENT_EVENTS = 10
-# Frames of an instant may still be on their way for this long, beyond the views' usual lag.
+# Frames of an instant may still be on their way for this long, beyond the views' recent lag.
 _IN_FLIGHT_S = 3.0
 # After an outage, the other edges get this long to reconnect, so that their backlogs are fused.
 _RECONNECT_S = 4.0
@@ -68,7 +68,7 @@ class Scene:
         self.cameras: dict[str, CameraMonitor] = {}
         self.models = {live.model.detector: live for live in models}
         self.known_views: dict[DetectorName, frozenset[str]] = {}
-        """For each detector that runs, the views that its live model can judge."""
+        """For each detector that runs, the views that its live model can score."""
         self.learning = LearningStatus()
         self.pipeline = ScoringPipeline(on_failure=self._note_failure)
         self._lost_model = lost_model
@@ -113,19 +113,19 @@ class Scene:
         if not frames:
             return []
         self._now_s = now_s
-        steps = self.pipeline.add(frames)
+        results = self.pipeline.add(frames)
         self._fused_frames += len(frames)
         for view, descriptor in frames[-1].views.items():
             self.cameras[view].skew_s = frames[-1].time_s - descriptor.time_s
-        for step in steps:
-            for frame_score in step.frame_scores:
+        for scored in results:
+            for frame_score in scored.frame_scores:
                 self._frame_scores[frame_score.detector] = now_s, frame_score
                 for view in frame_score.view_scores:
-                    self.cameras[view].add_scored(step.frame.views[view].time_s, now_s)
+                    self.cameras[view].add_scored(scored.frame.views[view].time_s, now_s)
                 if frame_score.detector in self._failing:
                     self._failing.remove(frame_score.detector)
                     self._find_obstacles()
-        return steps
+        return results
 
     def tick(self, now_s: float) -> list[Event]:
         """Note each view's state. End an event whose scene went blind, which no frame would end."""
@@ -179,10 +179,10 @@ class Scene:
         if not self._backlog:
             return []
         self._now_s = now_s
-        steps = self._backlog.advance(now_s, ask)
+        results = self._backlog.advance(now_s, ask)
         if self._backlog.done:
             self._backlog = None
-        return steps
+        return results
 
     def stop_backlog(self) -> list[ScoredFrame]:
         backlog, self._backlog = self._backlog, None
@@ -216,10 +216,11 @@ class Scene:
         self._recent_events.appendleft(_event_status(event, quiet=quiet))
 
     def status(self, now_s: float) -> SceneStatus:
-        fresh = [j for at_s, j in self._frame_scores.values() if now_s - at_s <= SILENCE_S]
+        fresh = [each for at_s, each in self._frame_scores.values() if now_s - at_s <= SILENCE_S]
+        view_scores = highest(fresh).view_scores if fresh else {}
         cameras, edge_fault, whole = [], "", not self._failing and not self._lost_model
         for name, camera in self.cameras.items():
-            status, missing = camera.status(now_s, _view_score(fresh, name)), {}
+            status, missing = camera.status(now_s, view_scores.get(name)), {}
             for detector in self.config.detectors:
                 has_model = name in self.known_views.get(detector, ())
                 if why := camera.extractor_fault(detector, now_s):
@@ -239,7 +240,9 @@ class Scene:
         return SceneStatus(
             name=self.name,
             state=state,
-            scores={j.detector: j.score for j in fresh if state in ("watching", "degraded")},
+            scores={
+                each.detector: each.score for each in fresh if state in ("watching", "degraded")
+            },
             cameras=tuple(cameras),
             model_versions={d: self.models[d].version for d in self.known_views},
             learning=self.learning,
@@ -322,10 +325,6 @@ def _state(cameras: list[CameraStatus], *, whole: bool) -> SceneState:
         return "blind"
     covered = all(camera.scored and camera.coverage >= FULL_COVERAGE for camera in cameras)
     return "watching" if covered and whole else "degraded"
-
-
-def _view_score(frame_scores: list[FrameScore], view: str) -> float | None:
-    return max((j.view_scores[view] for j in frame_scores if view in j.view_scores), default=None)
 
 
 def _event_status(event: Event, *, quiet: bool) -> EventStatus:

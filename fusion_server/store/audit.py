@@ -1,12 +1,10 @@
 """The audit trail: who did what, and when."""
 
-import sqlite3
 import time
 from contextlib import closing
 from pathlib import Path
 
 from fusion_server.store.database import Database
-from fusion_server.store.records import AuditEntry
 from fusion_server.store.writer import PendingWrite
 
 _MAX_NAME = 200
@@ -27,26 +25,6 @@ def record(server_state: Path, who: str, action: str, *, scene: str = "", detail
     server_state.mkdir(parents=True, exist_ok=True)
     with closing(Database(server_state)) as database, database.writing() as connection:
         entry(who, action, scene=scene, detail=detail).write(connection)
-
-
-def trail(
-    connection: sqlite3.Connection,
-    scene: str | None,
-    event: str | None,
-    before: int | None,
-    limit: int,
-) -> list[AuditEntry]:
-    terms = ["number < :before"]
-    # The second half of each term lets SQLite use the partial index.
-    terms += ["scene = :scene AND scene != ''"] if scene else []
-    terms += ["event = :event AND event != ''"] if event else []
-    most = 2**63 - 1
-    before = most if before is None else max(min(before, most), 0)
-    rows = connection.execute(
-        f"SELECT * FROM audit WHERE {' AND '.join(terms)} ORDER BY number DESC LIMIT :limit",
-        {"before": before, "scene": scene, "event": event, "limit": limit},
-    )
-    return [AuditEntry(**row) for row in rows]
 
 
 def storable(text: str) -> str:

@@ -53,25 +53,21 @@ def save(connection: sqlite3.Connection, event: StoredEvent) -> None:
     )
 
 
-def set_span(connection: sqlite3.Connection, event: StoredEvent) -> None:
-    _update(connection, event.id, start_s=event.start_s, end_s=event.end_s)
-
-
 def set_mark(connection: sqlite3.Connection, event: str, mark: Mark | None) -> None:
     verdict, who, time_s = (mark.verdict, mark.who, mark.time_s) if mark else (None, None, None)
-    _update(connection, event, verdict=verdict, marked_by=who, marked_s=time_s)
+    update(connection, event, verdict=verdict, marked_by=who, marked_s=time_s)
 
 
 def set_kept(connection: sqlite3.Connection, event: str, kept: Stamp | None) -> None:
-    _update(connection, event, kept_by=kept and kept.who, kept_s=kept and kept.time_s)
+    update(connection, event, kept_by=kept and kept.who, kept_s=kept and kept.time_s)
 
 
 def set_notes(connection: sqlite3.Connection, event: str, notes: tuple[Note, ...]) -> None:
-    _update(connection, event, notes=_NOTES.dump_json(notes).decode())
+    update(connection, event, notes=_NOTES.dump_json(notes).decode())
 
 
 def set_evidence(connection: sqlite3.Connection, event: str, files: tuple[Evidence, ...]) -> None:
-    _update(connection, event, **_evidence_columns(files))
+    update(connection, event, **_evidence_columns(files))
 
 
 def acknowledge(connection: sqlite3.Connection, events: Collection[str], stamp: Stamp) -> None:
@@ -117,13 +113,6 @@ def count(connection: sqlite3.Connection, wanted: EventFilter) -> int:
     return int(row[0])
 
 
-def overlapping(
-    connection: sqlite3.Connection, scene: str, start_s: float, end_s: float
-) -> list[StoredEvent]:
-    clause = "WHERE scene = ? AND end_s >= ? AND start_s <= ? ORDER BY end_s"
-    return select(connection, clause, scene, start_s, end_s)
-
-
 def alarming(
     connection: sqlite3.Connection, but: Collection[str], limit: int
 ) -> tuple[int, list[StoredEvent]]:
@@ -139,7 +128,7 @@ def alarming_ids(connection: sqlite3.Connection, until_s: float, scene: str | No
     return [id for (id,) in connection.execute(f"SELECT id FROM events {where}", (until_s, scene))]
 
 
-def _update(connection: sqlite3.Connection, event: str, **columns: object) -> None:
+def update(connection: sqlite3.Connection, event: str, **columns: object) -> None:
     settings = ", ".join(f"{name} = ?" for name in columns)
     connection.execute(f"UPDATE events SET {settings} WHERE id = ?", (*columns.values(), event))
 

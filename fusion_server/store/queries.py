@@ -1,17 +1,23 @@
-"""Reading stored events, gaps, evidence and the audit trail, in any process."""
+"""Reading stored events, gaps, evidence and the audit trail, and zipping an event. Any process."""
 
+import contextlib
+import csv
+import io
+import json
 import math
 import sqlite3
+import time
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 from common.errors import DamagedDatabaseError
 from common.runtime.sqlite import open_read_only
-from fusion_server.store import audit, event_table, gaps
+from fusion_server.store import event_table, gaps
 from fusion_server.store.database import Database
-from fusion_server.store.download import zipped
-from fusion_server.store.evidence_files import EvidenceFiles
+from fusion_server.store.evidence_files import EvidenceFiles, file_name
 from fusion_server.store.records import (
     AuditEntry,
     EventFilter,
@@ -83,7 +89,16 @@ class StoreReader:
 
     def download(self, event: StoredEvent, trace: Trace) -> Iterator[bytes]:
         """A zip file, piece by piece."""
-        return zipped(event, trace, self._files)
+        buffer = _ChunkBuffer()
+        made = max(time.gmtime(event.raised_s)[:6], (1980, 1, 1, 0, 0, 0))
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for name, data in _contents(event, trace, self._files):
+                member = zipfile.ZipInfo(f"{event.scene}-{event.id}/{name}", made)
+                member.external_attr = 0o100644 << 16
+                # Clips do not shrink, but some readers cannot stream a member that is only stored.
+                archive.writestr(member, data, zipfile.ZIP_DEFLATED, compresslevel=0)
+                yield buffer.drain()
+        yield buffer.drain()
 
     def gaps(
         self,
@@ -107,9 +122,46 @@ class StoreReader:
         limit: int = 100,
     ) -> list[AuditEntry]:
         """The newest first. `before` is an entry's number."""
+        terms = ["number < :before"]
+        # The second half of each term lets SQLite use the partial index.
+        terms += ["scene = :scene AND scene != ''"] if scene else []
+        terms += ["event = :event AND event != ''"] if event else []
+        most = 2**63 - 1
+        before = most if before is None else max(min(before, most), 0)
+        query = f"SELECT * FROM audit WHERE {' AND '.join(terms)} ORDER BY number DESC LIMIT :limit"
+        values = {"before": before, "scene": scene, "event": event, "limit": _page_size(limit)}
         with self._database.reading() as connection:
-            return audit.trail(connection, scene, event, before, _page_size(limit))
+            return [AuditEntry(**row) for row in connection.execute(query, values)]
 
 
 def _page_size(limit: int) -> int:
     return max(1, min(limit, MAX_PAGE))
+
+
+class _ChunkBuffer(io.RawIOBase):
+    def __init__(self) -> None:
+        self._written: list[bytes] = []
+
+    def write(self, data: bytes, /) -> int:  # type: ignore[override]
+        self._written.append(bytes(data))
+        return len(data)
+
+    def drain(self) -> bytes:
+        written, self._written = self._written, []
+        return b"".join(written)
+
+
+def _contents(
+    event: StoredEvent, trace: Trace, files: EvidenceFiles
+) -> Iterator[tuple[str, bytes]]:
+    described = {"version": 1, **asdict(event), "views": event.views}
+    yield "event.json", json.dumps(described, indent=2).encode()
+    table = io.StringIO()
+    rows = csv.writer(table)
+    rows.writerow(["time_s", "score", *(f"score_{view}" for view in trace.view_scores)])
+    rows.writerows(zip(trace.times_s, trace.scores, *trace.view_scores.values(), strict=True))
+    yield "trace.csv", table.getvalue().encode()
+    for evidence in event.evidence:
+        if evidence.state == "ready":
+            with contextlib.suppress(FileNotFoundError):
+                yield file_name(evidence), files.path(event.id, evidence).read_bytes()

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from common.errors import DamagedDatabaseError
-from fusion_server.domain.frames import SILENCE_S, FrameScore
+from fusion_server.domain.frames import SILENCE_S, FrameScore, highest
 from fusion_server.store.records import Trace
 
 HISTORY_S = 30 * 60
@@ -156,12 +156,8 @@ class History:
 
 
 def _row(time_s: float, frame_scores: Sequence[FrameScore], views: Sequence[str]) -> list[float]:
-    highest: dict[str, float] = {}
-    for frame_score in frame_scores:
-        for view, score in frame_score.view_scores.items():
-            highest[view] = max(score, highest.get(view, score))
-    score = max(frame_score.score for frame_score in frame_scores)
-    return [time_s, score, *(highest.get(view, math.nan) for view in views)]
+    top = highest(frame_scores)
+    return [time_s, top.score, *(top.view_scores.get(view, math.nan) for view in views)]
 
 
 def _gap(after_s: float, views: Sequence[str]) -> list[float]:

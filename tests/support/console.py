@@ -5,8 +5,7 @@ from functools import cache
 import httpx
 
 from fusion_server.console.access.logins import LoginStore, new_token
-from fusion_server.console.access.passwords import hash_password
-from fusion_server.console.access.users import Role
+from fusion_server.console.access.users import Role, hash_password
 
 PASSWORD = "correct horse battery"
 

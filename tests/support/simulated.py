@@ -8,7 +8,7 @@ from fusion_server.learning.event_spans import EventSpan
 from fusion_server.learning.job import run_job
 from fusion_server.learning.learner import SceneLearner
 from fusion_server.learning.recorder import SegmentRecorder
-from fusion_server.learning.thinning import MAX_SEGMENTS
+from fusion_server.learning.segment_store import MAX_SEGMENTS
 from fusion_server.models.store import ModelStore
 from fusion_server.scoring.scene import Scene
 

@@ -14,10 +14,9 @@ from fusion_server.domain.events import Event
 from fusion_server.domain.frames import Cause
 from fusion_server.events.commands import EventService
 from fusion_server.events.handler import EventHandler
-from fusion_server.ingest.config import ServerConfigReader
 from fusion_server.ingest.loop import IngestLoop
-from fusion_server.ingest.service import FusionService
-from fusion_server.metrics.collectors import StoreCollector
+from fusion_server.ingest.service import FusionService, ServerConfigReader
+from fusion_server.metrics.endpoints import StoreCollector
 from fusion_server.store import event_table
 from fusion_server.store.database import Database
 from fusion_server.store.evidence_files import EvidenceFiles

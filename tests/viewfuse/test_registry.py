@@ -22,7 +22,7 @@ from common.link.messages import DescriptorMessage, Ping, Pong, decode, encode
 from edge_node.extractors import ExtractorSet
 from edge_node.sources.folder import FrameFolder
 from edge_node.sources.video import VideoFile
-from fusion_server.models.combined import members
+from fusion_server.models.model_file import members
 from fusion_server.models.recipes import fit_file_to_scene, known_views, recipes_for
 from fusion_server.models.store import LiveModel
 from fusion_server.scoring.scene import Scene

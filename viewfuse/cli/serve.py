@@ -110,7 +110,7 @@ def init(
       viewfuse init site plaza/north=north.mp4 plaza/south=south.mp4
     """
 
-    from fusion_server.console.access.first_login import make_first_login
+    from fusion_server.console.access.logins import make_first_login
     from fusion_server.console.access.users import FIRST_USER
     from viewfuse.site.editing import NewCamera, init_site
 

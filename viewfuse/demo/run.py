@@ -17,7 +17,7 @@ from rich.text import Text
 from common.config.site import ServerConfig, endpoint
 from common.errors import InputError, ViewfuseError
 from common.text import printable
-from fusion_server.console.access.first_login import login_link
+from fusion_server.console.access.logins import login_link
 from fusion_server.control.web import listen
 from fusion_server.domain.status import CameraStatus, EventStatus, SceneStatus
 from viewfuse.demo.prepare import SCENE, DemoFolder

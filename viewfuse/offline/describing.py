@@ -29,7 +29,7 @@ from edge_node.pipeline.frame_pipeline import FramePipeline, FrameResult
 from edge_node.sources.video import VideoFile
 from fusion_server.detectors.interfaces import Model, TooLittleFootageError
 from fusion_server.domain.frames import FusedFrame
-from fusion_server.models.combined import combine, members
+from fusion_server.models.model_file import combine, members
 from fusion_server.scoring.align import fuse
 from viewfuse.offline.arrays import FrameArray
 from viewfuse.offline.cache import DescribedView, DescriptorCache, cache_folder

@@ -17,8 +17,8 @@ from common.errors import InputError
 from common.text import clock, counted, duration, listed
 from fusion_server.detectors.interfaces import Model
 from fusion_server.domain.events import Event
-from fusion_server.domain.frames import SILENCE_S, Cause
-from fusion_server.models.combined import highest, members
+from fusion_server.domain.frames import SILENCE_S, Cause, highest
+from fusion_server.models.model_file import members
 from fusion_server.scoring.pipeline import ScoringPipeline
 from viewfuse.offline.describing import DescribedTake
 from viewfuse.offline.outputs import spreadsheet_text

@@ -29,7 +29,7 @@ from fusion_server.detectors.interfaces import (
     TrainingTake,
 )
 from fusion_server.detectors.training import train_model
-from fusion_server.models.combined import combine
+from fusion_server.models.model_file import combine
 from viewfuse.offline.describing import DescribedTake, TakeExtractor, each_detector, runnable
 from viewfuse.offline.progress import Progress
 from viewfuse.offline.scanning import clock_phrase

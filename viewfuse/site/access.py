@@ -9,10 +9,14 @@ from pathlib import Path
 
 from common.config.folder import Site, load_config
 from common.errors import InputError, StorageError
-from fusion_server.console.access import first_login
-from fusion_server.console.access.logins import LoginStore, new_token
-from fusion_server.console.access.passwords import hash_password
-from fusion_server.console.access.users import FIRST_USER, Role, checked_name, name_key
+from fusion_server.console.access.logins import LoginStore, login_link, new_token
+from fusion_server.console.access.users import (
+    FIRST_USER,
+    Role,
+    checked_name,
+    hash_password,
+    name_key,
+)
 from fusion_server.store import audit
 
 
@@ -32,7 +36,7 @@ class SiteAccess:
     def login_link(self, user: str | None, valid_s: float) -> str:
         server = self._config.server_name(self._server)
         had_users = bool(self._servers[0].users())
-        link = first_login.login_link(self._site, server, user, valid_s)
+        link = login_link(self._site, server, user, valid_s)
         if not had_users:
             self._record(self._servers[0], "added a user", f"{FIRST_USER}, {Role.ADMIN}")
             print(f'The server had no users, so "{FIRST_USER}" was added.', file=sys.stderr)

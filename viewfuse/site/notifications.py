@@ -16,7 +16,7 @@ from common.config.notifications import (
 from common.config.site import SiteConfig
 from common.errors import InputError
 from common.settings import check_name
-from fusion_server.notify.transport import tls_context
+from fusion_server.notify.notices import tls_context
 from fusion_server.notify.webhook import new_signing_secret
 from viewfuse.site.editing import PendingSecrets, delete_entry, delete_unused_secrets
 

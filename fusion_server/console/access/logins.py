@@ -1,4 +1,4 @@
-"""One server's users, sessions, one-time links and API tokens. Only hashes are stored."""
+"""One server's users, sessions, one-time links and API tokens. `logins.sqlite` holds hashes."""
 
 import contextlib
 import hashlib
@@ -7,13 +7,14 @@ import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Literal
 
-from common.config.folder import Site
+from common.config.folder import Site, load_config
 from common.errors import InputError, StorageError, ViewfuseError
-from fusion_server.console.access import schema
-from fusion_server.console.access.passwords import matches
+from common.runtime.sqlite import Migration, SqliteFile, transaction
 from fusion_server.console.access.users import (
     FIRST_PASSWORD_FILE,
     FIRST_USER,
@@ -23,8 +24,55 @@ from fusion_server.console.access.users import (
     Token,
     User,
     checked_name,
+    hash_password,
+    matches,
     name_key,
+    random_password,
 )
+
+FILE_NAME = "logins.sqlite"
+
+# A migration is never edited once it is released: a change is a new one at the end.
+_MIGRATIONS: tuple[Migration, ...] = (
+    (
+        "CREATE TABLE server (secret BLOB NOT NULL)",
+        """CREATE TABLE users (
+            key TEXT PRIMARY KEY, name TEXT NOT NULL, role TEXT NOT NULL, password TEXT,
+            created_s REAL NOT NULL, last_login_s REAL)""",
+        """CREATE TABLE passes (
+            digest BLOB PRIMARY KEY, kind TEXT NOT NULL, expires_s REAL NOT NULL,
+            user TEXT NOT NULL REFERENCES users ON DELETE CASCADE)""",
+        """CREATE TABLE tokens (
+            key TEXT PRIMARY KEY, name TEXT NOT NULL, role TEXT NOT NULL,
+            digest BLOB NOT NULL UNIQUE, created_s REAL NOT NULL, created_by TEXT NOT NULL,
+            expires_s REAL)""",
+        lambda db: db.execute("INSERT INTO server VALUES (?)", [secrets.token_bytes(32)]),
+    ),
+)
+_REMEDY = "Restore it from a backup, or delete it and add the users again."
+
+
+def logins_file(path: Path) -> SqliteFile:
+    # No write-ahead log, so that the file is whole by itself and can be read on a full disk.
+    return SqliteFile(path, _MIGRATIONS, write_ahead=False, remedy=_REMEDY)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """A connection for each use, so that a command's change, or a restored file, holds at once."""
+    file = logins_file(path)
+    with file.explaining():
+        if not path.exists():
+            raise StorageError(f"{path} is missing. Restore it, or add the users again.")
+        with closing(file.connect()) as database:
+            yield database
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[sqlite3.Connection]:
+    with reading(path) as database, transaction(database):
+        yield database
+
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +114,7 @@ class LoginStore:
         strict: bool = True,
     ) -> None:
         self.server = server
-        self.path = site.server_state(server) / schema.FILE_NAME
+        self.path = site.server_state(server) / FILE_NAME
         self.fault = ""
         """Why nobody can log in, as of the latest `check`."""
         self.secret = secrets.token_bytes(32)
@@ -77,7 +125,7 @@ class LoginStore:
         self._ended: set[bytes] = set()
         """Sessions and links that could not be deleted."""
         self._lock = threading.RLock()
-        file = schema.logins_file(self.path)
+        file = logins_file(self.path)
         try:
             with file.explaining():
                 site.state.mkdir(mode=0o700, exist_ok=True)
@@ -100,16 +148,16 @@ class LoginStore:
             self._end(digest)
 
     def users(self) -> list[User]:
-        with schema.reading(self.path) as db:
+        with reading(self.path) as db:
             return _users(db, "ORDER BY key")
 
     def user(self, name: str) -> User | None:
-        with schema.reading(self.path) as db:
+        with reading(self.path) as db:
             return next(iter(_users(db, "WHERE key = ?", name_key(name))), None)
 
     def add_user(self, name: str, role: Role, password_hash: str | None) -> User:
         name = checked_name(name)
-        with schema.writing(self.path) as db:
+        with writing(self.path) as db:
             if _users(db, "WHERE key = ?", name_key(name)):
                 raise InputError(f'There is a user "{name}" already. Choose another name.')
             if db.execute("SELECT count(*) FROM users").fetchone()[0] >= MAX_USERS:
@@ -120,17 +168,17 @@ class LoginStore:
 
     def check_another_admin(self, name: str) -> None:
         """Raises if this user is the only administrator."""
-        with schema.reading(self.path) as db:
+        with reading(self.path) as db:
             _keep_an_admin(db, _existing(db, name))
 
     def remove_user(self, name: str) -> None:
-        with schema.writing(self.path) as db:
+        with writing(self.path) as db:
             _keep_an_admin(db, _existing(db, name))
             db.execute("DELETE FROM users WHERE key = ?", [name_key(name)])
         self._delete_first_password(name)
 
     def set_role(self, name: str, role: Role) -> User:
-        with schema.writing(self.path) as db:
+        with writing(self.path) as db:
             if role is not Role.ADMIN:
                 _keep_an_admin(db, _existing(db, name))
             db.execute("UPDATE users SET role = ? WHERE key = ?", [role, name_key(name)])
@@ -138,7 +186,7 @@ class LoginStore:
 
     def set_password(self, name: str, password_hash: str, *, keep_session: str = "") -> None:
         """Ends the user's links and other sessions: the old password may have been stolen."""
-        with schema.writing(self.path) as db:
+        with writing(self.path) as db:
             key = name_key(_existing(db, name).name)
             db.execute("UPDATE users SET password = ? WHERE key = ?", [password_hash, key])
             db.execute(
@@ -147,7 +195,7 @@ class LoginStore:
         self._delete_first_password(name)
 
     def password_matches(self, name: str, password: str) -> bool:
-        with schema.reading(self.path) as db:
+        with reading(self.path) as db:
             query = "SELECT password FROM users WHERE key = ?"
             row = db.execute(query, [name_key(name)]).fetchone()
         return matches(password, row[0] if row else None)
@@ -164,7 +212,7 @@ class LoginStore:
                 self._end(_digest(session))
 
     def caller_of_session(self, session: str) -> Caller | None:
-        with schema.reading(self.path) as db:
+        with reading(self.path) as db:
             if unstored := self._unstored.get(_digest(session)):
                 account, expires_s = unstored
                 users = _users(db, "WHERE key = ? AND password IS ? AND created_s = ?", *account)
@@ -174,27 +222,27 @@ class LoginStore:
 
     def make_link(self, name: str, valid_s: float) -> str:
         """A code that logs this user in, once."""
-        with schema.writing(self.path) as db:
+        with writing(self.path) as db:
             return self._issue(db, name, "link", valid_s)
 
     def redeem_link(self, code: str) -> str | None:
         """The session that a code starts, if it is still good."""
         with self._lock:
-            with schema.reading(self.path) as db:
+            with reading(self.path) as db:
                 holder = self._holder(db, code, "link")
             if holder is None or not self._end(_digest(code)):
                 return None
         return self._start_session(holder.name)
 
     def tokens(self) -> list[Token]:
-        with schema.reading(self.path) as db:
+        with reading(self.path) as db:
             query = "SELECT name, role, created_s, created_by, expires_s FROM tokens ORDER BY key"
             return [Token(name, Role(role), *rest) for name, role, *rest in db.execute(query)]
 
     def add_token(self, secret: str, name: str, role: Role, by: str, days: int | None) -> Token:
         now_s = self._clock()
         token = Token(checked_name(name), role, now_s, by, now_s + days * 86400 if days else None)
-        with schema.writing(self.path) as db:
+        with writing(self.path) as db:
             if db.execute("SELECT 1 FROM tokens WHERE key = ?", [name_key(name)]).fetchone():
                 raise InputError(f'There is a token "{token.name}" already. Choose another name.')
             if db.execute("SELECT count(*) FROM tokens").fetchone()[0] >= MAX_TOKENS:
@@ -204,12 +252,12 @@ class LoginStore:
         return token
 
     def revoke_token(self, name: str) -> None:
-        with schema.writing(self.path) as db:
+        with writing(self.path) as db:
             if not db.execute("DELETE FROM tokens WHERE key = ?", [name_key(name)]).rowcount:
                 raise NoSuchLoginError("There is no token of that name. Look in the list.")
 
     def caller_of_token(self, secret: str) -> Caller | None:
-        with schema.reading(self.path) as db:
+        with reading(self.path) as db:
             row = db.execute(
                 "SELECT name, role, expires_s FROM tokens "
                 "WHERE digest = ? AND (expires_s IS NULL OR expires_s > ?)",
@@ -219,8 +267,8 @@ class LoginStore:
 
     def _verify(self) -> bytes:
         """Read the whole file. Returns the server's secret."""
-        file = schema.logins_file(self.path)
-        with schema.reading(self.path) as db:
+        file = logins_file(self.path)
+        with reading(self.path) as db:
             file.verify(db)
             row = db.execute("SELECT secret FROM server").fetchone()
             roles = {role for (role,) in db.execute("SELECT role FROM users")}
@@ -242,10 +290,10 @@ class LoginStore:
 
     def _start_session(self, name: str) -> str:
         key = name_key(name)
-        with contextlib.suppress(StorageError), schema.writing(self.path) as db:
+        with contextlib.suppress(StorageError), writing(self.path) as db:
             db.execute("UPDATE users SET last_login_s = ? WHERE key = ?", [self._clock(), key])
             return self._issue(db, name, "session", SHIFT_S)
-        with schema.reading(self.path) as db:
+        with reading(self.path) as db:
             _existing(db, name)
             query = "SELECT key, password, created_s FROM users WHERE key = ?"
             account: _Account = db.execute(query, [key]).fetchone()
@@ -259,7 +307,7 @@ class LoginStore:
     def _end(self, digest: bytes) -> bool:
         """End a stored session or link. False if another process ended it first."""
         try:
-            with schema.writing(self.path) as db:
+            with writing(self.path) as db:
                 found = db.execute("DELETE FROM passes WHERE digest = ?", [digest]).rowcount
         except StorageError:
             self._ended.add(digest)
@@ -312,3 +360,44 @@ def _existing(db: sqlite3.Connection, name: str) -> User:
 def _keep_an_admin(db: sqlite3.Connection, leaving: User) -> None:
     if _users(db, "WHERE role = ?", Role.ADMIN) == [leaving]:
         raise InputError(f'"{leaving.name}" is the only administrator. Make another one first.')
+
+
+LINK_VALID_S = 15 * 60
+
+
+def make_first_login(site: Site) -> Path | None:
+    """Give each server that has no user an administrator with a random password.
+
+    Returns the owner-only file that holds the password, or None if every server had users. The
+    file is deleted when the password is first used or changed.
+    """
+    servers = [LoginStore(site, server) for server in site.read_config().servers]
+    empty = [logins for logins in servers if not logins.users()]
+    if not empty:
+        return None
+    password = random_password()
+    site.write_secret(FIRST_PASSWORD_FILE, password)
+    password_hash = hash_password(password)
+    for logins in empty:
+        logins.add_user(FIRST_USER, Role.ADMIN, password_hash)
+    return site.secret_path(FIRST_PASSWORD_FILE)
+
+
+def login_link(
+    site: Site, server: str | None = None, user: str | None = None, valid_s: float = LINK_VALID_S
+) -> str:
+    """An address that logs in once: as `user`, or as the oldest administrator.
+
+    A server without users gets an administrator who has no password.
+    """
+    config = load_config(site).config
+    logins = LoginStore(site, config.server_name(server))
+    if user is None:
+        users = logins.users() or [logins.add_user(FIRST_USER, Role.ADMIN, None)]
+        user = min(users, key=lambda each: (each.role is not Role.ADMIN, each.created_s)).name
+    elif logins.user(user) is None:
+        raise InputError(
+            f'Server "{logins.server}" has no user of that name. See `viewfuse user list`.'
+        )
+    code = logins.make_link(user, valid_s)
+    return f"{config.servers[logins.server].console_link}/login/{code}"

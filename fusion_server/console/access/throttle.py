@@ -11,8 +11,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
-from fusion_server.console.access.cookies import SessionCookies
 from fusion_server.console.access.logins import LoginStore
+from fusion_server.console.access.middleware import SessionCookies
 from fusion_server.console.access.users import name_key
 
 MAX_WAITING = 16

@@ -1,15 +1,28 @@
-"""What administrators check on: notification targets and the audit trail."""
+"""Administration: notification targets, the audit trail, users, tokens and one's own login."""
 
+from dataclasses import asdict, dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field
+from starlette.concurrency import run_in_threadpool
 
-from fusion_server.console.context import Admin, Console
+from common.errors import InputError
+from fusion_server.console.access.logins import new_token
+from fusion_server.console.access.users import (
+    MAX_TOKEN_DAYS,
+    Caller,
+    Role,
+    Token,
+    User,
+    hash_password,
+)
+from fusion_server.console.context import Admin, Anyone, Console
 from fusion_server.console.schemas import Schema
 from fusion_server.store.queries import MAX_PAGE
 from fusion_server.store.records import AuditEntry, TargetState
 
-router = APIRouter(tags=["Notifications and audit"])
+audit_router = APIRouter(tags=["Notifications and audit"])
 
 
 class TargetTest(Schema):
@@ -20,20 +33,20 @@ class TargetTest(Schema):
     """Why it was not delivered."""
 
 
-@router.get("/targets")
+@audit_router.get("/targets")
 def list_targets(console: Console, _: Admin) -> list[TargetState]:
     """The webhooks and MQTT brokers in the config, and how delivery to each goes."""
     return console.events.targets()
 
 
-@router.post("/targets/{target}/test")
+@audit_router.post("/targets/{target}/test")
 def test_target(target: str, console: Console, admin: Admin) -> TargetTest:
     """Send a test notice now, and wait for the outcome."""
     error = console.events.test_target(target, admin.name)
     return TargetTest(delivered=not error, error=error)
 
 
-@router.get("/audit")
+@audit_router.get("/audit")
 def list_audit_entries(
     console: Console,
     _: Admin,
@@ -44,3 +57,139 @@ def list_audit_entries(
 ) -> list[AuditEntry]:
     """Who did what, the newest first."""
     return console.store.audit_trail(scene=scene, event=event, before=before, limit=limit)
+
+
+router = APIRouter(tags=["Access"])
+
+
+class NewPassword(Schema):
+    """A new password."""
+
+    password: str
+    """10 to 256 characters."""
+
+
+class OwnPassword(NewPassword):
+    """A new password, with the current one."""
+
+    current: str = ""
+
+
+class NewRole(Schema):
+    """A user's new role."""
+
+    role: Role
+
+
+class NewUser(NewPassword):
+    """A user to add."""
+
+    name: str
+    role: Role = Role.OPERATOR
+
+
+class NewToken(Schema):
+    """A token to make."""
+
+    name: str
+    role: Role = Role.OPERATOR
+    days: int | None = Field(None, ge=1, le=MAX_TOKEN_DAYS)
+    """How long it is valid. If null, until it is revoked."""
+
+
+@dataclass(frozen=True, slots=True)
+class MadeToken(Token):
+    """A new token. `secret` is given this once, and is not stored."""
+
+    secret: str
+
+
+@router.get("/session")
+async def get_session(caller: Anyone) -> Caller:
+    """Whose login or token this is."""
+    return caller
+
+
+@router.delete("/session", status_code=204)
+def log_out(console: Console, caller: Anyone, request: Request, response: Response) -> None:
+    _must_be_a_user(caller)
+    console.logins.end_session(console.cookies.session(request))
+    console.cookies.log_out(request, response)
+    console.audit(caller.name, "logged out")
+
+
+@router.put("/session/password", status_code=204)
+async def change_own_password(
+    new: OwnPassword, console: Console, caller: Anyone, request: Request
+) -> None:
+    """It ends the user's other logins."""
+    _must_be_a_user(caller)
+    user = console.logins.user(caller.name)
+    must_know = user is None or user.has_password
+    if must_know and not await console.throttle.admits(request, caller.name, new.current):
+        raise InputError("The current password is wrong.")
+
+    def change() -> None:
+        session = console.cookies.session(request)
+        console.logins.set_password(caller.name, hash_password(new.password), keep_session=session)
+        console.audit(caller.name, "changed a password", detail=caller.name)
+
+    await run_in_threadpool(change)
+
+
+@router.get("/users")
+def list_users(console: Console, _: Admin) -> list[User]:
+    return console.logins.users()
+
+
+@router.post("/users", status_code=201)
+def add_user(new: NewUser, console: Console, admin: Admin) -> User:
+    user = console.logins.add_user(new.name, new.role, hash_password(new.password))
+    console.audit(admin.name, "added a user", detail=f"{user.name}, {user.role}")
+    return user
+
+
+@router.put("/users/{user}/role")
+def set_role(user: str, new: NewRole, console: Console, admin: Admin) -> User:
+    """It holds from the user's next request. The last administrator stays one."""
+    changed = console.logins.set_role(user, new.role)
+    console.audit(admin.name, "changed a role", detail=f"{changed.name}, {changed.role}")
+    return changed
+
+
+@router.put("/users/{user}/password", status_code=204)
+def set_password(user: str, new: NewPassword, console: Console, admin: Admin) -> None:
+    """It ends the user's logins."""
+    console.logins.set_password(user, hash_password(new.password))
+    console.audit(admin.name, "changed a password", detail=user)
+
+
+@router.delete("/users/{user}", status_code=204)
+def remove_user(user: str, console: Console, admin: Admin) -> None:
+    """It ends the user's logins. The last administrator cannot be removed."""
+    console.logins.remove_user(user)
+    console.audit(admin.name, "removed a user", detail=user)
+
+
+@router.get("/tokens")
+def list_tokens(console: Console, _: Admin) -> list[Token]:
+    return console.logins.tokens()
+
+
+@router.post("/tokens", status_code=201)
+def add_token(new: NewToken, console: Console, admin: Admin) -> MadeToken:
+    secret = new_token()
+    token = console.logins.add_token(secret, new.name, new.role, admin.name, new.days)
+    console.audit(admin.name, "made a token", detail=f"{token.name}, {token.role}")
+    return MadeToken(**asdict(token), secret=secret)
+
+
+@router.delete("/tokens/{token}", status_code=204)
+def revoke_token(token: str, console: Console, admin: Admin) -> None:
+    console.logins.revoke_token(token)
+    console.audit(admin.name, "revoked a token", detail=token)
+
+
+def _must_be_a_user(caller: Caller) -> None:
+    if caller.is_token:
+        raise InputError("A token has no login or password. Revoke it to end it.")

@@ -1,9 +1,9 @@
-"""One scene: its state, scores and pictures, and its masks, snooze and schedule."""
+"""One scene: its state, scores and pictures, its masks, snooze and schedule, and its models."""
 
 import asyncio
 import time
 from dataclasses import asdict, dataclass, fields
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
@@ -14,9 +14,10 @@ from common.settings import DetectorName, Masks
 from fusion_server.console import config_edits
 from fusion_server.console.context import Admin, Anyone, Console, ConsoleContext
 from fusion_server.console.schemas import CameraGlance, SceneGlance, Schema
+from fusion_server.domain.reports import ORIGINS, ModelVersion, Preview, TrainingState
 from fusion_server.domain.status import ADVICE, CameraStatus
 from fusion_server.store.flags import MAX_SNOOZE_S
-from fusion_server.store.records import NotFoundError, QuietState, Trace
+from fusion_server.store.records import EventFilter, NotFoundError, QuietState, Trace
 
 router = APIRouter(prefix="/scenes/{scene}", tags=["Scenes"])
 
@@ -124,19 +125,14 @@ def get_live_picture(scene: str, camera: str, console: Console) -> Response:
 def set_masks(scene: str, camera: str, new: NewMasks, console: Console, admin: Admin) -> None:
     """Replace the parts of the picture that are ignored. The camera's view then relearns."""
     config_edits.set_masks(console.site, _camera_id(console, scene, camera), new.masks)
-    console.server.reload_config()
-    detail = f"{camera} now has {len(new.masks)}"
-    console.audit(admin.name, "changed masks", scene=scene, detail=detail)
-    console.status.invalidate()
+    _apply_edit(console, admin.name, "changed masks", scene, f"{camera} now has {len(new.masks)}")
 
 
 @router.post("/cameras/{camera}/aim", status_code=204)
 def confirm_aim(scene: str, camera: str, console: Console, admin: Admin) -> None:
     """Say that a camera was turned or replaced on purpose. Its view then relearns."""
     config_edits.confirm_aim(console.site, _camera_id(console, scene, camera))
-    console.server.reload_config()
-    console.audit(admin.name, "confirmed a new aim", scene=scene, detail=camera)
-    console.status.invalidate()
+    _apply_edit(console, admin.name, "confirmed a new aim", scene, camera)
 
 
 @router.put("/snooze")
@@ -159,10 +155,8 @@ def set_schedule(scene: str, schedule: ScheduleConfig, console: Console, admin: 
     """Arm the scene only in these periods of the week. At other times events are only stored."""
     console.events.settings(scene)
     config_edits.set_schedule(console.site, scene, schedule)
-    console.server.reload_config()
     detail = f"{'; '.join(schedule.armed)} ({schedule.time_zone})"
-    console.audit(admin.name, "changed the schedule", scene=scene, detail=detail)
-    console.status.invalidate()
+    _apply_edit(console, admin.name, "changed the schedule", scene, detail)
 
 
 @router.delete("/schedule", status_code=204)
@@ -170,8 +164,13 @@ def remove_schedule(scene: str, console: Console, admin: Admin) -> None:
     """The scene is then always armed."""
     console.events.settings(scene)
     config_edits.set_schedule(console.site, scene, None)
+    _apply_edit(console, admin.name, "removed the schedule", scene, "")
+
+
+def _apply_edit(console: ConsoleContext, who: str, action: str, scene: str, detail: str) -> None:
+    # The file has changed already, so the action is audited even if the reload then fails.
+    console.audit(who, action, scene=scene, detail=detail)
     console.server.reload_config()
-    console.audit(admin.name, "removed the schedule", scene=scene)
     console.status.invalidate()
 
 
@@ -198,3 +197,66 @@ def _camera(glance: CameraGlance, camera: CameraStatus, masks: Masks) -> Camera:
         missing_detectors=dict(camera.missing_detectors),
         masks=masks,
     )
+
+
+models_router = APIRouter(prefix="/scenes/{scene}", tags=["Models"])
+
+
+@dataclass(frozen=True, slots=True)
+class Version(ModelVersion):
+    """A model version. A candidate has never been live. `obstacle` says why it cannot go live."""
+
+    description: str
+
+
+class Models(Schema):
+    """A scene's model versions and its training."""
+
+    training: TrainingState
+    versions: list[Version]
+    """The newest first."""
+    marked_false: int
+    marked_real: int
+
+
+@models_router.get("/models")
+def list_models(scene: str, console: Console) -> Models:
+    """The scene's model versions, and the state of its training."""
+    console.events.settings(scene)
+    # In this order, a training that reads as finished has its candidate in the list.
+    training, versions = console.models.training(scene), console.models.versions(scene)
+    return Models(
+        training=training,
+        versions=[_described(version) for version in versions],
+        marked_false=console.store.count(EventFilter(scene, verdict="false")),
+        marked_real=console.store.count(EventFilter(scene, verdict="real")),
+    )
+
+
+@models_router.post("/training", status_code=202)
+def retrain(scene: str, console: Console, admin: Admin) -> TrainingState:
+    """Have a candidate trained on the record and the marks. It does not go live by itself."""
+    console.models.retrain(scene, admin.name)
+    console.audit(admin.name, "asked for retraining", scene=scene)
+    return console.models.training(scene)
+
+
+@models_router.get("/models/{version}/preview")
+def preview_model(scene: str, version: int, console: Console) -> Preview:
+    """What this version and the live one do with each marked event. It may take seconds."""
+    return console.models.preview(scene, version)
+
+
+@models_router.post("/models/{version}/activation", status_code=204)
+def make_model_live(scene: str, version: int, console: Console, admin: Admin) -> None:
+    """Put a candidate into service, or roll back to a retired version."""
+    retired = {each.version for each in console.models.versions(scene) if each.state == "retired"}
+    console.models.make_live(scene, version, admin.name)
+    action = "rolled back" if version in retired else "made a model live"
+    console.audit(admin.name, action, scene=scene, detail=f"version {version}")
+    console.status.invalidate()
+
+
+def _described(version: ModelVersion) -> Version:
+    values: dict[str, Any] = {field.name: getattr(version, field.name) for field in fields(version)}
+    return Version(**values, description=ORIGINS[version.origin])

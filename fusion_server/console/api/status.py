@@ -5,9 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
-from fusion_server.console.context import Anyone, Console
+from fusion_server.console.context import Anyone, Console, Status
 from fusion_server.console.schemas import Schema
-from fusion_server.console.status_cache import Status
 from fusion_server.store.queries import MAX_PAGE
 from fusion_server.store.records import Gap, StorageState
 

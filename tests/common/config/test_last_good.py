@@ -7,7 +7,7 @@ from common.config.folder import CameraId
 from common.errors import InputError
 from common.runtime.files import FileWatcher
 from edge_node.app.main import EdgeConfigReader
-from fusion_server.ingest.config import ServerConfigReader
+from fusion_server.ingest.service import ServerConfigReader
 from tests.support.faults import full_disk
 from tests.support.plaza import run_here
 from tests.support.scripted import make_site

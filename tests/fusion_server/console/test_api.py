@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from fusion_server.console.export import as_text
+from fusion_server.console.api.events import as_text
 from fusion_server.models.store import ModelStore
 from fusion_server.store.records import Evidence, Mark
 from tests.support.console import PASSWORD, add_users, console_url, with_cookie, with_token

@@ -7,9 +7,7 @@ from unittest import mock
 import pytest
 
 from common.errors import DamagedDatabaseError, StorageError
-from fusion_server.console.access import schema
-from fusion_server.console.access.first_login import login_link, make_first_login
-from fusion_server.console.access.logins import SHIFT_S, LoginStore
+from fusion_server.console.access.logins import SHIFT_S, LoginStore, login_link, make_first_login
 from fusion_server.console.access.users import Role
 from tests.support.console import add_users, password_hash
 from tests.support.scripted import make_site
@@ -23,7 +21,9 @@ def site(tmp_path):
 
 @contextmanager
 def full_disk():
-    with mock.patch.object(schema, "writing", side_effect=StorageError("full")):
+    with mock.patch(
+        "fusion_server.console.access.logins.writing", side_effect=StorageError("full")
+    ):
         yield
 
 

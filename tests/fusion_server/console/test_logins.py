@@ -8,8 +8,7 @@ import pytest
 from common.config.folder import Site
 from common.errors import DamagedDatabaseError, InputError
 from fusion_server.console.access.logins import MAX_PASSES, SHIFT_S, LoginStore, new_token
-from fusion_server.console.access.passwords import hash_password, matches
-from fusion_server.console.access.users import Role
+from fusion_server.console.access.users import Role, hash_password, matches
 from tests.support.console import PASSWORD, password_hash
 
 

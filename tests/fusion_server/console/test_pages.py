@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from common.config.file import editing
-from fusion_server.console.access.first_login import login_link
+from fusion_server.console.access.logins import login_link
 from fusion_server.store.records import Evidence
 from tests.support.browser import PHONE, chromium, tab, until
 from tests.support.console import PASSWORD, add_users, console_url, stranger, with_token

@@ -1,7 +1,7 @@
 import pytest
 
 from common.features.trajectories import MOVER_CUES, STAY_CUES
-from fusion_server.domain.explanations import explanation, headline, headline_of
+from fusion_server.domain.events import explanation, headline, headline_of
 from fusion_server.domain.frames import Cause
 
 

@@ -7,10 +7,13 @@ import pytest
 from common.config.file import camera_entry, editing
 from common.config.folder import CameraId
 from common.link.messages import EvidencePiece, Ping
-from fusion_server.events import transfers
-from fusion_server.events.evidence import EvidenceFetcher
-from fusion_server.events.live_pictures import MAX_REQUESTS_PER_S, LivePictures
-from fusion_server.events.transfers import Transfers
+from fusion_server.events.evidence import (
+    MAX_REQUESTS_PER_S,
+    RING_S,
+    EvidenceFetcher,
+    LivePictures,
+    Transfers,
+)
 from fusion_server.scoring.scene import Scene
 from fusion_server.store.evidence_files import Failed, Received
 from fusion_server.store.records import Evidence, NoPictureError
@@ -79,7 +82,7 @@ def test_an_edge_that_drips_for_ever_is_cut_off():
 
 
 def test_all_transfers_together_are_bounded_and_give_their_memory_back(monkeypatch):
-    monkeypatch.setattr(transfers, "MAX_HELD_BYTES", 100_000)
+    monkeypatch.setattr("fusion_server.events.evidence.MAX_HELD_BYTES", 100_000)
     asked = Asked("clip")
     asked.send(0, MP4 + bytes(60_000))
     asked.send(1, bytes(60_000))
@@ -143,7 +146,7 @@ def test_a_refusal_is_asked_three_times_and_silence_until_the_ring_has_passed(si
     assert (len(asked), evidence.state, evidence.note) == (3, "missing", "No video.")
     asked, evidence = gather(site, "picture", 102, answer=lambda request: ())
     assert evidence.state == "missing"
-    assert 140 < asked[-1][0] <= 101 + transfers.RING_S
+    assert 140 < asked[-1][0] <= 101 + RING_S
 
 
 def test_an_early_clip_is_not_given_up_for_one_that_lacks_the_beginning(site):

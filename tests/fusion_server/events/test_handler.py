@@ -259,10 +259,13 @@ def test_a_blind_interval_is_notified_once_despite_a_snooze_and_stays_until_ackn
             [spell] = store.blind_alarms()
             assert spell.scene == "yard"
             assert spell.until_s > spell.since_s
-            assert store.blind_acknowledged("plaza").who == "ann"
+            assert store._flags.get("blind_acknowledged", "plaza").who == "ann"
             store.acknowledge_blind("yard", "bo")
             assert store.blind_alarms() == []
-            eventually(lambda: not store.blind_acknowledged("yard"), "the next spell would sound")
+            eventually(
+                lambda: not store._flags.get("blind_acknowledged", "yard"),
+                "the next spell would sound",
+            )
     blind, recovered = receiver.taken()
     assert (blind["type"], blind["cameras"]) == ("scene.blind", {"north": "no_edge"})
     assert recovered["url"].endswith("/scenes/yard")

@@ -127,5 +127,5 @@ def test_a_person_marks_retrains_previews_goes_live_and_rolls_back_with_no_gap(t
 
 
 def test_the_server_itself_never_imports_scikit_learn():
-    script = "import sys, fusion_server.learning.service; sys.exit('sklearn' in sys.modules)"
+    script = "import sys, fusion_server.learning.scheduler; sys.exit('sklearn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -12,8 +12,7 @@ from fusion_server.domain.events import Event
 from fusion_server.domain.frames import FusedFrame
 from fusion_server.learning.event_spans import Spans
 from fusion_server.learning.recorder import SegmentRecorder
-from fusion_server.learning.segment_store import SegmentStore
-from fusion_server.learning.thinning import Quota
+from fusion_server.learning.segment_store import Quota, SegmentStore
 from fusion_server.scoring.pipeline import ScoredFrame
 from tests.support.faults import full_disk
 

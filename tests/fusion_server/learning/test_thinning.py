@@ -5,7 +5,7 @@ import pytest
 
 from fusion_server.learning.event_spans import Spans
 from fusion_server.learning.segment import Segment
-from fusion_server.learning.thinning import Quota, thin
+from fusion_server.learning.segment_store import Quota, thin
 
 HOUR_S, DAY_S = 3600.0, 86_400.0
 STEP_S = 300.0

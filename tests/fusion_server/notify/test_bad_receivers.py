@@ -10,9 +10,8 @@ import pytest
 
 from common.runtime.worker import worker_faults
 from fusion_server.notify import notices, webhook
-from fusion_server.notify.delivery import DeliveryWorker
+from fusion_server.notify.delivery import DeliveryWorker, Outbox
 from fusion_server.notify.notifier import send_test
-from fusion_server.notify.outbox import Outbox
 from fusion_server.store.database import Database
 from fusion_server.store.writer import DatabaseWriter
 from tests.support.needs import program

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from common.config.file import editing, entry
-from fusion_server.notify import delivery, notices, outbox
+from fusion_server.notify import delivery, notices
 from fusion_server.notify.notifier import Notifier
 from fusion_server.notify.webhook import signature
 from fusion_server.store.database import Database
@@ -50,7 +50,7 @@ def notifying(site, states=None):
     ):
         notifier.configure(site.read_config())
         with database.reading() as connection:
-            notifier.resume(outbox.stored(connection))
+            notifier.resume(delivery.stored_notices(connection))
 
         def post(scene="plaza", event=None, **changes):
             event = replace(event or made_up_event(scene, time.time(), closed=False), **changes)
@@ -162,7 +162,7 @@ def test_receivers_that_hang_delay_no_other(site):
 
 
 def test_an_outbox_drops_the_oldest_when_full_and_none_for_a_clock_set_forward(site, monkeypatch):
-    monkeypatch.setattr(outbox, "MAX_NOTICES", 3)
+    monkeypatch.setattr(delivery, "MAX_NOTICES", 3)
     receiver = Receiver()
     add_webhook(site, "pager", receiver.url)
     with notifying(site) as (notifier, post):
@@ -179,7 +179,7 @@ def test_an_outbox_drops_the_oldest_when_full_and_none_for_a_clock_set_forward(s
 def test_a_notice_that_waits_for_a_week_is_dropped(tmp_path):
     notice = notices.of_test(notices.Sender("main", ""))
     with closing(Database(tmp_path)) as database, closing(DatabaseWriter(database)) as writer:
-        box = outbox.Outbox("pager", writer)
+        box = delivery.Outbox("pager", writer)
         box.add([notice])
         assert box.next(time.monotonic() + 6.9 * 86_400) == notice
         assert box.next(time.monotonic() + 7.1 * 86_400) is None
@@ -197,7 +197,7 @@ def test_a_fixed_target_keeps_its_outbox_and_a_removed_one_loses_it(site):
         notifier.configure(site.read_config())
         assert eventually(lambda: event_ids(receiver), "delivery") == [event.id]
     with closing(Database(site.folder)) as database, database.reading() as connection:
-        assert outbox.stored(connection) == {}
+        assert delivery.stored_notices(connection) == {}
 
 
 def test_each_failure_is_explained_without_the_address_or_key(site, tmp_path, caplog):

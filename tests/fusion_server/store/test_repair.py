@@ -12,8 +12,8 @@ from prometheus_client import CollectorRegistry
 
 from common.runtime.worker import Worker, worker_faults
 from fusion_server.control.web import listen, serving
-from fusion_server.events.transfers import Transfers
-from fusion_server.metrics.routes import metrics_app
+from fusion_server.events.evidence import Transfers
+from fusion_server.metrics.endpoints import metrics_app
 from fusion_server.notify import notices
 from fusion_server.store.database import Database
 from fusion_server.store.records import Evidence

@@ -9,8 +9,8 @@ from common.config.site import StorageConfig
 from fusion_server.store import audit, event_table
 from fusion_server.store.database import Database
 from fusion_server.store.evidence_files import EvidenceFiles
+from fusion_server.store.maintenance import Retention
 from fusion_server.store.records import Evidence, Mark, Stamp
-from fusion_server.store.retention import Retention
 from tests.support.stored import made_up_event, store_events
 
 NOW_S = 4_000_000_000.0
@@ -57,7 +57,7 @@ def test_clips_and_then_events_go_with_age_unless_kept(tmp_path, database, reten
     assert fates(database, events) == ["ready", "expired", None, "ready"]
     with database.reading() as connection:
         assert connection.execute("SELECT count(*) FROM traces").fetchone()[0] == 3
-        assert audit.trail(connection, None, None, None, 10) == []
+        assert connection.execute("SELECT count(*) FROM audit").fetchone()[0] == 0
     assert len(list((tmp_path / "evidence").iterdir())) == 2
 
 

@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, start_http_server
 from ruamel.yaml import YAML
 
 from fusion_server.domain.status import EventStatus, LearningStatus, SceneStatus, ServerStatus
-from fusion_server.metrics.collectors import StatusCollector
+from fusion_server.metrics.endpoints import StatusCollector
 from tests.support.containers import PROJECT, fetch_json, succeed
 from tests.support.needs import program
 from tests.support.processes import eventually, free_port, running, viewfuse

@@ -7,8 +7,7 @@ from typer.testing import CliRunner
 
 from common.config.folder import Site, read_password
 from common.errors import InputError
-from fusion_server.console.access.first_login import make_first_login
-from fusion_server.console.access.logins import LoginStore
+from fusion_server.console.access.logins import LoginStore, make_first_login
 from fusion_server.console.access.users import Role
 from tests.support.console import PASSWORD, stranger
 from tests.support.processes import viewfuse
