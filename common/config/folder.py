@@ -15,7 +15,7 @@ from common.config.site import CameraId, SiteConfig
 from common.errors import InputError
 from common.runtime.files import replace_text, replacing
 
-__all__ = ["CameraId", "Site", "read_password"]
+__all__ = ["CameraId"]  # Re-exported, since nearly every user of `Site` names cameras too.
 
 MAX_SECRET_BYTES = 4096
 _PRIVATE = ("keys", "secrets", "state", "deploy/edges", "alertmanager", ".env")

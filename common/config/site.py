@@ -154,10 +154,13 @@ class ServerConfig(Settings):
     console_url: str | None = Field(None, pattern=r"^https?://[^\s@?#]+$")
     """The console's address as operators open it, for links in alerts and behind a proxy."""
 
+    def reached_at(self, bind: str, port: int) -> str:
+        """The HOST:PORT at which others reach one of this server's listeners."""
+        return endpoint(self.address if bind in ("0.0.0.0", "::") else bind, port)
+
     @property
     def console_link(self) -> str:
-        host = self.address if self.console_bind in ("0.0.0.0", "::") else self.console_bind
-        own = f"http://{endpoint(host, self.console_port)}"
+        own = f"http://{self.reached_at(self.console_bind, self.console_port)}"
         return (self.console_url or own).rstrip("/")
 
 
@@ -280,6 +283,12 @@ class SiteConfig(Settings):
             for name, scene in self.scenes.items()
             for view, camera in scene.cameras.items()
         }
+
+    def certificates(self) -> set[str]:
+        """The PEM files that cameras, notification targets and heartbeats name."""
+        targets, beats = self.notifications.targets, self.notifications.heartbeats
+        named = (*self.cameras().values(), *targets.values(), *beats.values())
+        return {each.certificate for each in named if each.certificate}
 
     def scene(self, name: str) -> SceneConfig:
         if name not in self.scenes:

@@ -186,7 +186,7 @@ def stop_on_change(paths: Sequence[Path], stop: threading.Event) -> threading.Ev
     return changed
 
 
-_ONE_CORE = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
 
 
 def start_child(
@@ -198,7 +198,7 @@ def start_child(
     """
     # -P keeps the working folder off the path, where a user's own common.py would shadow ours.
     command = [sys.executable, "-P", "-m", module, *arguments]
-    process = subprocess.Popen(command, env=os.environ | _ONE_CORE, process_group=0, **options)
+    process = subprocess.Popen(command, env=os.environ | ONE_THREAD, process_group=0, **options)
     # Set from outside, so that the child's imports run at low priority too.
     with contextlib.suppress(OSError):
         os.setpriority(os.PRIO_PROCESS, process.pid, os.getpriority(os.PRIO_PROCESS, 0) + niceness)

@@ -75,12 +75,12 @@ class EdgeConfigReader:
         self._site = site
         self._camera = camera
         self._host, self._port = _parse_server(server_address) if server_address else ("", 0)
-        self._files = FileWatcher()
+        self.files = FileWatcher()
         self._loaded: LoadedConfig | None = None
 
     def read(self) -> EdgeConfig:
         """While the config is broken, this returns the last good one."""
-        self._files = FileWatcher([self._site.config_path])
+        self.files = FileWatcher([self._site.config_path])
         self._loaded = load_config(self._site, self._loaded, camera=self._camera)
         if self._loaded.fault:
             log.error("%s", self._loaded.fault)
@@ -96,9 +96,6 @@ class EdgeConfigReader:
         keep_for_edge(self._site, self._camera, self._loaded)
         return EdgeConfig(feed, (self._host or server.address, self._port or server.link_port))
 
-    def changed(self) -> bool:
-        return self._files.changed()
-
     def _live(self, camera: CameraConfig) -> StreamFeed:
         password = certificate = None
         version = ""
@@ -107,7 +104,7 @@ class EdgeConfigReader:
             address, _ = split_password(address, tokens=False)
             shown = without_tokens(address)
             for name in camera.secret_names:
-                self._files.watch(self._site.secret_path(name))
+                self.files.watch(self._site.secret_path(name))
             address = with_tokens(address, self._site.read_secret)
         if shown != address:
             # One byte differs for nearly any corrected token, and reveals nothing of it.
@@ -119,13 +116,11 @@ class EdgeConfigReader:
                     f"Store its password: viewfuse camera password {self._site.folder} "
                     f"{self._camera}"
                 )
-            path = self._files.watch(self._site.secret_path(camera.secret))
+            path = self.files.watch(self._site.secret_path(camera.secret))
             password = self._site.read_secret(camera.secret)
             version = str(path.stat().st_mtime_ns)
         if camera.certificate:
-            certificate = read_certificate(
-                self._files.watch(self._site.folder / camera.certificate)
-            )
+            certificate = read_certificate(self.files.watch(self._site.folder / camera.certificate))
         access = CameraAccess(shown, password, camera.transport, certificate, address)
         return StreamFeed(access, camera.secret or "", version, camera.delay_s, camera.pictures)
 
@@ -193,7 +188,7 @@ class Edge:
         try:
             while not stop.is_set():
                 self._heartbeat(alive_file)
-                if self._config_reader.changed() and (capture := self._reread(stop)):
+                if self._config_reader.files.changed() and (capture := self._reread(stop)):
                     self._replace_capture(capture, working[0])
                     working = self._start_capture(stop)
                 stop.wait(_TICK_S)

@@ -14,7 +14,7 @@ _TURNED_ASPECTS = (11 / 9, 5 / 4, 4 / 3, 16 / 10)
 
 
 class Resizer:
-    """Scales frames of one size to `width` and the nearest multiple of `step_px` in height."""
+    """A scaler of frames of one size, to `width` and the nearest `step_px` multiple in height."""
 
     def __init__(
         self,

@@ -104,18 +104,7 @@ class StreamFault(enum.Enum):
 
     @property
     def condition(self) -> Condition:
-        if self in (
-            StreamFault.LOGIN,
-            StreamFault.NO_USER,
-            StreamFault.LOGIN_METHOD,
-            StreamFault.LOGIN_ELSEWHERE,
-        ):
-            return "login_refused"
-        return (
-            "stalled"
-            if self in (StreamFault.NO_FIRST_FRAME, StreamFault.UNDECODABLE, StreamFault.STALLED)
-            else "unreachable"
-        )
+        return _CONDITIONS.get(self, "unreachable")
 
     @classmethod
     def of_status(cls, status: int) -> "StreamFault":
@@ -123,6 +112,15 @@ class StreamFault(enum.Enum):
         return _STATUSES.get(status, cls.REJECTED)
 
 
+_CONDITIONS: dict[StreamFault, Condition] = {
+    StreamFault.LOGIN: "login_refused",
+    StreamFault.NO_USER: "login_refused",
+    StreamFault.LOGIN_METHOD: "login_refused",
+    StreamFault.LOGIN_ELSEWHERE: "login_refused",
+    StreamFault.NO_FIRST_FRAME: "stalled",
+    StreamFault.UNDECODABLE: "stalled",
+    StreamFault.STALLED: "stalled",
+}
 _STATUSES = {
     401: StreamFault.LOGIN,
     403: StreamFault.FORBIDDEN,

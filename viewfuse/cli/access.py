@@ -15,8 +15,8 @@ from viewfuse.cli.site_options import ServerName, SiteFolder
 if TYPE_CHECKING:
     from viewfuse.site.access import SiteAccess
 
-Person = Annotated[str, typer.Argument(metavar="NAME", help="The user's name.")]
-Purpose = Annotated[str, typer.Argument(metavar="NAME", help="A name for the token.")]
+UserName = Annotated[str, typer.Argument(metavar="NAME", help="The user's name.")]
+TokenName = Annotated[str, typer.Argument(metavar="NAME", help="A name for the token.")]
 OneServer = Annotated[
     str | None, typer.Option(metavar="NAME", help="Only this server. Default: all servers.")
 ]
@@ -66,7 +66,7 @@ def login_link(
 @user_app.command("add")
 def add_user(
     folder: SiteFolder,
-    name: Person,
+    name: UserName,
     role: RoleOption = Role.OPERATOR,
     password_file: OwnPasswordFile = None,
     server: OneServer = None,
@@ -94,7 +94,7 @@ def list_users(folder: SiteFolder, server: OneServer = None) -> None:
 @user_app.command("password")
 def set_password(
     folder: SiteFolder,
-    name: Person,
+    name: UserName,
     password_file: OwnPasswordFile = None,
     server: OneServer = None,
 ) -> None:
@@ -109,7 +109,7 @@ def set_password(
 @user_app.command("role")
 def set_role(
     folder: SiteFolder,
-    name: Person,
+    name: UserName,
     role: Annotated[Role, typer.Argument(case_sensitive=False, help="The new role.")],
     server: OneServer = None,
 ) -> None:
@@ -122,7 +122,7 @@ def set_role(
 
 
 @user_app.command("remove")
-def remove_user(folder: SiteFolder, name: Person, server: OneServer = None) -> None:
+def remove_user(folder: SiteFolder, name: UserName, server: OneServer = None) -> None:
     """Remove a user, and end their logins. Tokens that they made stay.
 
     Examples:
@@ -134,7 +134,7 @@ def remove_user(folder: SiteFolder, name: Person, server: OneServer = None) -> N
 @token_app.command("add")
 def add_token(
     folder: SiteFolder,
-    name: Purpose,
+    name: TokenName,
     role: RoleOption = Role.OPERATOR,
     days: Annotated[
         int | None,
@@ -162,7 +162,7 @@ def list_tokens(folder: SiteFolder, server: OneServer = None) -> None:
 
 
 @token_app.command("revoke")
-def revoke_token(folder: SiteFolder, name: Purpose, server: OneServer = None) -> None:
+def revoke_token(folder: SiteFolder, name: TokenName, server: OneServer = None) -> None:
     """Revoke a token.
 
     Examples:

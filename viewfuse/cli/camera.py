@@ -1,5 +1,6 @@
 """`viewfuse probe` and `viewfuse camera`: testing a camera, and changing a site's cameras."""
 
+import hashlib
 import math
 import re
 import sys
@@ -12,7 +13,16 @@ import typer
 
 from common.config.folder import CameraId, Site, read_password
 from common.config.site import SiteConfig
+from common.config.sources import (
+    is_address,
+    is_local_camera,
+    needs_password,
+    parse_cut,
+    split_password,
+    without_tokens,
+)
 from common.errors import InputError
+from common.runtime.files import replace_text, replacing
 from viewfuse.cli.site_options import (
     NewCameras,
     OneCamera,
@@ -188,15 +198,6 @@ def probe(
       viewfuse probe --password-file pw.txt --picture north.jpg rtsp://admin@192.0.2.10/stream
       viewfuse probe --save-certificate site/north.pem rtsps://192.0.2.10/stream
     """
-    from common.config.sources import (
-        is_address,
-        is_local_camera,
-        needs_password,
-        parse_cut,
-        split_password,
-        without_tokens,
-    )
-    from common.runtime.files import replacing
     from edge_node.app.probe import probe_recording, probe_stream, with_grid
     from edge_node.sources.connection import HANDSHAKE_TIMEOUT_S, CameraAccess
     from edge_node.sources.network import read_certificate
@@ -233,10 +234,8 @@ def probe(
 
 
 def _save_certificate(address: str, path: Path) -> None:
-    import hashlib
     import ssl
 
-    from common.runtime.files import replace_text
     from edge_node.sources.connection import HANDSHAKE_TIMEOUT_S
     from edge_node.sources.network import shown_certificate, uses_tls
 

@@ -1,6 +1,7 @@
 """`viewfuse demo`."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +17,7 @@ from viewfuse.cli.site_options import (
     MetricsPort,
 )
 
-_CHOICE = "Choosing from --footage"
+_choice = partial(typer.Option, metavar="NAME,...", rich_help_panel="Choosing from --footage")
 
 
 def demo(
@@ -30,29 +31,20 @@ def demo(
     ] = None,
     train: Annotated[
         str,
-        typer.Option(
-            metavar="NAME,...",
+        _choice(
             envvar="PETS_TRAIN",
             help="The normal sequences or takes to train on, whole or cut: 14-55@0-399.",
-            rich_help_panel=_CHOICE,
         ),
     ] = "",
     replay: Annotated[
-        str,
-        typer.Option(
-            metavar="NAME,...",
-            envvar="PETS_REPLAY",
-            help="What to replay, in this order: 14-55@400-,14-17.",
-            rich_help_panel=_CHOICE,
-        ),
+        str, _choice(envvar="PETS_REPLAY", help="What to replay, in this order: 14-55@400-,14-17.")
     ] = "",
     views: Annotated[
         str,
-        typer.Option(
+        _choice(
             metavar="VIEW,...",
             envvar="PETS_VIEWS",
             help="Which views become cameras. Default for PETS: 1,2,3.",
-            rich_help_panel=_CHOICE,
         ),
     ] = "",
     folder: Annotated[

@@ -4,9 +4,8 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -22,19 +21,10 @@ if TYPE_CHECKING:
     from viewfuse.site.backup import BackupSummary
 
 
-class DeployTarget(StrEnum):
-    """The choices of `deploy --for`."""
-
-    compose = "compose"
-    swarm = "swarm"
-    systemd = "systemd"
-    prometheus = "prometheus"
-
-
 def deploy(
     folder: SiteFolder,
     target: Annotated[
-        DeployTarget | None,
+        Literal["compose", "swarm", "systemd", "prometheus"] | None,
         typer.Option(
             "--for",
             case_sensitive=False,
@@ -61,12 +51,10 @@ def deploy(
 
     site = Site(folder)
     config = site.read_config()
-    if target in (DeployTarget.systemd, DeployTarget.prometheus):
+    if target == "systemd" or target == "prometheus":
         if without:
             raise InputError("--without leaves an edge out of a stack. Drop it, or drop --for.")
-        writer = (
-            write.write_unit if target is DeployTarget.systemd else write.write_for_own_prometheus
-        )
+        writer = write.write_unit if target == "systemd" else write.write_for_own_prometheus
         print(*writer(site), sep="\n")
         return
     deployment = write.last_deployment(site) or write.Deployment()
@@ -75,7 +63,7 @@ def deploy(
         for camera in deployment.without:
             config.camera(*camera)
     if target:
-        deployment.orchestrator = "swarm" if target is DeployTarget.swarm else "compose"
+        deployment.orchestrator = target
     print(*write.write_containers(site, deployment), sep="\n")
     if deployment.orchestrator == "compose":
         for warning in compose.engine_warnings():

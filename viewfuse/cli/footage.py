@@ -6,12 +6,13 @@ from contextlib import ExitStack, closing
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from common.errors import InputError
 from common.registry import DEFAULT_DETECTORS, DETECTORS
+from common.settings import Preset
 
 if TYPE_CHECKING:
     from viewfuse.offline.progress import Progress
@@ -23,20 +24,6 @@ _footage = partial(typer.Option, rich_help_panel="Footage")
 _method = partial(typer.Option, rich_help_panel="Method")
 
 Detector = StrEnum("Detector", {name: name for name in DETECTORS})  # type: ignore[misc]
-
-
-class Preset(StrEnum):
-    """The choices of `--preset`."""
-
-    default = "default"
-    paper = "paper"
-
-
-class ScorerChoice(StrEnum):
-    """The choices of `--scorer`."""
-
-    svm = "svm"
-    ocnm = "ocnm"
 
 
 Takes = Annotated[
@@ -106,7 +93,7 @@ Budget = Annotated[
     ),
 ]
 ScorerOption = Annotated[
-    ScorerChoice | None,
+    Literal["svm", "ocnm"] | None,
     _method(help="The one-class SVM (default) or the one-class neighbour machine."),
 ]
 Mu = Annotated[
@@ -144,32 +131,14 @@ def _weights(text: str | None) -> tuple[float, ...] | None:
         raise InputError(f'--mu "{text}" is no list of weights. Write it as 0.5,0.2,0.3.') from None
 
 
-def training_options(
-    detector: list[Detector] | None,
-    preset: Preset | None,
-    budget: float | None,
-    scorer: ScorerChoice | None,
-    mu: str | None,
-    nu: float | None,
-    sigma: float | None,
-    mask: list[str] | None,
-    site: Path | None,
-    scene: str | None,
+def _training_options(
+    detector: DetectorOption, mask: Mask, mu: Mu, budget: Budget, **others: Any
 ) -> "TrainingOptions":
     from viewfuse.offline.training import choose_options, parse_masks
 
-    return choose_options(
-        detector=[each.value for each in detector or ()],
-        masks=parse_masks(mask or ()),
-        site=site,
-        scene=scene,
-        preset=preset and preset.value,
-        false_events_per_day=budget,
-        scorer=scorer and scorer.value,
-        mu=_weights(mu),
-        nu=nu,
-        sigma=sigma,
-    )
+    names, masks = [each.value for each in detector or ()], parse_masks(mask or ())
+    settings = {"mu": _weights(mu), "false_events_per_day": budget, **others}
+    return choose_options(detector=names, masks=masks, **settings)
 
 
 def _open_takes(
@@ -220,7 +189,8 @@ def train(
     from viewfuse.offline.progress import Progress
     from viewfuse.offline.training import summary_lines, train_takes
 
-    training = training_options(detector, preset, budget, scorer, mu, nu, sigma, mask, site, scene)
+    chosen = {"preset": preset, "scorer": scorer, "nu": nu, "sigma": sigma}
+    training = _training_options(detector, mask, mu, budget, site=site, scene=scene, **chosen)
     if is_standard_output(out) or (out.exists() and not (out.is_file() or out.is_dir())):
         raise InputError(f"a model cannot be written to {out}. Give --out the name of a file.")
     progress = Progress(shown=True)
@@ -331,7 +301,8 @@ def evaluate(
     from viewfuse.offline.outputs import check_outputs, is_standard_output, is_writable, text_output
     from viewfuse.offline.progress import Progress
 
-    training = training_options(detector, preset, budget, scorer, mu, nu, sigma, mask, site, scene)
+    chosen = {"preset": preset, "scorer": scorer, "nu": nu, "sigma": sigma}
+    training = _training_options(detector, mask, mu, budget, site=site, scene=scene, **chosen)
     progress = Progress(shown=True)
     opened = open_dataset(dataset, fps, view_names(views), progress, join)
     if not (json_file or report):

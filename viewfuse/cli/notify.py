@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from common.config.folder import Site, read_password
+from common.config.notifications import WebhookConfig
 from common.errors import InputError, ViewfuseError
 from viewfuse.cli.site_options import (
     ServerName,
@@ -61,7 +62,6 @@ def add(
       viewfuse notify add site chat --address-file chat-address.txt --scene plaza
       viewfuse notify add site home mqtts://viewfuse@broker.example --password-file password.txt
     """
-    from common.config.notifications import WebhookConfig
     from viewfuse.site.notifications import add_target
 
     address = _address(address, address_file, "the name")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from common.errors import InputError
+from common.text import listed, table
 from viewfuse.cli.footage import Cache
 
 if TYPE_CHECKING:
@@ -78,7 +79,6 @@ def pets(
 
 
 def _pets_table(experiment: "Experiment", rows: "list[StrategyResult]") -> str:
-    from common.text import listed, table
 
     def auc(value: float | None) -> str:
         return "-" if value is None else f"{value:.4f}"

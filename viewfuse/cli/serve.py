@@ -10,16 +10,17 @@ from typing import Annotated
 
 import typer
 
-from common.config.folder import CameraId, Site
+from common.config.folder import CameraId, Site, load_config
 from common.errors import ViewfuseError
 from common.logs import start_logging
-from common.runtime.process import run_supervised, stop_on_change, stop_on_signals
+from common.runtime.process import ONE_THREAD, run_supervised, stop_on_change, stop_on_signals
 from viewfuse.cli.site_options import (
     ConsolePort,
     LinkPort,
     MetricsPort,
     Models,
     NewCameras,
+    OneCamera,
     PasswordFile,
     ServerName,
     SiteFolder,
@@ -133,8 +134,8 @@ def init(
 
 
 def edge(
-    site: Annotated[Path, typer.Argument(metavar="SITE", help="The site folder.")],
-    camera: Annotated[str, typer.Argument(metavar="SCENE/CAMERA", help="The camera to run.")],
+    folder: SiteFolder,
+    camera: OneCamera,
     server_address: Annotated[
         str | None,
         typer.Option(metavar="HOST[:PORT]", help="Use this server address, not the config's."),
@@ -160,8 +161,7 @@ def edge(
       viewfuse edge site plaza/north --server-address fusion.example.org:5570
     """
     # A machine runs many edges, so each keeps to one thread. NumPy reads these as it loads.
-    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"):
-        os.environ[variable] = "1"
+    os.environ.update(ONE_THREAD)
     # numba would load SciPy and its BLAS, which no kernel uses.
     sys.modules.setdefault("scipy", None)  # type: ignore[arg-type]
 
@@ -172,7 +172,7 @@ def edge(
     from edge_node.app.main import Edge, NotConfiguredError
 
     try:
-        service = Edge(Site(site), camera_id, server_address)
+        service = Edge(Site(folder), camera_id, server_address)
     except NotConfiguredError:
         if not optional:
             raise
@@ -193,7 +193,6 @@ def status(
       viewfuse status site
       viewfuse status site --json
     """
-    from common.config.folder import load_config
     from viewfuse.site.status import (
         describe_server,
         describe_silent_server,

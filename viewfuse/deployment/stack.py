@@ -208,10 +208,7 @@ def prometheus_files(config: SiteConfig, targets: Mapping[str, str]) -> dict[str
 def files_to_merge(config: SiteConfig) -> dict[str, bytes]:
     """For those who run Prometheus and Alertmanager already."""
     targets = {
-        name: endpoint(
-            server.address if server.metrics_bind in ("0.0.0.0", "::") else server.metrics_bind,
-            server.metrics_port,
-        )
+        name: server.reached_at(server.metrics_bind, server.metrics_port)
         for name, server in config.servers.items()
     }
     jobs = {"scrape_configs": _prometheus_config(config, targets)["scrape_configs"]}

@@ -19,7 +19,7 @@ from edge_node.sources.folder import visible_entries
 from edge_node.sources.recordings import entry_name, view_entries
 from viewfuse.offline.progress import Progress
 from viewfuse.offline.takes import Take, note_unused_fps, open_takes
-from viewfuse.offline.tracks.view import holds_tracks
+from viewfuse.offline.tracks.files import holds_tracks
 
 MAX_BYTES = 8 << 20
 MAX_COLUMNS = 16_384

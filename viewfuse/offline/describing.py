@@ -13,6 +13,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -117,22 +118,12 @@ class TakeExtractor:
         threads = len(views) if len(views) <= 2 * cores else cores
         with self._progress.stage(title, total_s) as advance, ThreadPoolExecutor(threads) as pool:
             try:
+                extract = partial(self._extract_view, len(views) < cores, advance, stop)
                 jobs: list[dict[str, Future[DescribedView]]] = []
                 for take in takes:
                     names = recipes if len(recipes) == 1 else take.views
-                    jobs.append(
-                        {
-                            name: pool.submit(
-                                self._extract_view,
-                                view,
-                                recipes[name],
-                                len(views) < cores,
-                                advance,
-                                stop,
-                            )
-                            for name, view in zip(names, take.views.values(), strict=True)
-                        }
-                    )
+                    named = zip(names, take.views.values(), strict=True)
+                    jobs.append({n: pool.submit(extract, view, recipes[n]) for n, view in named})
                 for take, futures in zip(takes, jobs, strict=True):
                     for done in wait(futures.values(), return_when=FIRST_EXCEPTION).done:
                         done.result()
@@ -157,7 +148,7 @@ class TakeExtractor:
         return described
 
     def _extract_view(
-        self, view: View, recipe: Recipe, spare_core: bool, advance: Advance, stop: threading.Event
+        self, spare_core: bool, advance: Advance, stop: threading.Event, view: View, recipe: Recipe
     ) -> DescribedView:
         path = Path(self._scratch.name) / f"{secrets.token_hex(8)}{PARTIAL_SUFFIX}"
         entry = None

@@ -12,7 +12,7 @@ from common.errors import InputError
 from common.runtime.files import replacing
 from edge_node.sources.folder import PICTURE_SUFFIXES
 from edge_node.sources.video import VIDEO_SUFFIXES
-from viewfuse.offline.tracks.view import holds_tracks
+from viewfuse.offline.tracks.files import holds_tracks
 
 _STANDARD_OUTPUT = ("-", "/dev/stdout")
 

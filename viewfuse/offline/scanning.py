@@ -160,13 +160,13 @@ def scan_take(model: Model, described: DescribedTake) -> Scan:
     take = described.take
     clocks = None if take.start_s is None else np.fromiter(map(take.clock_at, times_s), "M8[ms]")
     return Scan(
-        take=described.take.name,
+        take=take.name,
         frames=np.array(frames, np.int64),
         times_s=np.array(times_s, np.float64),
         scores=np.array(scores, np.float64),
         view_scores={_own_name(described).get(v, v): np.array(c) for v, c in by_view.items()},
         events=tuple(events),
-        duration_s=described.take.duration_s,
+        duration_s=take.duration_s,
         damaged=described.damaged,
         start=take.clock_at(0),
         clock_times=clocks,
@@ -224,9 +224,8 @@ class ScanOutput:
         self._events_file = events
         self._rows = csv.writer(scores, lineterminator="\n") if scores else None
         self._views: Sequence[str] = list(model.recipes) if len(model.recipes) > 1 else []
-        self._takes = self._events = self._partly_scored = 0
+        self._takes = self._events = self._unscored_takes = self._partly_scored = 0
         self._seconds = 0.0
-        self._unscored_takes: list[str] = []
         if self._rows:
             per_view = (f"score_{view}" for view in self._views)
             self._rows.writerow(["take", "frame", "time_s", "score", *per_view, *["clock"] * dated])
@@ -260,7 +259,7 @@ class ScanOutput:
                     cells.append(clock_text(at) if (at := take.clock_at(found.time_s)) else "")
                 self._rows.writerow([cell, found.frame, f"{found.time_s:.6f}", *cells])
         if highest is None:
-            self._unscored_takes.append(name)
+            self._unscored_takes += 1
             why = "It is too short, or has under one frame a second"
             self._say(
                 f"{name}: NOT JUDGED. {'No picture is usable' if described.unscored else why}."
@@ -273,7 +272,7 @@ class ScanOutput:
         for line in described.unscored_lines("was NOT JUDGED"):
             self._say(line)
         self._partly_scored += bool(highest and described.unscored)
-        blind_s += _blind(described.take.duration_s - latest_s)
+        blind_s += _blind(take.duration_s - latest_s)
         tracks = all(isinstance(view, TrackFile) for view in described.take.views.values())
         if highest and blind_s:
             lacking = "boxes" if tracks else "usable pictures"
@@ -283,13 +282,13 @@ class ScanOutput:
             self._say(f"{name}: nothing ever moves{where}. Check for a black or frozen picture.")
         self._takes += 1
         self._events += events
-        self._seconds += described.take.duration_s
+        self._seconds += take.duration_s
 
     def summary(self) -> str:
         events = counted(self._events, "event") if self._events else "No events"
         text = f"{events} in {counted(self._takes, 'take')}, {duration(self._seconds)} in all."
         if self._unscored_takes:
-            text += f" {counted(len(self._unscored_takes), 'take')} could not be scored."
+            text += f" {counted(self._unscored_takes, 'take')} could not be scored."
         if self._partly_scored:
             text += f" {counted(self._partly_scored, 'take')} could be scored only in part."
         return text

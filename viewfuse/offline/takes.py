@@ -39,7 +39,8 @@ from viewfuse.offline.recorders import (
     without_dates,
 )
 from viewfuse.offline.segments import JoinedRecording, RecordingPart, skipped_note
-from viewfuse.offline.tracks.view import TrackFile, holds_tracks
+from viewfuse.offline.tracks.files import holds_tracks
+from viewfuse.offline.tracks.view import TrackFile
 
 MAX_VIEWS = 32
 LONE_VIEW = "camera"

@@ -63,15 +63,10 @@ def outside_files(site: Site) -> list[str]:
         config = site.read_config()
     except InputError as error:
         return [f"the config has a fault: {error}"]
-    cameras = config.cameras().values()
-    named = {part.certificate for part in (*cameras, *config.notifications.targets.values())}
-    named |= {str(parse_cut(s).path) for c in cameras if not c.is_live for s in c.source}
+    replayed = (s for each in config.cameras().values() if not each.is_live for s in each.source)
+    named = config.certificates() | {str(parse_cut(source).path) for source in replayed}
     inside = Path(os.path.abspath(site.folder))  # noqa: PTH100 - links are not to be resolved
-    outside = sorted(
-        name
-        for name in named
-        if name and inside not in Path(os.path.normpath(inside / name)).parents
-    )
+    outside = sorted(n for n in named if inside not in Path(os.path.normpath(inside / n)).parents)
     if not outside:
         return []
     more = f" and {len(outside) - 3} more" if len(outside) > 3 else ""
@@ -128,13 +123,11 @@ class _Packer:
     def pack(self) -> BackupSummary:
         """Pack databases and indexes first, then list the folder again for the files they name."""
         for path in self._walk(self._site.folder):
-            if self._site.state in path.parents and path.suffix not in MEDIA:
-                with contextlib.suppress(FileNotFoundError):
-                    self._pack_if_index(path)
+            with contextlib.suppress(FileNotFoundError):
+                self._pack_if_index(path)
         for path in self._walk(self._site.folder):
             with contextlib.suppress(FileNotFoundError):
-                if self._site.state in path.parents and path.suffix not in MEDIA:
-                    self._pack_if_index(path)
+                self._pack_if_index(path)
                 if path not in self._done and not is_backup(path):
                     self._pack(path, path)
         return self._summary
@@ -164,7 +157,7 @@ class _Packer:
         self._summary.warnings.append(f"{path} is not in the backup: {why}.")
 
     def _pack_if_index(self, path: Path) -> None:
-        if path in self._done:
+        if path in self._done or path.suffix in MEDIA or self._site.state not in path.parents:
             return
         with path.open("rb") as file:
             is_database = file.read(len(_SQLITE)) == _SQLITE

@@ -313,10 +313,7 @@ def _secrets_in_use(config: SiteConfig) -> set[str]:
     names += [name for camera in config.cameras().values() for name in camera.secret_names]
     names += [name for hook in hooks for name in (hook.url_secret, hook.signing_secret)]
     names += [beat.url_secret for beat in beats]
-    certificates = [each.certificate for each in config.cameras().values()]
-    certificates += [each.certificate for each in notify.targets.values()]
-    certificates += [beat.certificate for beat in beats]
-    paths = (Path(name) for name in certificates if name)
+    paths = map(Path, config.certificates())
     return set(filter(None, names)) | {p.name for p in paths if p.parent == Path("secrets")}
 
 

@@ -7,8 +7,8 @@ from common.errors import InputError
 from common.features import trajectories as layout
 from tests.support.boxes import RECIPE, described, track
 from viewfuse.offline.tracks import files
-from viewfuse.offline.tracks.files import is_track_file, read_tracks
-from viewfuse.offline.tracks.view import describe_tracks, track_extent
+from viewfuse.offline.tracks.files import holds_tracks, read_tracks
+from viewfuse.offline.tracks.view import TrackFile
 
 MOT = "1,7,10,20,30,40,1,-1,-1,-1\n2,7,10,20,30,40,1,-1,-1,-1\n2,8,1.5,2,3,4,1,-1,-1,-1\n"
 CAVIAR = """<?xml version="1.0"?><dataset name="Walk1">
@@ -38,6 +38,15 @@ def named(header):
         values |= {"h": h, "bb_height": h, "y_max": top + h, "y2": top + h}
         lines.append(",".join(str(values.get(name, 99)) for name in header.split(",")))
     return "\n".join(lines) + "\n"
+
+
+def track_extent(path, fps):
+    view = TrackFile(path, fps, 0, None)
+    return view.first, view.frame_count, view.fps
+
+
+def describe_tracks(path, recipe, fps):
+    return TrackFile(path, fps, 0, None).descriptors(recipe)
 
 
 def saved(tmp_path, name, content):
@@ -77,7 +86,7 @@ def saved(tmp_path, name, content):
 def test_each_form_gives_the_same_boxes(tmp_path, name, content):
     path = saved(tmp_path, name, content)
     tracks = read_tracks(path)
-    assert is_track_file(path)
+    assert holds_tracks(path)
     assert (tracks.frames.tolist(), tracks.ids.tolist()) == ([0, 1, 1], [0, 0, 1])
     assert tracks.boxes.tolist() == [[10, 20, 30, 40], [10, 20, 30, 40], [1.5, 2, 3, 4]]
 
@@ -112,7 +121,7 @@ def test_each_form_gives_the_same_boxes(tmp_path, name, content):
 )
 def test_a_bad_file_gets_a_message_that_names_the_fault(tmp_path, name, content, message):
     path = saved(tmp_path, name, content)
-    assert is_track_file(path)
+    assert holds_tracks(path)
     with pytest.raises(InputError, match=message):
         read_tracks(path)
 
@@ -132,7 +141,7 @@ def test_the_size_limit_applies_after_unpacking(tmp_path, monkeypatch):
     ],
 )
 def test_other_files_are_not_taken_for_tracks(tmp_path, name, content):
-    assert not is_track_file(saved(tmp_path, name, content))
+    assert not holds_tracks(saved(tmp_path, name, content))
 
 
 def test_too_many_lines_are_refused_before_they_are_read(tmp_path):

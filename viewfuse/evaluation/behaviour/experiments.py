@@ -7,7 +7,6 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from common.config.training import TrainingSettings
 from common.errors import InputError
@@ -55,14 +54,6 @@ class DescribedSequence:
         return self.frames[slice(*self.positions.searchsorted((first, stop)))]
 
 
-@dataclass(frozen=True, slots=True)
-class WindowScores:
-    """The score and the alarm of each window of each sequence, in order."""
-
-    scores: Floats
-    alarms: NDArray[np.bool_]
-
-
 WindowScorer = Callable[[DescribedSequence, Sequence[Window]], Floats]
 Method = Callable[[Sequence[DescribedSequence]], WindowScorer]
 """Learns from the normal windows of some sequences, and then scores windows of others."""
@@ -77,11 +68,11 @@ def describe(sequence: LabelledSequence) -> DescribedSequence:
 
 def cross_validate(
     sequences: Sequence[DescribedSequence], method: Method, threshold: float | None = None
-) -> WindowScores:
+) -> Floats:
     """Each fold is scored after learning from the others.
 
     Without a `threshold`, each fold's is a high quantile of the normal windows among those others,
-    themselves held out in turn. Scores are given as multiples of it.
+    themselves held out in turn. Scores are multiples of it, so a window above 1 alarms.
     """
     scores = {}
     for fold in sorted({sequence.fold for sequence in sequences}):
@@ -90,8 +81,7 @@ def cross_validate(
         for sequence in sequences:
             if sequence.fold == fold:
                 scores[sequence.name] = score(sequence, sequence.windows) / limit
-    joined = np.concatenate([scores[sequence.name] for sequence in sequences])
-    return WindowScores(joined, joined > 1)
+    return np.concatenate([scores[sequence.name] for sequence in sequences])
 
 
 def detector(preset: Preset, without: Iterable[str] = ()) -> Method:
@@ -195,14 +185,14 @@ class WindowMeasures:
 
 
 def figures(
-    outcome: WindowScores, windows: Sequence[Window], chosen: Sequence[bool] = ()
+    scores: Floats, windows: Sequence[Window], chosen: Sequence[bool] = ()
 ) -> WindowMeasures:
     """Over all windows, or the `chosen` ones."""
     kept = np.array(chosen or [True] * len(windows))
     abnormal = np.array([window.kind is not None for window in windows])[kept]
-    alarms = outcome.alarms[kept]
+    alarms = scores[kept] > 1
     found = int((alarms & abnormal).sum())
-    auc = roc(outcome.scores[kept], abnormal).auc if not abnormal.all() else np.nan
+    auc = roc(scores[kept], abnormal).auc if not abnormal.all() else np.nan
     return WindowMeasures(auc, found / max(int(alarms.sum()), 1), found / int(abnormal.sum()))
 
 
@@ -245,8 +235,7 @@ def report(
                     "A fold has too little normal movement to learn from. Download all sequences."
                 ) from None
             step(1)
-    always = np.ones(len(windows))
-    outcomes["always alarm"] = WindowScores(always, always > 0)
+    outcomes["always alarm"] = np.full(len(windows), 2.0)
 
     abnormal = sorted(kind for kind in kinds if kind)
     counts = ", ".join(f"{kind} {kinds[kind]}" for kind in abnormal)

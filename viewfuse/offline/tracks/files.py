@@ -64,7 +64,7 @@ class Tracks:
     """The rate that goes with the format, if one does."""
 
 
-def is_track_file(path: Path) -> bool:
+def holds_tracks(path: Path) -> bool:
     """Whether a file is meant to hold tracks, by its name and start. It may still be damaged."""
     if not _has_suffix(path, _XML_SUFFIXES + _TEXT_SUFFIXES) or not path.is_file():
         return False

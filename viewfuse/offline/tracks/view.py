@@ -204,17 +204,6 @@ _FEWEST_STEPS = 10
 """It takes this many to estimate the rate at which a tracker ran."""
 
 
-def track_extent(path: Path, fps: float | None) -> tuple[int, int, float]:
-    """A file's first frame, how many frames it has from there, and their rate."""
-    tracks = read_tracks(path)
-    return tracks.first_frame, tracks.frame_count - tracks.first_frame, _rate(path, tracks, fps)
-
-
-def describe_tracks(path: Path, recipe: Recipe, fps: float | None) -> Iterator[Descriptor]:
-    tracks = read_tracks(path)
-    return describe_boxes(tracks, recipe, _rate(path, tracks, fps))
-
-
 def describe_boxes(tracks: Tracks, recipe: Recipe, fps: float) -> Iterator[Descriptor]:
     """The descriptors that an edge would send, but with a `motion` of zeros."""
     motion = np.zeros(recipe.motion_size, np.float16)
@@ -255,24 +244,6 @@ def _stretches(tracks: Tracks, longest_gap: int) -> list[tuple[int, int]]:
     return list(zip(firsts.tolist(), lasts.tolist(), strict=True))
 
 
-def _rate(path: Path, tracks: Tracks, fps: float | None) -> float:
-    if (fps := fps or tracks.fps) is None:
-        raise InputError(f"{path} does not say how many frames a second it has. Give --fps.")
-    return fps
-
-
-# Only these are worth loading the behaviour detector's readers for.
-_SUFFIXES = (".txt", ".csv", ".tsv", ".xml", ".xgtf", ".gz")
-
-
-def holds_tracks(path: Path) -> bool:
-    if path.suffix.lower() not in _SUFFIXES or not path.is_file():
-        return False
-    from viewfuse.offline.tracks.files import is_track_file
-
-    return is_track_file(path)
-
-
 class TrackFile:
     """A view read from a file of tracks. It has times like a `Recording`, but no pictures."""
 
@@ -280,9 +251,12 @@ class TrackFile:
     has_timestamps = False
 
     def __init__(self, path: Path, fps: float | None, first: Bound, last: Bound | None) -> None:
-        start, count, self.fps = track_extent(path, fps)
+        tracks = read_tracks(path)
+        if (rate := fps or tracks.fps) is None:
+            raise InputError(f"{path} does not say how many frames a second it has. Give --fps.")
+        start, count, self.fps = tracks.first_frame, tracks.frame_count, rate
         first = max(first, start) if isinstance(first, int) else first
-        cut = cut_frames(path, start + count, first, last, lambda frame: (frame - start) / self.fps)
+        cut = cut_frames(path, count, first, last, lambda frame: (frame - start) / self.fps)
         self.path = path
         self.first = cut.start
         self.frame_count = len(cut)
@@ -303,7 +277,7 @@ class TrackFile:
                 f"{self.path} holds tracks, and masks hide parts of pictures.\n"
                 "Leave the masks out, and take the unwanted tracks out of the file."
             )
-        for descriptor in describe_tracks(self.path, recipe, self.fps):
+        for descriptor in describe_boxes(read_tracks(self.path), recipe, self.fps):
             if descriptor.frame >= self.first + self.frame_count:
                 return
             if descriptor.frame >= self.first:
