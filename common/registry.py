@@ -35,7 +35,7 @@ class DetectorEntry:
     """The training settings that it reads, beyond those that all detectors share."""
 
 
-EXTRACTORS: tuple[str, ...] = ("trajectories",)
+EXTRACTORS: tuple[str, ...] = ("trajectories", "appearance")
 
 _SPEED = ReasonText("Unusually fast movement", "something moved much faster than is usual there")
 
@@ -73,6 +73,17 @@ DETECTORS: dict[str, DetectorEntry] = {
             "abandonment": ReasonText(
                 "Something left behind", "something was put down and stayed there"
             ),
+        },
+    ),
+    "appearance": DetectorEntry(
+        sees="what things look like, and who is down",
+        extractors=("appearance",),
+        reasons={
+            "appearance": ReasonText(
+                "Something that does not belong",
+                "something looked unlike all that is usual there, or was left with no owner",
+            ),
+            "person_down": ReasonText("Person down", "someone went down and stayed down"),
         },
     ),
 }

@@ -3,7 +3,7 @@ FROM ${PYTHON_IMAGE}
 
 ENV PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore \
     PYTHONUNBUFFERED=1 PYTHONSAFEPATH=1 HOME=/tmp NUMBA_CACHE_DIR=/tmp/kernels \
-    VIEWFUSE_ALIVE_FILE=/tmp/alive
+    VIEWFUSE_ALIVE_FILE=/tmp/alive VIEWFUSE_WEIGHTS=/opt/weights
 
 # The dependencies come first, so that a change to the code does not fetch them again.
 COPY pyproject.toml constraints.txt /source/
@@ -15,7 +15,10 @@ RUN cd /source \
 COPY . /source
 RUN python -m pip install --quiet --no-deps /source \
     && NUMBA_CACHE_DIR=/opt/kernels python -m viewfuse.deployment.kernels \
-    && chmod -R a+rX /opt/kernels \
+    && mkdir -p /opt/weights \
+    && { HF_HOME=/tmp/hub viewfuse weights || echo "This image cannot run the appearance detector."; } \
+    && rm -rf /tmp/hub /opt/weights/.cache \
+    && chmod -R a+rX /opt/kernels /opt/weights \
     && useradd --uid 10001 --no-create-home --no-log-init viewfuse \
     && install -d -o 10001 -g 10001 /demo /site/state
 

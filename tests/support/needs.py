@@ -26,3 +26,14 @@ def footage_folder():
     if not folder or not Path(folder).is_dir():
         missing("VIEWFUSE_FOOTAGE does not name the folder of public footage")
     return Path(folder).resolve()
+
+
+def appearance_weights():
+    """The path of the appearance detector's weights, downloaded if need be."""
+    from common.errors import UnavailableError
+    from edge_node.extractors.appearance.weights import fetch_weights
+
+    try:
+        return fetch_weights()
+    except UnavailableError as error:
+        return missing(str(error))

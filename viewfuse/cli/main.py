@@ -21,6 +21,7 @@ from viewfuse.cli.footage import evaluate, scan, train
 from viewfuse.cli.notify import notify_app
 from viewfuse.cli.paper import paper_app
 from viewfuse.cli.serve import edge, fusion, init, status, up
+from viewfuse.cli.weights import weights
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -67,7 +68,13 @@ _PANELS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "camera": camera_app,
         "notify": notify_app,
     },
-    "Keep it running": {"deploy": deploy, "export": export, "backup": backup, "restore": restore},
+    "Keep it running": {
+        "deploy": deploy,
+        "export": export,
+        "backup": backup,
+        "restore": restore,
+        "weights": weights,
+    },
     "Access to the console": {"login-link": login_link, "user": user_app, "token": token_app},
 }
 for _panel, _commands in _PANELS.items():

@@ -38,7 +38,7 @@ _DESCRIBING = (
     "viewfuse.offline.tracks.view",
     "viewfuse.offline.unscored",
 )
-_LIBRARIES = ("av", "numba", "numpy", "opencv-python-headless", "pillow")
+_LIBRARIES = ("av", "numba", "numpy", "onnxruntime", "opencv-python-headless", "pillow")
 
 
 def cache_folder() -> Path:
@@ -158,7 +158,7 @@ def describing_code() -> list[Path]:
         file = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
         if parts[0] not in _PACKAGES or file in files or not file.is_file():
             continue
-        files.add(file)
+        files.update([file, *file.parent.glob("*.txt")])
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.ImportFrom) and node.module:
                 waiting += [node.module, *(f"{node.module}.{name.name}" for name in node.names)]

@@ -1,0 +1,1 @@
+"""The appearance extractor: what the changed parts of a picture look like."""

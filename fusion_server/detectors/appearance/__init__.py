@@ -1,0 +1,1 @@
+"""The appearance detector: things that do not belong, people who are down, and left bags."""

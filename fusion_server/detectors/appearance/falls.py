@@ -1,0 +1,177 @@
+"""Finds people who were upright and now lie, from the boxes of their figures alone.
+
+Every limit is a share of the person's own standing height, so distance does not matter.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from common.features.appearance import FAR_LENGTH, SURELY_PERSON
+from fusion_server.detectors.appearance.reports import AppearanceReport, Box, Figure
+
+STAY_S = 1.3
+"""How long someone lies before that counts."""
+FAR_STAY_S = 4.0
+"""A far figure may be anything, so it counts only once it has kept still for this long."""
+SAME_PLACE = 0.3
+"""Boxes with this intersection over union are in the same place."""
+
+_COLLAPSE_S = 10.0
+"""The longest that going down may take."""
+_UPRIGHT_ASPECT, _LYING_ASPECT = 1.5, 1.3
+_FAR_UPRIGHT_ASPECT = 1.25
+"""A far figure's box takes in its shadow."""
+MOVING_SHARE = 0.25
+# Sitting on a chair lowers the head by 0.3 of the height, and bending or squatting by 0.4. None of
+# them is longer than 0.6. A bed raises a body by 0.3.
+_LEAST_DROP, _MOST_HEIGHT, _LEAST_LENGTH, _MOST_LIFT = 0.4, 0.6, 0.65, 0.35
+_LEAST_AREA = 0.4
+"""What lies has this share of the upright figure's area or more, so it is not a dropped coat."""
+_FEWEST_UPRIGHT, _FRAGMENT = 2, 4
+_UNSEEN_S = 3600.0
+"""Someone who has joined the background stays down for this long, unless something moves there."""
+_MOST_DOWN, _MOST_REMEMBERED = 8, 48
+
+
+def is_upright(figure: Figure) -> bool:
+    box = figure.box
+    if box.height <= FAR_LENGTH and figure.moving > MOVING_SHARE:
+        return box.height >= _FAR_UPRIGHT_ASPECT * box.width
+    return figure.person > SURELY_PERSON and box.height >= _UPRIGHT_ASPECT * box.width
+
+
+def is_lying(box: Box) -> bool:
+    return box.width >= _LYING_ASPECT * box.height
+
+
+@dataclass(frozen=True, slots=True)
+class _Track:
+    box: Box
+    upright: list[tuple[float, Figure]]
+    """When and how it, or a figure that merged with it, was last seen upright."""
+    met_low_s: float
+    """When it last merged with something that was low already, such as a dog or a sleeper."""
+
+
+@dataclass(slots=True)
+class Fall:
+    """Someone who has gone down."""
+
+    box: Box
+    standing: Box
+    since_s: float
+    seen_s: float
+    moved_s: float = -math.inf
+    still: bool = False
+    """They kept still when last seen. If they vanish then, they have joined the background."""
+    confirmed: bool = False
+    """They have stayed down for `STAY_S`."""
+
+
+class FallTracker:
+    """A tracker of one view's figures, which follows each fall until the person is up."""
+
+    def __init__(self, usual_places: Sequence[Box] = ()) -> None:
+        """Lying down in one of `usual_places`, such as a bed, is no fall."""
+        self._usual_places = usual_places
+        self._tracks: list[_Track] = []
+        self._falls: list[Fall] = []
+
+    def cut(self) -> None:
+        """Pictures are missing, so a figure cannot be followed into the next one."""
+        self._tracks = []
+
+    def add(self, report: AppearanceReport) -> list[Fall]:
+        self._falls = [fall for fall in self._falls if self._continues(fall, report)]
+        now_s = report.time_s
+        self._tracks = [self._follow(figure, now_s) for figure in report.figures]
+        for figure, track in zip(report.figures, self._tracks, strict=True):
+            if (
+                is_lying(figure.box)
+                and now_s - track.met_low_s > _COLLAPSE_S
+                and len(self._falls) < _MOST_DOWN
+                and not any(fall.box.shared_area(figure.box) for fall in self._falls)
+                and not _is_fragment(figure, report)
+                and (standing := _fell_from(track, figure, now_s))
+            ):
+                self._falls.append(Fall(figure.box, standing, now_s, now_s))
+        return self._falls
+
+    def _follow(self, figure: Figure, now_s: float) -> _Track:
+        box = figure.box
+        before = [each for each in self._tracks if box.shared_area(each.box, box.length / 8)]
+        upright = sorted({seen for each in before for seen in each.upright})[-_MOST_REMEMBERED:]
+        met_low_s = max((each.met_low_s for each in before), default=-math.inf)
+        for low in (each.box for each in before if is_lying(each.box)):
+            if any(
+                _LEAST_LENGTH * o.box.height <= low.width
+                and low.height <= _MOST_HEIGHT * o.box.height
+                for o in before
+            ):
+                met_low_s = now_s
+        return _Track(
+            box, [*upright, (now_s, figure)] if is_upright(figure) else upright, met_low_s
+        )
+
+    def _continues(self, fall: Fall, report: AppearanceReport) -> bool:
+        now_s, height = report.time_s, fall.standing.height
+        body = next((each for each in report.figures if each.box.shared_area(fall.box)), None)
+        if body is None:
+            if fall.confirmed and fall.still:
+                return 0 <= now_s - fall.seen_s < _UNSEEN_S
+            if not any(each.box.shared_area(fall.box) for each in report.things):
+                return False
+            is_low = is_long = False
+        else:
+            is_low = body.box.top >= fall.standing.top + _LEAST_DROP * height
+            is_long = body.box.width >= _LEAST_LENGTH * height
+            if is_low and is_long and is_lying(body.box):
+                fall.box = body.box
+        fall.still = body is None or body.moving <= MOVING_SHARE
+        if fall.confirmed:
+            # The figure of a helper or a passer-by merges with theirs: tall, but still as long.
+            if body is None or is_low or is_long:
+                fall.seen_s = now_s
+                return True
+            fall.still = False
+            return 0 <= now_s - fall.seen_s < STAY_S
+        if body and not is_low:
+            return False
+        is_far = height <= FAR_LENGTH or not (body and body.person > SURELY_PERSON)
+        if not fall.still:
+            fall.moved_s = now_s
+        waits = is_far and now_s - max(fall.since_s, fall.moved_s) < FAR_STAY_S
+        if waits or now_s - fall.since_s < STAY_S or not fall.still:
+            return 0 <= now_s - fall.since_s < _COLLAPSE_S
+        fall.confirmed, fall.seen_s = True, now_s
+        return all(fall.box.overlap(place) < SAME_PLACE for place in self._usual_places)
+
+
+def _is_fragment(figure: Figure, report: AppearanceReport) -> bool:
+    """Whether it may be a limb or the shadow of a far larger figure beside it."""
+    return any(
+        other.area > _FRAGMENT * figure.area
+        and other.box.shared_area(figure.box, other.box.length / 2)
+        for other in report.figures
+    )
+
+
+def _fell_from(track: _Track, figure: Figure, now_s: float) -> Box | None:
+    """The box of the upright figure of which this one is the fallen form, if there is one."""
+    box = figure.box
+    if len(track.upright) < _FEWEST_UPRIGHT:
+        return None
+    for time_s, upright in reversed(track.upright):
+        stood = upright.box
+        if (
+            0 < now_s - time_s <= _COLLAPSE_S
+            and box.top - stood.top >= _LEAST_DROP * stood.height
+            and stood.bottom - box.bottom <= _MOST_LIFT * stood.height
+            and box.height <= _MOST_HEIGHT * stood.height
+            and box.width >= _LEAST_LENGTH * stood.height
+            and figure.area >= _LEAST_AREA * upright.area
+            and box.shared_area(stood, stood.height / 2)
+        ):
+            return stood
+    return None

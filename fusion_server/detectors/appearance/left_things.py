@@ -1,0 +1,68 @@
+"""Finds things that someone put on the ground and walked away from."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from common.features.appearance import LOOKS_HZ, MAX_THINGS, SURELY_PERSON
+from fusion_server.detectors.appearance.falls import MOVING_SHARE, SAME_PLACE, is_upright
+from fusion_server.detectors.appearance.reports import AppearanceReport, Box
+
+LEAST_WAIT_S = 10.0
+"""The shortest time for which a thing is unattended before it raises an event."""
+
+# In heights of the owner: the length of luggage, and how far it is from their feet.
+_SHORTEST, _LONGEST, _FROM_FEET = 0.15, 0.6, 0.25
+_REACH = 0.5
+"""A thing is attended while someone is within this many heights of it."""
+_HANDOVER_S = 3.0
+"""A thing shows this soon after its owner has moved on, and a passer-by hides it for no longer."""
+
+
+@dataclass(slots=True)
+class LeftThing:
+    """A thing at rest, which appeared at someone's feet."""
+
+    box: Box
+    owner_height: float
+    seen_s: float
+    unattended_s: float = 0.0
+
+
+class LeftThingTracker:
+    """A tracker of the things that were put down in one view."""
+
+    def __init__(self) -> None:
+        self._walkers: deque[list[Box]] = deque(maxlen=round(_HANDOVER_S * LOOKS_HZ))
+        self._things: list[LeftThing] = []
+        self._unowned: list[Box] = []
+        """What came to rest with nobody beside it, as a patch of sun does."""
+
+    def add(self, report: AppearanceReport) -> list[LeftThing]:
+        now_s, figures = report.time_s, report.figures
+        self._walkers.append([f.box for f in figures if is_upright(f) and f.moving > MOVING_SHARE])
+        people = [f.box for f in figures if f.person > SURELY_PERSON or f.moving > MOVING_SHARE]
+        unowned_before, self._unowned = self._unowned, []
+        for box in (thing.box for thing in report.things if thing.person < 0.5):
+            if known := next((t for t in self._things if t.box.overlap(box) >= SAME_PLACE), None):
+                reach = _REACH * known.owner_height
+                if not any(box.shared_area(person, reach) for person in people):
+                    known.unattended_s += min(max(now_s - known.seen_s, 0), 1.0)
+                known.seen_s = now_s
+            elif max(map(box.overlap, unowned_before), default=0) >= SAME_PLACE or not (
+                owner := self._owner_of(box)
+            ):
+                self._unowned.append(box)
+            elif len(self._things) < MAX_THINGS:
+                self._things.append(LeftThing(box, owner.height, now_s))
+        self._things = [thing for thing in self._things if 0 <= now_s - thing.seen_s < _HANDOVER_S]
+        return self._things
+
+    def _owner_of(self, thing: Box) -> Box | None:
+        for walker in (walker for walkers in self._walkers for walker in walkers):
+            if (
+                _SHORTEST <= thing.length / walker.height <= _LONGEST
+                and abs(thing.bottom - walker.bottom) <= _FROM_FEET * walker.height
+                and thing.shared_area(walker, _FROM_FEET * walker.height)
+            ):
+                return walker
+        return None

@@ -1,0 +1,172 @@
+"""The appearance detector on scripted tables, whose answers are known."""
+
+import numpy as np
+import pytest
+
+from common.config.training import TrainingSettings
+from common.features import appearance as layout
+from common.features.descriptor import Descriptor
+from common.features.recipe import Recipe
+from fusion_server.detectors.appearance.model import restore
+from fusion_server.detectors.appearance.novelty import BANK_SIZE, PatchBank, distances
+from fusion_server.detectors.interfaces import TooLittleFootageError, TrainingTake
+from fusion_server.detectors.training import train_model
+from fusion_server.domain.frames import FusedFrame
+from tests.support.grid_scene import events, scores
+
+HZ = layout.LOOKS_HZ
+LOOKS = np.linalg.qr(np.random.default_rng(0).normal(size=(layout.FEATURE_SIZE,) * 2))[0]
+# Width and height, in standing heights.
+STANDING, LYING = (0.3, 1), (1, 0.25)
+NOT_DOWN = {"sitting": (0.45, 0.7), "bending": (0.6, 0.6), "squatting": (0.45, 0.5)}
+
+
+def figure(shape, x=0.5, size=0.3, moving=0.0, feet=0.8):
+    width, height = np.multiply(shape, size)
+    return {layout.FIGURES: [[x - width / 2, feet - height, x + width / 2, feet, 0.9, 0.6, moving]]}
+
+
+def lasting(seconds, tables):
+    return [tables] * round(seconds * HZ)
+
+
+def changing(seconds, start, end, **options):
+    return [figure(s, moving=0.6, **options) for s in np.linspace(start, end, round(seconds * HZ))]
+
+
+def going_down(seconds=1, shape=LYING, stay_s=5, **options):
+    return [
+        *lasting(2, figure(STANDING, moving=0.5, **options)),
+        *changing(seconds, STANDING, shape, **options),
+        *lasting(stay_s, figure(shape, **options)),
+    ]
+
+
+def patches(look, person, seed):
+    """Twelve adjacent patches that have one of the `LOOKS`, with some noise."""
+    features = LOOKS[look] + np.random.default_rng(seed).normal(0, 0.03, (12, len(LOOKS)))
+    features /= np.linalg.norm(features, axis=1, keepdims=True)
+    corners = (np.argwhere(np.ones((3, 4))) + np.array([15, 21])) / 32
+    rows = np.column_stack([corners, corners + 1 / 32, np.full(12, person), features])
+    return {layout.PATCHES: rows}
+
+
+def bag(bottom=0.8):
+    return {layout.THINGS: [[0.55, bottom - 0.08, 0.65, bottom, 0.1, 0.8, 1]]}
+
+
+def leaving(seconds, thing):
+    return [*lasting(2, figure(STANDING, moving=0.5)), *lasting(seconds, thing)]
+
+
+def take(script):
+    frames = []
+    for number, tables in enumerate(script):
+        tables = {n: np.array(t, np.float16) for n, t in {layout.PICTURE: [[1]], **tables}.items()}
+        descriptor = Descriptor(number / HZ, np.zeros(1, np.float16), number, False, tables)
+        frames.append(FusedFrame(number / HZ, {"a": descriptor}))
+    return frames
+
+
+def trained(*scripts, confirmed=()):
+    takes = [
+        TrainingTake("take", lambda script=script: take(script), confirmed_normal=is_confirmed)
+        for is_confirmed, group in ((False, scripts), (True, confirmed))
+        for script in group
+    ]
+    return train_model("appearance", takes, {"a": Recipe()}, TrainingSettings())
+
+
+WALKERS = [figure(STANDING, moving=0.5) | patches(n % 3, 0.9, n) for n in range(80 * HZ)]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return trained(WALKERS)
+
+
+@pytest.mark.parametrize("size", [0.04, 0.6], ids=["far", "near"])
+@pytest.mark.parametrize("seconds", [0.7, 8], ids=["fall", "slow collapse"])
+def test_going_down_raises_soon_and_lasts_until_the_person_is_up(model, seconds, size):
+    script = going_down(seconds, stay_s=20, size=size)
+    up_s = len(script) / HZ
+    script += changing(1, LYING, STANDING, size=size) + lasting(8, figure(STANDING, size=size))
+    (event,) = events(model, take(script))
+    assert event.causes[0].reason == "person_down"
+    assert event.causes[0].region == pytest.approx(figure(LYING, size=size)["figures"][0][:4], 0.01)
+    assert event.raised_s < 2 + seconds + (3 if size > layout.FAR_LENGTH else 6)
+    assert up_s < event.end_s < up_s + 3
+
+
+def test_the_event_outlasts_a_helper_and_the_body_joining_the_background(model):
+    script = going_down() + lasting(5, figure((1, 1), moving=0.3)) + lasting(2, figure(LYING))
+    script += lasting(400, {})
+    (event,) = events(model, take(script + changing(1, (0.5, 0.8), STANDING) + lasting(9, {})))
+    assert event.end_s == pytest.approx(len(script) / HZ, abs=2)
+
+
+@pytest.mark.parametrize("posture", NOT_DOWN)
+def test_other_postures_raise_nothing(model, posture):
+    assert not events(model, take(going_down(shape=NOT_DOWN[posture])))
+
+
+def test_a_stumble_raises_nothing(model):
+    script = going_down(stay_s=0.3) + changing(1, LYING, STANDING) + lasting(5, figure(STANDING))
+    assert not events(model, take(script))
+
+
+def test_lying_is_normal_only_where_training_saw_it():
+    model = trained(WALKERS, lasting(5, figure(LYING, x=0.2)))
+    assert not events(model, take(going_down(x=0.22)))
+    assert events(model, take(going_down(x=0.7)))
+
+
+def test_a_left_bag_raises_but_no_attended_one_nor_one_on_a_table_nor_a_patch_of_sun(model):
+    (event,) = events(model, take(leaving(15, bag())))
+    assert (event.causes[0].reason, event.raised_s) == ("appearance", pytest.approx(12, abs=1))
+    assert not events(model, take(leaving(15, bag() | figure(STANDING))))
+    assert not events(model, take(leaving(15, bag(bottom=0.65))))
+    passed = lasting(5, bag()) + lasting(1, bag() | figure(STANDING, moving=0.5))
+    assert not events(model, take(passed + lasting(15, bag())))
+
+
+def test_things_may_be_left_for_as_long_as_they_were_in_training():
+    model = trained(WALKERS, leaving(40, bag()))
+    assert not events(model, take(leaving(40, bag())))
+    assert events(model, take(leaving(200, bag())))
+
+
+def test_a_new_look_raises_for_a_thing_and_never_for_a_near_person(model):
+    cart = [patches(9, 0.1, n) for n in range(9)]
+    assert [event.causes[0].reason for event in events(model, take(cart))] == ["appearance"]
+    assert not events(model, take([each | figure(STANDING, moving=0.5) for each in cart]))
+    assert not events(model, take([patches(1, 0.1, n) for n in range(9)]))
+    assert not events(model, take(cart[:2] + lasting(3, {})))
+    assert not events(trained(WALKERS, confirmed=[cart]), take(cart))
+
+
+def test_after_training_on_an_empty_scene_no_look_raises_but_a_fall_does():
+    model = trained(lasting(12, {}))
+    assert not events(model, take([patches(9, 0.1, n) for n in range(9)]))
+    assert events(model, take(going_down()))
+    with pytest.raises(TooLittleFootageError, match="10 s"):
+        trained(lasting(5, {}))
+
+
+def test_a_bank_is_bounded_and_keeps_what_is_rare():
+    bank = PatchBank()
+    for number in range(600):
+        rows = patches(9 if number == 20 else 0, 0, number)[layout.PATCHES]
+        bank.add(rows[:, layout.FEATURE].astype(np.float32))
+    assert len(bank.features()) == BANK_SIZE
+    assert distances(LOOKS[9:10], bank.features()) < 0.05
+
+
+def test_a_restored_model_scores_alike_and_a_damaged_one_is_refused(model):
+    meta, arrays = model.parts()
+    frames = take(going_down() + [patches(9, 0.1, n) for n in range(9)])[20:]
+    restored = restore(model.recipes, model.summary, meta, arrays)
+    assert scores(restored, frames).tolist() == scores(model, frames).tolist()
+    for name, array in arrays.items():
+        with pytest.raises(ValueError, match="wrong type, shape or range"):
+            restore(model.recipes, model.summary, meta, arrays | {name: array[:, :-1]})
