@@ -17,7 +17,7 @@ from common.link.messages import DescriptorMessage, encode
 from common.registry import DETECTORS
 from edge_node.pipeline.frame_pipeline import Describer
 from edge_node.sources.recordings import open_recording
-from fusion_server.models.combined import combine
+from fusion_server.models.model_file import combine
 from tests.support.needs import footage_folder
 from tests.support.nuisances import NUISANCES, degrade
 from tests.support.trials import NUISANCE_TAKES
