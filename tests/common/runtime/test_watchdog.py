@@ -81,7 +81,7 @@ def test_a_start_may_be_slow_but_not_endless():
 )
 def test_a_hung_process_ends(hang, said):
     script = (
-        "import re, signal, threading, time; from common.runtime import watchdog as w\n"
+        "import re, signal, threading, time; from common.runtime import process as w\n"
         "w.HUNG_S, w.BUSY_S, w._CHECK_S = 0.5, 0.5, 0.1\n"
         "w.beat(); w.Watchdog().start()\n"
         f"while not signal.getitimer(signal.ITIMER_PROF)[0]: time.sleep(0.01)\n{hang}"

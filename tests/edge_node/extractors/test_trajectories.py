@@ -173,7 +173,7 @@ def test_with_the_detector_off_none_of_it_is_imported():
 import sys
 import edge_node.app.main, fusion_server.ingest.service, viewfuse.cli.main
 from common.features.recipe import Recipe
-from edge_node.pipeline.describer import Describer
+from edge_node.pipeline.frame_pipeline import Describer
 Describer(Recipe())
 print([name for name in sys.modules if ".behaviour" in name or "extractors.traj" in name])
 """

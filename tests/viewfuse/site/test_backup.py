@@ -132,6 +132,13 @@ def test_linked_state_is_followed_and_what_is_left_out_is_named(site, tmp_path):
     ]
 
 
+def test_a_backup_warns_of_a_heartbeats_certificate_outside_the_site(site, tmp_path):
+    with editing(site.config_path) as document:
+        heartbeat = {"url_secret": "ping", "certificate": "../ca.pem"}
+        document["notifications"] = {"heartbeats": {"main": heartbeat}}
+    assert any("../ca.pem" in line for line in back_up(site, tmp_path / "site.zip").warnings)
+
+
 def test_a_backup_replaces_only_a_backup_and_only_when_asked(site, tmp_path):
     back_up(site, tmp_path / "site.zip")
     with pytest.raises(InputError, match="--replace"):
