@@ -84,8 +84,13 @@ class ModelStore:
     def __init__(self, scene_state: Path) -> None:
         self.folder = scene_state / "models"
         self._index_path = self.folder / "index.json"
+        self._spare_path = self.folder / "index.spare.json"
         index = read_versioned(self._index_path, _Index)
         self.entries: Mapping[int, ModelEntry] = index.entries if index else self._recover()
+        # A file that did not load may yet be fixed, so an index without it is not written.
+        if not index and self._index_path.exists() and list(self.entries) == self._files():
+            with contextlib.suppress(OSError):
+                self._write_index(self.entries)
 
     def path(self, version: int) -> Path:
         return self.folder / f"{version:06}.model"
@@ -164,18 +169,29 @@ class ModelStore:
 
     def _store(self, entry: ModelEntry) -> None:
         entries = _pruned({**self.entries, entry.version: entry})
-        replace_text(self._index_path, _Index(entries=entries).model_dump_json())
+        self._write_index(entries)
         self.entries = entries
         for version in set(self._files()) - entries.keys():
             with contextlib.suppress(OSError):
                 self.path(version).unlink()
+
+    def _write_index(self, entries: Mapping[int, ModelEntry]) -> None:
+        """Only the index says which model is held, so it has a copy. An outdated copy is worse."""
+        text = _Index(entries=dict(entries)).model_dump_json()
+        replace_text(self._index_path, text)
+        with contextlib.suppress(OSError):
+            self._spare_path.unlink(missing_ok=True)
+            replace_text(self._spare_path, text)
 
     def _files(self) -> list[int]:
         names = (path.stem for path in self.folder.glob("*.model"))
         return sorted(int(name) for name in names if re.fullmatch(r"\d{6,}", name))
 
     def _recover(self) -> dict[int, ModelEntry]:
-        """Without an index, the newest model that loads is taken to be live."""
+        """Without an index or its copy, the newest model that loads is taken to be live."""
+        spare = read_versioned(self._spare_path, _Index)
+        if spare and list(spare.entries) == self._files():
+            return spare.entries
         entries = {}
         for version in self._files():
             with contextlib.suppress(InputError, OSError):

@@ -327,6 +327,7 @@ def test_a_full_disk_loses_no_model(tmp_path, full_in_training):
     assert sorted(path.name for path in scene.learner.model_store.folder.iterdir()) == [
         "000001.model",
         "index.json",
+        "index.spare.json",
     ]
     scene.play(square.footage(10, day=1))
     assert scene.version == ModelStore(tmp_path).live()[0].version == 2

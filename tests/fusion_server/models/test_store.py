@@ -39,14 +39,32 @@ def test_a_model_that_could_not_be_read_for_a_while_is_not_lost(tmp_path):
     assert live_versions(tmp_path) == [1]
 
 
-def test_a_damaged_index_loses_no_model(tmp_path):
+def test_a_damaged_index_loses_no_model(tmp_path, caplog):
     model_store = ModelStore(tmp_path)
     add(model_store)
     add(model_store)
-    (model_store.folder / "index.json").write_text("{")
+    for index in model_store.folder.glob("index*.json"):
+        index.write_text("{")
     assert live_versions(tmp_path) == [2]
+    caplog.clear()
+    assert live_versions(tmp_path) == [2]
+    assert not caplog.records
     add(ModelStore(tmp_path))
     assert list(ModelStore(tmp_path).entries) == [1, 2, 3]
+
+
+def test_a_supplied_model_stays_held_when_the_index_is_damaged(tmp_path, caplog):
+    ModelStore(tmp_path).supply(model_of("a"))
+    add(ModelStore(tmp_path), live=False)
+    entries = ModelStore(tmp_path).entries
+    assert entries[1].held
+    (tmp_path / "models" / "index.json").write_text("{")
+    with full_disk():
+        assert live_versions(tmp_path) == [1]
+    ModelStore(tmp_path).live()
+    caplog.clear()
+    assert ModelStore(tmp_path).entries == entries
+    assert not caplog.records
 
 
 def test_an_index_of_a_later_release_is_refused(tmp_path):
