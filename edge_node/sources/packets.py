@@ -1,6 +1,7 @@
 """Compressed frames: their decoder, the queue before it, and the buffer kept for evidence."""
 
 import itertools
+import math
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -114,6 +115,8 @@ class PacketQueue:
 
     def __init__(self) -> None:
         self.dropped = 0
+        self.catch_up_until_s = -math.inf
+        """Until then a backlog is a burst of late frames, and no sign of a slow decoder."""
         self._packets: deque[Packet] = deque()
         self._bytes = 0
         self._broken = False
@@ -127,7 +130,8 @@ class PacketQueue:
         with self._changed:
             waited_s = packet.received_s - self._packets[0].received_s if self._packets else 0.0
             full = self._bytes > _MOST_BYTES or len(self._packets) >= _MOST_PACKETS
-            if full or (packet.key and waited_s > _BEHIND_S):
+            behind = waited_s > _BEHIND_S and packet.received_s > self.catch_up_until_s
+            if full or (packet.key and behind):
                 self.dropped += len(self._packets)
                 self._packets.clear()
                 self._bytes, self._broken = 0, True

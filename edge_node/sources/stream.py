@@ -20,7 +20,7 @@ from edge_node.sources.packets import (
     PacketRingBuffer,
 )
 from edge_node.sources.receiver import StreamReceiver
-from edge_node.sources.timestamps import SlewedOffset, TimestampSmoother
+from edge_node.sources.timestamps import LATEST_S, SlewedOffset, TimestampSmoother
 
 _STALLED_S = 3.0
 # A lost packet can cost every picture up to the next whole keyframe, while the camera is still up.
@@ -28,6 +28,7 @@ _DAMAGED_S = 8.0
 _START_S = 15.0
 # A frame that has waited this long, with a newer one behind it, is not analysed.
 _STALE_S = 0.25
+_CATCH_UP_S = 3.0
 _CLOCK_STEP_S = 0.05
 
 
@@ -94,7 +95,9 @@ class StreamSource:
     def _frames_of(self, packet: Packet, wants: Callable[[float], bool]) -> list[Frame]:
         if not (decoder := self._decoder_for(packet)):
             return []
-        stale = bool(self._queue) and self._clock.monotonic() - packet.received_s > _STALE_S
+        now_s = self._clock.monotonic()
+        due_s = max(packet.received_s + _STALE_S, self._queue.catch_up_until_s)
+        stale = bool(self._queue) and now_s > due_s
         if packet.parameters.independent:
             # Such a frame need not even be decoded unless it is analysed.
             self._set_time(packet, packet.arrival_s)
@@ -152,7 +155,11 @@ class StreamSource:
 
     def _set_time(self, packet: Packet, arrival_s: float) -> None:
         time_s, cut = self._smoother.place(packet.stamp_s, arrival_s)
-        stepped = self._lead.follow(self._clock.lead_s, arrival_s, _CLOCK_STEP_S)
+        # Frames that were held up come in a burst, which gets as long again to be analysed.
+        if (late_s := arrival_s - time_s) <= LATEST_S:
+            until_s = max(self._queue.catch_up_until_s, arrival_s + min(late_s, _CATCH_UP_S))
+            self._queue.catch_up_until_s = until_s
+        stepped = self._lead.follow(self._clock.lead_s, time_s, _CLOCK_STEP_S)
         packet.time_s = time_s + self._lead.value_s - self._delay_s
         self._cut |= cut or stepped
         self._count += 1

@@ -9,6 +9,7 @@ from common.features.recipe import Recipe
 from edge_node.pipeline.frame_pipeline import Describer
 from edge_node.sources import stream as stream_module
 from edge_node.sources.connection import CameraAccess
+from edge_node.sources.libav import luma_of
 from edge_node.sources.live import ServerClock
 from edge_node.sources.packets import CodecParameters, Decoder, Packet, PacketQueue
 from edge_node.sources.stream import StreamSource
@@ -71,7 +72,7 @@ def test_a_local_cameras_uncompressed_frames_decode():
     parameters = CodecParameters("rawvideo", True, None, (64, 48, "yuyv422"))
     packet = Packet(bytes([200, 128]) * 64 * 48, parameters, True, 0.0, 0.0, 0.0)
     [(_, picture)] = Decoder(parameters).decode(packet)
-    assert (stream_module.luma_of(picture) == 200).all()
+    assert (luma_of(picture) == 200).all()
 
 
 def test_the_backlog_is_bounded_when_no_keyframe_comes():
@@ -80,3 +81,25 @@ def test_the_backlog_is_bounded_when_no_keyframe_comes():
         backlog.put(Packet(bytes(100_000), parameters, number == 0, None, number, number))
         assert len(backlog) <= 161
     assert backlog.take(0) is None
+
+
+@pytest.mark.parametrize("stall_s", [1, 4.9])
+def test_a_burst_of_late_frames_is_analysed_in_full(tmp_path, stall_s):
+    packets = packets_of(write_video(tmp_path / "a.mp4", crowd(10)))
+    for packet in packets:
+        if 1 <= packet.received_s < 1 + stall_s:
+            packet.arrival_s = packet.received_s = 1 + stall_s
+    now_s, waiting, analysed = 0.0, list(packets), []
+    stream, deliver = stream_of(lambda: now_s)
+    frames = stream.frames(lambda _: True, 320)
+    for packet in packets:
+        now_s = max(now_s, packet.received_s)
+        while waiting and waiting[0].received_s <= now_s:
+            deliver(waiting.pop(0))
+        analysed.append(next(frames))
+        assert stream.skipped == 0
+        now_s += 0.035
+    assert [frame.time_s for frame in analysed] == pytest.approx(
+        [1000 + number / 10 for number in range(len(packets))]
+    )
+    assert not any(frame.after_cut for frame in analysed[1:])
