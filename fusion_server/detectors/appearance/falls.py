@@ -60,8 +60,11 @@ class Fall:
 
     box: Box
     standing: Box
+    standing_area: float
     since_s: float
     seen_s: float
+    sure: bool
+    """The figure was near, and surely a person."""
     moved_s: float = -math.inf
     still: bool = False
     """They kept still when last seen. If they vanish then, they have joined the background."""
@@ -95,7 +98,10 @@ class FallTracker:
                 and not _is_fragment(figure, report)
                 and (standing := _fell_from(track, figure, now_s))
             ):
-                self._falls.append(Fall(figure.box, standing, now_s, now_s))
+                sure = standing.box.height > FAR_LENGTH and figure.person > SURELY_PERSON
+                self._falls.append(
+                    Fall(figure.box, standing.box, standing.area, now_s, now_s, sure)
+                )
         return self._falls
 
     def _follow(self, figure: Figure, now_s: float) -> _Track:
@@ -138,11 +144,15 @@ class FallTracker:
             return 0 <= now_s - fall.seen_s < STAY_S
         if body and not is_low:
             return False
-        is_far = height <= FAR_LENGTH or not (body and body.person > SURELY_PERSON)
         if not fall.still:
             fall.moved_s = now_s
-        waits = is_far and now_s - max(fall.since_s, fall.moved_s) < FAR_STAY_S
-        if waits or now_s - fall.since_s < STAY_S or not fall.still:
+        # Part of a body may have the ground's grey. With less in sight, it takes longer to be sure.
+        seen = sum(each.area for each in report.figures if each.box.shared_area(fall.box))
+        if fall.sure and seen >= _LEAST_AREA * fall.standing_area:
+            stayed = fall.still and now_s - fall.since_s >= STAY_S
+        else:
+            stayed = now_s - max(fall.since_s, fall.moved_s) >= FAR_STAY_S
+        if not stayed or seen < _LEAST_AREA / 3 * fall.standing_area:
             return 0 <= now_s - fall.since_s < _COLLAPSE_S
         fall.confirmed, fall.seen_s = True, now_s
         return all(fall.box.overlap(place) < SAME_PLACE for place in self._usual_places)
@@ -157,8 +167,8 @@ def _is_fragment(figure: Figure, report: AppearanceReport) -> bool:
     )
 
 
-def _fell_from(track: _Track, figure: Figure, now_s: float) -> Box | None:
-    """The box of the upright figure of which this one is the fallen form, if there is one."""
+def _fell_from(track: _Track, figure: Figure, now_s: float) -> Figure | None:
+    """The upright figure of which this one is the fallen form, if there is one."""
     box = figure.box
     if len(track.upright) < _FEWEST_UPRIGHT:
         return None
@@ -173,5 +183,5 @@ def _fell_from(track: _Track, figure: Figure, now_s: float) -> Box | None:
             and figure.area >= _LEAST_AREA * upright.area
             and box.shared_area(stood, stood.height / 2)
         ):
-            return stood
+            return upright
     return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from common.features.appearance import LOOKS_HZ, MAX_THINGS, SURELY_PERSON
 from fusion_server.detectors.appearance.falls import MOVING_SHARE, SAME_PLACE, is_upright
-from fusion_server.detectors.appearance.reports import AppearanceReport, Box
+from fusion_server.detectors.appearance.reports import AppearanceReport, Box, Figure
 
 LEAST_WAIT_S = 10.0
 """The shortest time for which a thing is unattended before it raises an event."""
@@ -32,14 +32,14 @@ class LeftThingTracker:
     """A tracker of the things that were put down in one view."""
 
     def __init__(self) -> None:
-        self._walkers: deque[list[Box]] = deque(maxlen=round(_HANDOVER_S * LOOKS_HZ))
+        self._walkers: deque[list[Figure]] = deque(maxlen=round(_HANDOVER_S * LOOKS_HZ))
         self._things: list[LeftThing] = []
         self._unowned: list[Box] = []
         """What came to rest with nobody beside it, as a patch of sun does."""
 
     def add(self, report: AppearanceReport) -> list[LeftThing]:
         now_s, figures = report.time_s, report.figures
-        self._walkers.append([f.box for f in figures if is_upright(f) and f.moving > MOVING_SHARE])
+        self._walkers.append([figure for figure in figures if figure.moving > MOVING_SHARE])
         people = [f.box for f in figures if f.person > SURELY_PERSON or f.moving > MOVING_SHARE]
         unowned_before, self._unowned = self._unowned, []
         for box in (thing.box for thing in report.things if thing.person < 0.5):
@@ -58,11 +58,17 @@ class LeftThingTracker:
         return self._things
 
     def _owner_of(self, thing: Box) -> Box | None:
-        for walker in (walker for walkers in self._walkers for walker in walkers):
-            if (
-                _SHORTEST <= thing.length / walker.height <= _LONGEST
-                and abs(thing.bottom - walker.bottom) <= _FROM_FEET * walker.height
-                and thing.shared_area(walker, _FROM_FEET * walker.height)
-            ):
-                return walker
-        return None
+        """The tallest walker beside it, since a shorter one may be an arm over a table."""
+        walkers = (walker for walkers in self._walkers for walker in walkers)
+        beside = [w for w in walkers if w.box.shared_area(thing, _FROM_FEET * w.box.height)]
+        if not beside:
+            return None
+        owner = max((walker.box for walker in beside), key=lambda box: box.height)
+        is_luggage = _SHORTEST <= thing.length / owner.height <= _LONGEST
+        at_feet = any(
+            is_upright(walker)
+            and walker.box.height >= (1 - _FROM_FEET) * owner.height
+            and abs(thing.bottom - walker.box.bottom) <= _FROM_FEET * owner.height
+            for walker in beside
+        )
+        return owner if is_luggage and at_feet else None

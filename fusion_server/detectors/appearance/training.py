@@ -30,8 +30,10 @@ _FEWEST_PATCHES = 2000
 """With fewer moving patches than this, about a minute of one walker, everything looks novel."""
 _FEWEST_SMALL_PEOPLE_S = 120.0
 """Far figures are measured if training saw far walkers for this long, summed over the walkers."""
-_LEAST_NOVELTY, _MARGIN = 0.3, 1.2
+_LEAST_NOVELTY, _MARGIN = 0.4, 1.2
 """The novelty that raises is at least this, and this many times the calibrated one."""
+_LEAST_FAR_NOVELTY = 0.3
+"""The same where far walkers were learned, who are all much alike."""
 _RARE_S = 3600.0
 """A place where someone lay only once, in more footage than this, may be that of a real fall."""
 
@@ -169,9 +171,10 @@ def _train_view(
         ).threshold
         for each in (novelties, waits_s)
     )
-    alarming = max(_LEAST_NOVELTY, _MARGIN * novelty, confirmed_novelty / RELEASE)
+    least = _LEAST_FAR_NOVELTY if small_people else _LEAST_NOVELTY
+    alarming = max(least, _MARGIN * novelty, confirmed_novelty / RELEASE)
     usual = float(np.clip(np.quantile(novelties, 0.9), alarming / 2, RELEASE * alarming))
-    wait_s = max(LEAST_WAIT_S, _MARGIN * wait_s, confirmed_wait_s / RELEASE)
+    wait_s = max(LEAST_WAIT_S, 2 * wait_s, confirmed_wait_s / RELEASE)
     return ViewModel(bank, small_people, usual, alarming, wait_s, survey.usual_places())
 
 
