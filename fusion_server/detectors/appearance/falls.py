@@ -47,7 +47,7 @@ def is_lying(box: Box) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class _Track:
-    box: Box
+    figure: Figure
     upright: list[tuple[float, Figure]]
     """When and how it, or a figure that merged with it, was last seen upright."""
     met_low_s: float
@@ -106,19 +106,18 @@ class FallTracker:
 
     def _follow(self, figure: Figure, now_s: float) -> _Track:
         box = figure.box
-        before = [each for each in self._tracks if box.shared_area(each.box, box.length / 8)]
+        before = [each for each in self._tracks if box.shared_area(each.figure.box, box.length / 8)]
         upright = sorted({seen for each in before for seen in each.upright})[-_MOST_REMEMBERED:]
         met_low_s = max((each.met_low_s for each in before), default=-math.inf)
-        for low in (each.box for each in before if is_lying(each.box)):
+        if len(before) > 1:
+            largest, *others = (each.figure for each in before)
             if any(
-                _LEAST_LENGTH * o.box.height <= low.width
-                and low.height <= _MOST_HEIGHT * o.box.height
-                for o in before
+                _could_be_fallen(*pair) for o in others for pair in ((o, largest), (largest, o))
             ):
                 met_low_s = now_s
-        return _Track(
-            box, [*upright, (now_s, figure)] if is_upright(figure) else upright, met_low_s
-        )
+        if is_upright(figure):
+            upright.append((now_s, figure))
+        return _Track(figure, upright, met_low_s)
 
     def _continues(self, fall: Fall, report: AppearanceReport) -> bool:
         now_s, height = report.time_s, fall.standing.height
@@ -167,20 +166,32 @@ def _is_fragment(figure: Figure, report: AppearanceReport) -> bool:
     )
 
 
+def _could_be_fallen(figure: Figure, upright: Figure) -> bool:
+    """Whether a figure has the shape and size that the upright one would have if it lay."""
+    return (
+        is_lying(figure.box)
+        and is_upright(upright)
+        and figure.box.height <= _MOST_HEIGHT * upright.box.height
+        and figure.box.width >= _LEAST_LENGTH * upright.box.height
+        and figure.area >= _LEAST_AREA * upright.area
+    )
+
+
 def _fell_from(track: _Track, figure: Figure, now_s: float) -> Figure | None:
     """The upright figure of which this one is the fallen form, if there is one."""
     box = figure.box
-    if len(track.upright) < _FEWEST_UPRIGHT:
+    recent = [upright for time_s, upright in track.upright if 0 < now_s - time_s <= _COLLAPSE_S]
+    if len(recent) < _FEWEST_UPRIGHT:
         return None
-    for time_s, upright in reversed(track.upright):
+    # What is under half as tall as the figure has been was only a part of it.
+    tallest = max(upright.box.height for upright in recent)
+    for upright in reversed(recent):
         stood = upright.box
         if (
-            0 < now_s - time_s <= _COLLAPSE_S
+            stood.height >= tallest / 2
             and box.top - stood.top >= _LEAST_DROP * stood.height
             and stood.bottom - box.bottom <= _MOST_LIFT * stood.height
-            and box.height <= _MOST_HEIGHT * stood.height
-            and box.width >= _LEAST_LENGTH * stood.height
-            and figure.area >= _LEAST_AREA * upright.area
+            and _could_be_fallen(figure, upright)
             and box.shared_area(stood, stood.height / 2)
         ):
             return upright

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
+import viewfuse as api
 from common.config.training import TrainingSettings
 from common.errors import UnavailableError
 from common.features import appearance as layout
@@ -98,6 +99,17 @@ def test_an_incident_raises_one_event_at_its_place(model, incident, reason):
     left, top, right, bottom = event.causes[0].region
     assert 0.4 < left < right < 0.7
     assert 0.4 < top < bottom < 0.7
+
+
+@pytest.mark.parametrize(
+    ("name", "reason", "fewest"),
+    [("gmdcsa-bedroom", "person_down", 4), ("aboda-4", "appearance", 1)],
+)
+def test_real_falls_and_a_real_bag_are_found_and_nothing_else(footage, name, reason, fewest):
+    result = api.evaluate(footage / name, detector="appearance", cache=False).fusion
+    assert result.found >= fewest
+    assert result.false_events == 0
+    assert {e.causes[0].reason for take in result.takes for e in take.scan.events} == {reason}
 
 
 def test_people_of_other_clothes_and_skin_raise_nothing(model):

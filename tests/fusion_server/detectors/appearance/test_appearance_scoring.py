@@ -110,6 +110,19 @@ def test_other_postures_raise_nothing(model, posture):
     assert not events(model, take(going_down(shape=NOT_DOWN[posture])))
 
 
+def test_scraps_of_shadow_beside_a_figure_do_not_hide_its_fall(model):
+    scraps = [[0.5, 0.86, 0.58, 0.88, 0.1, 0.6, 0.5], [0.45, 0.85, 0.47, 0.9, 0.1, 0.6, 0.5]]
+    script = [{layout.FIGURES: each[layout.FIGURES] + scraps} for each in going_down(feet=0.84)]
+    assert events(model, take(script))
+
+
+def test_passing_a_sleeper_raises_nothing(model):
+    sleeper = figure(LYING)[layout.FIGURES]
+    walker = [figure(STANDING, x, moving=0.6)[layout.FIGURES] for x in np.arange(0.1, 1, 0.05)]
+    script = [{layout.FIGURES: sleeper + each} for each in walker]
+    assert not events(model, take(script + lasting(8, figure(LYING))))
+
+
 def test_a_stumble_raises_nothing(model):
     script = going_down(stay_s=0.3) + changing(1, LYING, STANDING) + lasting(5, figure(STANDING))
     assert not events(model, take(script))
