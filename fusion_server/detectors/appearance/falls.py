@@ -171,6 +171,7 @@ def _could_be_fallen(figure: Figure, upright: Figure) -> bool:
     return (
         is_lying(figure.box)
         and is_upright(upright)
+        and (figure.person > 0.5 or upright.box.height <= FAR_LENGTH)
         and figure.box.height <= _MOST_HEIGHT * upright.box.height
         and figure.box.width >= _LEAST_LENGTH * upright.box.height
         and figure.area >= _LEAST_AREA * upright.area

@@ -123,9 +123,11 @@ def _bodies(parts: list[Figure]) -> list[Figure]:
     bodies = []
     while parts:
         first, *others = parts
-        margin = _SAME_BODY * first.box.length
+        box = first.box
+        # An upright body loses its legs most often, where they are as dark as the furniture.
+        reach = box._replace(bottom=box.bottom + _SAME_BODY * box.height)
         sure = (part for part in others if part.person > layout.SURELY_PERSON)
-        near = [first, *(part for part in sure if first.box.shared_area(part.box, margin))]
+        near = [first, *(p for p in sure if reach.shared_area(p.box, _SAME_BODY * box.length))]
         area = sum(part.area for part in near)
         bodies.append(
             Figure(
