@@ -63,7 +63,7 @@ class Fall:
     standing_area: float
     since_s: float
     seen_s: float
-    sure: bool
+    sure: bool = False
     """The figure was near, and surely a person."""
     moved_s: float = -math.inf
     still: bool = False
@@ -98,10 +98,7 @@ class FallTracker:
                 and not _is_fragment(figure, report)
                 and (standing := _fell_from(track, figure, now_s))
             ):
-                sure = standing.box.height > FAR_LENGTH and figure.person > SURELY_PERSON
-                self._falls.append(
-                    Fall(figure.box, standing.box, standing.area, now_s, now_s, sure)
-                )
+                self._falls.append(Fall(figure.box, standing.box, standing.area, now_s, now_s))
         return self._falls
 
     def _follow(self, figure: Figure, now_s: float) -> _Track:
@@ -133,6 +130,7 @@ class FallTracker:
             is_long = body.box.width >= _LEAST_LENGTH * height
             if is_low and is_long and is_lying(body.box):
                 fall.box = body.box
+                fall.sure |= height > FAR_LENGTH and body.person > SURELY_PERSON
         fall.still = body is None or body.moving <= MOVING_SHARE
         if fall.confirmed:
             # The figure of a helper or a passer-by merges with theirs: tall, but still as long.
