@@ -1,7 +1,7 @@
 """Run the benchmarks one after another, each in a process of its own with one thread.
 
 python -m benchmarks            those of speed and memory, in about 20 minutes
-python -m benchmarks soak week  any by name, also the long ones and `accuracy`
+python -m benchmarks soak week  any by name, also the long ones and `accuracy` and `appearance`
 python -m benchmarks faults --seed 2 --count 50   options go to the benchmark named before them
 """
 

@@ -174,7 +174,7 @@ class SceneConfig(Settings):
     """The fusion server that watches this scene."""
 
     detectors: tuple[DetectorName, ...] = Field(DEFAULT_DETECTORS, min_length=1)
-    """`[crowd, behaviour]` runs the behaviour detector beside the crowd detector."""
+    """Any of `crowd`, `behaviour` and `appearance`, which then run side by side."""
 
     wait_s: float = Field(0.25, ge=0, le=2)
     """How long a fused frame waits for a view, beyond that view's recent lag."""

@@ -19,7 +19,7 @@ FOLDER_VARIABLE = "VIEWFUSE_WEIGHTS"
 
 _PACKAGES = ("onnxruntime", "onnx", "safetensors", "huggingface_hub")
 _RETRY_S = 600.0
-_REMEDY = f"Run `viewfuse weights`, or set {FOLDER_VARIABLE} to a folder that has them."
+_REMEDY = f"Run `viewfuse weights` with a network, or set {FOLDER_VARIABLE} to their folder."
 _downloading = threading.Lock()
 
 
@@ -68,10 +68,10 @@ def fetch_weights() -> Path:
         hf_hub_download(REPOSITORY, FILE, revision=REVISION, local_dir=_named_folder())
     # The hub's client passes on the errors of whichever HTTP library its version uses.
     except Exception as error:  # noqa: BLE001
-        cause = error.strerror if isinstance(error, OSError) and error.strerror else None
+        cause = getattr(error, "strerror", None) or "no usable answer from the hub"
         raise MissingWeightsError(
-            f"The weights of {REPOSITORY} (88 MB) are missing, and the download from the model hub "
-            f"failed: {cause or type(error).__name__}. {_REMEDY}"
+            f"The weights of {REPOSITORY} (88 MB) are missing, and their download failed: "
+            f"{cause} ({type(error).__name__}). {_REMEDY}"
         ) from None
     return find_weights()
 

@@ -132,6 +132,7 @@ def test_lying_is_normal_only_where_training_saw_it():
     model = trained(WALKERS, lasting(5, figure(LYING, x=0.2)))
     assert not events(model, take(going_down(x=0.22)))
     assert events(model, take(going_down(x=0.7)))
+    assert not events(trained(WALKERS, confirmed=[going_down()]), take(going_down()))
 
 
 def test_a_left_bag_raises_but_no_attended_one_nor_one_on_a_table_nor_a_patch_of_sun(model):
