@@ -11,7 +11,7 @@ from common.features.appearance import FEATURE_SIZE
 from common.features.descriptor import Descriptor
 from common.features.recipe import Recipe
 from common.settings import DetectorName
-from fusion_server.detectors.appearance.falls import FallTracker
+from fusion_server.detectors.appearance.falls import Fall, FallTracker
 from fusion_server.detectors.appearance.left_things import LeftThingTracker
 from fusion_server.detectors.appearance.novelty import BANK_SIZE, NoveltyMeter
 from fusion_server.detectors.appearance.reports import AppearanceReport, Box, Floats, report_of
@@ -24,7 +24,8 @@ FOLDS, MAX_PLACES = 5, 256
 DOWN_SCORE = 10.0
 """Someone is down or not. The score is high so that this reason names an event with several."""
 
-_GOING_DOWN_SCORE = 0.3
+_UNSURE_SCORE, _GOING_DOWN_SCORE = 0.3, 0.9
+"""A sure figure that has just gone down raises nothing, but keeps open the event of its fall."""
 _MOST_LEFT_SCORE = 2.0
 _STALE_S = 2.0
 
@@ -155,10 +156,7 @@ class _ViewScorer:
 
     def _score(self, report: AppearanceReport) -> tuple[float, Cause | None]:
         model = self._model
-        cues = [
-            (DOWN_SCORE if fall.confirmed else _GOING_DOWN_SCORE, "person_down", fall.box)
-            for fall in self._falls.add(report)
-        ]
+        cues = [(_score_of(fall), "person_down", fall.box) for fall in self._falls.add(report)]
         cues += [
             (min(thing.unattended_s / model.wait_s, _MOST_LEFT_SCORE), "appearance", thing.box)
             for thing in self._left.add(report)
@@ -172,3 +170,7 @@ class _ViewScorer:
             return 0.0, None
         score, reason, box = max(cues)
         return score, Cause(self._view, reason, report.region(box)) if score >= RELEASE else None
+
+
+def _score_of(fall: Fall) -> float:
+    return DOWN_SCORE if fall.confirmed else _GOING_DOWN_SCORE if fall.sure else _UNSURE_SCORE
