@@ -193,7 +193,7 @@ _OVER_HIGHEST = 1.5
 """The ceiling is at least this much above the highest level of the held-out footage."""
 _HORIZON_S = 1800.0
 """Short footage is extrapolated to one false event in this long."""
-_SHARED = 0.9
+_SHARED = (0.9, 0.9, 1.0)
 """What most views needed, any may need: no threshold is below this share of their median."""
 
 _BUSY, _OVER_BUSY = 0.8, 0.3
@@ -213,7 +213,7 @@ def set_thresholds(
         ceiling = max(_CEILINGS[group], _OVER_HIGHEST * highest)
         thresholds[channel, group] = max(min(rare, ceiling), FLOORS[group])
     alone = thresholds[:-1]
-    np.maximum(alone, _SHARED * np.median(alone, axis=0), out=alone)
+    np.maximum(alone, np.median(alone, axis=0) * _SHARED, out=alone)
 
     # Evidence must not add up at the level of an ordinary busy moment.
     busy = weighted_quantile((levels / thresholds).max(axis=(1, 2)), _BUSY, footage.weights)
