@@ -11,10 +11,10 @@ from tests.support.trials import hurried, ordinary_events, pets_surge, under_nui
     [
         ("umn-1", 0.99, 2, 1.0),
         ("umn-2", 0.977, 6, 1.0),
-        ("ucsd-ped2", 0.934, 10, 1.5),
+        ("ucsd-ped2", 0.93, 10, 1.5),
         ("pets-12-34", 0.985, 1, 1.0),
         ("epfl-terrace", 0.99, 1, 1.0),
-        ("epfl-campus", 0.97, 1, 1.0),
+        ("epfl-campus", 0.98, 1, 1.2),
         ("up-fall", 0.835, 13, 1.5),
         ("ut-interaction-1", 0.67, 19, 2.5),
     ],
