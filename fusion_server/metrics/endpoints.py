@@ -175,8 +175,8 @@ class StoreCollector(Collector):
         yield _family("scene_quiet", "scene", quiet)
         yield _family("recovered_event_timestamp_seconds", "scene", figures.recovered_s)
         yield _family("late_event_timestamp_seconds", "scene", figures.late_s)
-        if figures.heartbeat_error is not None:
-            yield _single("heartbeat_up", not figures.heartbeat_error)
+        error = figures.heartbeat_error
+        yield _family("heartbeat_up", "", [(None if error is None else not error,)])
         yield from _target_metrics(figures.targets)
 
 
