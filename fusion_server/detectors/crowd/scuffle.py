@@ -43,7 +43,7 @@ class ScuffleFilter:
         features = np.zeros((*frames.captured_s.shape, CELLS), np.float32)
         _scuffles(
             frames.motion[..., PEAKS].astype(np.float32),
-            frames.motion[..., HOFO].any(axis=-1),
+            np.asarray(frames.motion[..., HOFO].any(axis=-1)),
             frames.captured_s,
             frames.after_cut,
             self._envelope,
