@@ -1,6 +1,6 @@
 """The accuracy tables of the manual. VIEWFUSE_FOOTAGE names the folder of public footage.
 
-`python -m benchmarks.accuracy [datasets] [arrangements] [ordinary] [nuisances]` prints some or all.
+`python -m benchmarks.accuracy [datasets] [arrangements] [nuisances]` prints some or all of them.
 """
 
 import os
@@ -14,16 +14,7 @@ from benchmarks.report import print_table
 from tests.support import trials
 from tests.support.nuisances import NUISANCES
 
-DATASETS = (
-    "umn-1",
-    "umn-2",
-    "ucsd-ped2",
-    "pets-12-34",
-    "epfl-terrace",
-    "epfl-campus",
-    "up-fall",
-    "ut-interaction-1",
-)
+DATASETS = ("umn-1", "umn-2", "ucsd-ped2", "pets-12-34", "epfl-terrace", "epfl-campus", "up-fall")
 METHODS = {"default": {}, "OCNM": {"scorer": "ocnm"}, "paper": {"preset": "paper"}}
 ARRANGEMENTS = {
     "as published": {},
@@ -38,7 +29,7 @@ def datasets(footage: Path) -> None:
     rows, views = [], []
     for name in DATASETS:
         for method, settings in METHODS.items():
-            evaluation = viewfuse.evaluate(footage / name, detector="crowd", **settings)
+            evaluation = viewfuse.evaluate(footage / name, **settings)
             result = evaluation.fusion
             delay = "–" if result.median_delay_s is None else f"{result.median_delay_s:.1f} s"
             found = f"{result.found} of {result.spans}"
@@ -65,11 +56,6 @@ def arrangements(footage: Path) -> None:
     print_table(["arrangement", *names], rows)
 
 
-def ordinary(footage: Path) -> None:
-    rows = ([name, trials.ordinary_events(footage / name)] for name in trials.ORDINARY)
-    print_table(["ordinary footage", "false events"], rows)
-
-
 def nuisances(footage: Path) -> None:
     names = list(trials.NUISANCE_TAKES)
     with tempfile.TemporaryDirectory() as folder:
@@ -88,7 +74,7 @@ def _verdict(false_events: int, found: bool) -> str:
 
 
 def main(chosen: Sequence[str] = ()) -> None:
-    tables = {table.__name__: table for table in (datasets, arrangements, ordinary, nuisances)}
+    tables = {table.__name__: table for table in (datasets, arrangements, nuisances)}
     if "VIEWFUSE_FOOTAGE" not in os.environ or not set(chosen) <= set(tables):
         sys.exit(__doc__)
     for name in chosen or tables:

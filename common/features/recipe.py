@@ -42,7 +42,7 @@ class Recipe(MotionRecipe):
     The field is left out when empty, so such a recipe has the first release's form and fingerprint.
     """
     keeps_shape: bool = Field(False, exclude=True)
-    """Pictures are analysed as in the first release: none is widened or cleaned of weather.
+    """No picture counts as halved by a recorder, as for models of the first release.
 
     Model files and pongs carry it beside the recipe. It is no part of the fingerprint, so those
     models keep their recorded footage.

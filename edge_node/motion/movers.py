@@ -24,27 +24,18 @@ _MOST_REMEMBERED = 1.5
 _PATCH = (5, 5)  # squares of 2×2 blocks: 20 pixels a side
 _LEAST_SHARE = 0.4
 """A mover that fills less of a patch counts as slower in proportion, so specks count for little."""
-_FAST_PX = 4.0
-"""Blocks that move further in one frame are checked for glare."""
-_DETAIL_PX = (5, 5)
-_DETAIL_LEFT = 0.7
-"""The most of the change in fine detail that the flow of a body leaves."""
-_UNSTEADY = 0.7
-"""In strict mode, the most that a velocity may differ from the last, as a share of its speed."""
 
 
 class BlockVelocityFilter:
     """A temporal filter of each block's velocity, in picture widths a second."""
 
-    def __init__(self, rows: int, columns: int, stretch: float, filters_glare: bool) -> None:
-        self._stretch, self._filters_glare = stretch, filters_glare
+    def __init__(self, rows: int, columns: int, stretch: float) -> None:
+        self._stretch = stretch
         self._change, self._misfit = np.zeros((2, rows, columns), np.float32)
         self._no_shake = np.zeros((2, rows, columns), np.float32)
         # x and y of the velocity, and 1 where something moves
         self._field, self._earlier = np.zeros((2, 3, rows, columns), np.float32)
         self._pooled = np.zeros((3, rows // 2, columns // 2), np.float32)
-        self._last_flow = np.zeros((2, rows, columns), np.float32)
-        """Of the blocks that changed as their flow explains, in pixels a second."""
         self._age_s = 0.0
 
     @property
@@ -54,7 +45,6 @@ class BlockVelocityFilter:
     def reset(self) -> None:
         if self._age_s:
             self._field.fill(0)
-            self._last_flow.fill(0)
         self._age_s = 0.0
 
     def add(
@@ -65,13 +55,8 @@ class BlockVelocityFilter:
         shake: Plane | None,
         contrast: float,
         step_s: float,
-        strict: bool = False,
     ) -> None:
-        """Take two pictures with one pixel for each vector of the flow, which includes `shake`.
-
-        If `strict`, or if most fast movement is glare, a block moves only if it carries the
-        picture's detail along, and moved alike in the frame before.
-        """
+        """Take two pictures with one pixel for each vector of the flow, which includes `shake`."""
         change, misfit = self._change, self._misfit
         cv2.subtract(after, before, change)
         cv2.multiply(change, change, change)
@@ -86,16 +71,6 @@ class BlockVelocityFilter:
         least = _OVER_NOISE * float(sample[sample.size // 2]) + (_FAINTEST_CHANGE * contrast) ** 2
         _misfit(before, after, flow, change, least / 2, misfit)
         cv2.blur(misfit, (3, 3), misfit)
-        if self._filters_glare:
-            moving = (change > least) & (misfit < _UNEXPLAINED * change)
-            own = (flow if shake is None else flow - shake) * moving
-            fast = own[0] * own[0] + own[1] * own[1] > _FAST_PX**2
-            if strict or fast.any():
-                along, still = _detail_misfits(before, after, flow, shake)
-                if strict or along[fast].sum() > _DETAIL_LEFT * still[fast].sum():
-                    change *= along < _DETAIL_LEFT * still
-                    _drop_unsteady(own, self._last_flow, step_s, change)
-            np.divide(own, step_s, self._last_flow)
         self._age_s += step_s
         self._field, self._earlier = self._earlier, self._field
         self._field.fill(0)
@@ -118,40 +93,6 @@ class BlockVelocityFilter:
             cv2.resize(plane, pooled.shape[::-1], pooled, interpolation=cv2.INTER_AREA)
             cv2.blur(pooled, _PATCH, pooled)
         _peaks(self._pooled, out)
-
-
-def _detail_misfits(
-    before: Plane, after: Plane, flow: Plane, shake: Plane | None
-) -> tuple[Plane, Plane]:
-    """How badly fine detail matches if it moved with the flow, and if it stayed in the scene.
-
-    A body carries its detail along. A patch of light, or a blur at the lens, leaves it in place.
-    """
-    before, after = (each - cv2.blur(each, _DETAIL_PX) for each in (before, after))
-    still = np.square(after - before)
-
-    def misfit_of(movement: Plane) -> Plane:
-        squares = np.empty_like(still)
-        _misfit(before, after, movement, still, -1.0, squares)
-        return np.asarray(cv2.blur(squares, (3, 3)), np.float32)
-
-    in_scene = np.asarray(cv2.blur(still, (3, 3)), np.float32)
-    return misfit_of(flow), in_scene if shake is None else np.minimum(in_scene, misfit_of(shake))
-
-
-@kernel
-def _drop_unsteady(flow: Plane, last_flow: Plane, step_s: float, change: Plane) -> None:
-    """Clear the change of each block that moved otherwise at the place it came from."""
-    rows, columns = change.shape
-    for y in range(rows):
-        for x in range(columns):
-            u, v = flow[0, y, x], flow[1, y, x]
-            from_x = min(max(int(x - u / 2 + 0.5), 0), columns - 1)
-            from_y = min(max(int(y - v / 2 + 0.5), 0), rows - 1)
-            du = u - last_flow[0, from_y, from_x] * step_s
-            dv = v - last_flow[1, from_y, from_x] * step_s
-            if du * du + dv * dv >= _UNSTEADY**2 * (u * u + v * v):
-                change[y, x] = 0
 
 
 @kernel

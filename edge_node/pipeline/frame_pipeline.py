@@ -58,9 +58,7 @@ class Describer:
         unrelated = frame.after_cut or not 0 < frame.time_s - self._seen_s <= MAX_GAP_S
         if self._stages is None or self._stages[0].source_shape != frame.luma.shape:
             resizer = Resizer(frame.luma.shape, self.recipe.width_px, self.recipe.keeps_shape)
-            analyser = MotionAnalyser(
-                resizer, self.recipe.masks, filters_weather=not self.recipe.keeps_shape
-            )
+            analyser = MotionAnalyser(resizer, self.recipe.masks)
             self._stages, unrelated = (resizer, analyser), True
         resizer, analyser = self._stages
         grey = self.picture = resizer.shrink(frame.luma)

@@ -100,14 +100,6 @@ def model_of(dataset):
     return trained(*(take_of(path) for path in sorted((dataset / "train").iterdir())))
 
 
-ORDINARY = ("wallflower-bootstrap", "pets2001-clouds", "intel-kiosk", "cdnet-tree", "cdnet-traffic")
-
-
-def ordinary_events(dataset):
-    """How many events are raised in a data set that has nothing abnormal."""
-    return sum(len(events(model_of(dataset), take_of(p))) for p in (dataset / "test").iterdir())
-
-
 # The data set, a test take, and when its abnormal part starts.
 NUISANCE_TAKES = {
     "umn-1": [("clip02.mp4", 412 / 30)],

@@ -21,7 +21,6 @@ from fusion_server.detectors.crowd.envelope import DIRECTIONS, HISTOGRAM_SHAPE
 from fusion_server.detectors.crowd.excess import (
     DIRECTION,
     FEATURES,
-    SCUFFLE,
     SPEED,
     ExcessFilter,
     MotionBaseline,
@@ -30,7 +29,6 @@ from fusion_server.detectors.crowd.excess import (
 )
 from fusion_server.detectors.crowd.frames import Flags, FrameBatch
 from fusion_server.detectors.crowd.sample import TrainingSample
-from fusion_server.detectors.crowd.scuffle import ScuffleFilter
 from fusion_server.domain.events import HOLD_S
 
 _BATCH = 2048
@@ -97,23 +95,14 @@ def busy_surges(surges: Plane, present: Flags, weights: Values) -> Plane:
     return busy
 
 
-def features_of(frames: FrameBatch, baseline: MotionBaseline) -> Plane:
-    """The speed and direction features."""
-    excess, count = ExcessFilter(baseline), len(frames.times_s)
-    features = np.empty((count, len(baseline.paces), FEATURES), np.float32)
-    for batch in _batches(count):
-        features[batch] = excess.of(frames[batch])
-    return features
-
-
-def kernel_inputs(frames: FrameBatch, baseline: MotionBaseline, rows: Indices) -> Plane:
-    """The inputs of every kernel for some of the frames, as if the others were not there."""
-    filters = ExcessFilter(baseline), ScuffleFilter(baseline.log_speeds)
-    inputs = np.empty((len(rows), len(baseline.paces), SCUFFLE.stop), np.float32)
+def features_of(frames: FrameBatch, baseline: MotionBaseline, rows: Indices | None = None) -> Plane:
+    """Of all the frames, or of some as if the others were not there."""
+    rows = np.arange(len(frames.times_s)) if rows is None else rows
+    excess = ExcessFilter(baseline)
+    features = np.empty((len(rows), len(baseline.paces), FEATURES), np.float32)
     for batch in _batches(len(rows)):
-        some = frames[rows[batch]]
-        inputs[batch] = np.concatenate([each.of(some) for each in filters], axis=2)
-    return inputs
+        features[batch] = excess.of(frames[rows[batch]])
+    return features
 
 
 def fast_histograms(footage: TrainingSample, baseline: MotionBaseline) -> Values:

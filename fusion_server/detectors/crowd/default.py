@@ -15,14 +15,7 @@ from common.runtime.compiled import Plane
 from common.settings import DetectorName
 from fusion_server.detectors.calibration import Values
 from fusion_server.detectors.crowd.envelope import DIRECTIONS
-from fusion_server.detectors.crowd.excess import (
-    DIRECTION,
-    GROUPS,
-    SCUFFLE,
-    SPEED,
-    ExcessFilter,
-    MotionBaseline,
-)
+from fusion_server.detectors.crowd.excess import DIRECTION, SPEED, ExcessFilter, MotionBaseline
 from fusion_server.detectors.crowd.frames import FrameBatch
 from fusion_server.detectors.crowd.levels import (
     CusumAccumulator,
@@ -32,7 +25,6 @@ from fusion_server.detectors.crowd.levels import (
 )
 from fusion_server.detectors.crowd.marked import MarkedBaseline, MarkedExcessFilter
 from fusion_server.detectors.crowd.one_class import OneClassModel
-from fusion_server.detectors.crowd.scuffle import ScuffleFilter
 from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 from fusion_server.domain.reports import TrainingSummary
 
@@ -51,7 +43,7 @@ class DefaultModel:
     baseline: MotionBaseline
     machine: OneClassModel
     thresholds: Values
-    """For each view and then for their fusion, and for each kernel."""
+    """For each view and then for their fusion, by speed and by direction."""
     slack: float
     """The share of the threshold above which evidence adds up."""
     marked: MarkedBaseline | None
@@ -77,10 +69,8 @@ class DefaultModel:
                 "marked_log_speeds": self.marked.baseline.log_speeds,
                 "marked_surges": self.marked.baseline.surges,
                 "marked_patterns": self.marked.patterns,
-                "marked_scuffles": self.marked.scuffles,
             }
-        meta |= {"preset": "default", "slack": self.slack, "kernels": len(self.machine.groups)}
-        return meta, arrays
+        return {**meta, "preset": "default", "slack": self.slack}, arrays
 
 
 class DefaultScorer:
@@ -94,18 +84,12 @@ class DefaultScorer:
             if model.marked
             else ExcessFilter(model.baseline)
         )
-        self._scuffles = ScuffleFilter(model.baseline.log_speeds)
         self._levels = LevelFilter(model.machine)
         self._evidence = CusumAccumulator(model.thresholds, model.slack)
 
     def score(self, frames: Sequence[FusedFrame]) -> list[FrameScore | None]:
         batch = FrameBatch.of(frames, self._views)
         features = self._excess.of(batch)
-        if SCUFFLE in self._model.machine.groups:
-            scuffles = self._scuffles.of(batch)
-            if self._model.marked:
-                scuffles = np.maximum(scuffles - self._model.marked.scuffles, 0)
-            features = np.concatenate([features, scuffles], axis=2)
         squares = distances(self._model.machine, self._at_rest, features, batch.present)
         levels = self._levels.of(batch, squares)
         frame_scores: list[FrameScore | None] = []
@@ -131,7 +115,9 @@ class DefaultScorer:
         present.sort(key=lambda n: -max(shares[n]))
         least = min(1.0, _DRIVING_SHARE * max(shares[present[0]]))
         return tuple(
-            _cause(self._views[n], shares[n], features[n], motion[n])
+            speed_cause(self._views[n], features[n])
+            if shares[n][0] >= shares[n][1]
+            else direction_cause(self._views[n], features[n], motion[n])
             for n in present
             if max(shares[n]) >= least
         )
@@ -140,14 +126,9 @@ class DefaultScorer:
 _CLEARLY_FAST = 0.35  # about 1.4 times the envelope
 
 
-def _cause(view: str, shares: list[float], features: Plane, motion: Numbers) -> Cause:
-    """The cause that the kernel with the highest share of its threshold gives."""
-    group = GROUPS[shares.index(max(shares))]
-    if group == DIRECTION:
-        return direction_cause(view, features, motion)
-    excess = features[group]
-    region = _box(excess >= min(excess.max() / 2, _CLEARLY_FAST))
-    return Cause(view, "speed" if group == SPEED else "scuffle", region)
+def speed_cause(view: str, features: Plane) -> Cause:
+    excess = features[SPEED]
+    return Cause(view, "speed", _box(excess >= min(excess.max() / 2, _CLEARLY_FAST)))
 
 
 def direction_cause(view: str, features: Plane, motion: Numbers) -> Cause:

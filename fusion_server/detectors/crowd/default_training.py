@@ -17,7 +17,6 @@ from fusion_server.detectors.crowd.baseline import (
     features_of,
     find_outliers,
     histograms_of,
-    kernel_inputs,
     lengths,
     paces_of,
     surges_of,
@@ -25,7 +24,7 @@ from fusion_server.detectors.crowd.baseline import (
     widest,
 )
 from fusion_server.detectors.crowd.default import DefaultModel
-from fusion_server.detectors.crowd.excess import GROUPS, SCUFFLE, MotionBaseline
+from fusion_server.detectors.crowd.excess import GROUPS, MotionBaseline
 from fusion_server.detectors.crowd.fitting import (
     NEIGHBOURS,
     automatic_mu,
@@ -88,9 +87,9 @@ def train_default(
     squares = np.zeros((*ordinary.frames.captured_s.shape, len(GROUPS)))
     for learned, held in _folds(ordinary):
         baseline, machine = trainer.learn(learned)
-        features = kernel_inputs(ordinary.frames, baseline, np.flatnonzero(held))
-        present = ordinary.frames.present[held]
-        squares[held] = distances(machine, log_sums_at_rest(machine), features, present)
+        frames = ordinary.frames[held]
+        features = features_of(frames, baseline)
+        squares[held] = distances(machine, log_sums_at_rest(machine), features, frames.present)
     baseline, machine = trainer.learn(np.ones(len(ordinary), np.bool_))
     levels = LevelFilter(machine).of(ordinary.frames, squares)
     thresholds, slack = set_thresholds(ordinary, levels, settings.false_events_per_day)
@@ -111,9 +110,7 @@ def _mark(confirmed: TrainingSample, baseline: MotionBaseline) -> MarkedBaseline
     for view, some in enumerate(rows):
         for place, n in enumerate(some):
             patterns[view, place] = pattern_of(features[n, view], motion[n, view])
-    scuffles = kernel_inputs(confirmed.frames, baseline, np.arange(len(confirmed)))[..., SCUFFLE]
-    wider = widest(baseline, allowance(confirmed, baseline))
-    return MarkedBaseline(wider, patterns, scuffles.max(axis=0))
+    return MarkedBaseline(widest(baseline, allowance(confirmed, baseline)), patterns)
 
 
 class _FoldTrainer:
@@ -157,7 +154,7 @@ class _FoldTrainer:
     def _points(self, rows: Flags, baseline: MotionBaseline) -> Plane:
         """A covering subset of the frames' features, and stillness, which is always normal."""
         footage = self._footage
-        features = kernel_inputs(footage.frames, baseline, np.flatnonzero(rows))
+        features = features_of(footage.frames, baseline, np.flatnonzero(rows))
         seconds = (footage.steps_s * footage.weights)[rows]
         still = np.zeros((NEIGHBOURS, *features.shape[1:]), np.float32)
         return np.concatenate([features[covering(features, seconds, _POINTS)], still])
@@ -183,17 +180,16 @@ def _stretch(footage: TrainingSample, take_names: Sequence[str]) -> Stretch:
     return Stretch(take_names[footage.takes[0]], float(times_s[0]), float(times_s[-1]))
 
 
-FLOORS = (0.85, 0.9, 1.4)
-"""For each kernel, so that uniform footage gives no hair trigger. For speed that is two cells at
-1.8 times their envelope, or eight at 1.3. For direction it is 40% more of the width going one way.
-For a scuffle it is a block of three by three cells that starts and stops at its envelope."""
-_CEILINGS = (2.5, 1.2, 2.5)
+FLOORS = (0.85, 0.9)
+"""By speed and by direction, so that uniform footage gives no hair trigger. The first is two cells
+at 1.8 times their envelope, or eight at 1.3. The second is 40% more of the width going one way."""
+_CEILINGS = (2.0, 1.2)
 """A tail is extrapolated no higher: a crowd that runs must raise, however short the footage."""
-_OVER_HIGHEST = 1.5
-"""The ceiling is at least this much above the highest level of the held-out footage."""
+_OVER_HIGHEST = 1.1
+"""Where held-out footage itself passed the ceiling, the threshold is this much above it."""
 _HORIZON_S = 1800.0
 """Short footage is extrapolated to one false event in this long."""
-_SHARED = (0.9, 0.9, 1.0)
+_SHARED = 0.9
 """What most views needed, any may need: no threshold is below this share of their median."""
 
 _BUSY, _OVER_BUSY = 0.8, 0.3
@@ -213,7 +209,7 @@ def set_thresholds(
         ceiling = max(_CEILINGS[group], _OVER_HIGHEST * highest)
         thresholds[channel, group] = max(min(rare, ceiling), FLOORS[group])
     alone = thresholds[:-1]
-    np.maximum(alone, np.median(alone, axis=0) * _SHARED, out=alone)
+    np.maximum(alone, _SHARED * np.median(alone, axis=0), out=alone)
 
     # Evidence must not add up at the level of an ordinary busy moment.
     busy = weighted_quantile((levels / thresholds).max(axis=(1, 2)), _BUSY, footage.weights)

@@ -15,11 +15,8 @@ from fusion_server.detectors.crowd.envelope import DIRECTIONS
 from fusion_server.detectors.crowd.frames import ABSENT_S, GAP_S, Flags, FrameBatch
 
 SPEED, DIRECTION = slice(0, CELLS), slice(CELLS, CELLS + DIRECTIONS)
+GROUPS = (SPEED, DIRECTION)
 FEATURES = DIRECTION.stop
-"""How many numbers an `ExcessFilter` gives. Those of a `ScuffleFilter` follow them."""
-SCUFFLE = slice(FEATURES, FEATURES + CELLS)
-GROUPS = (SPEED, DIRECTION, SCUFFLE)
-"""The input of each kernel. Models of the first release have only the first two."""
 
 _SHARPNESS = 6
 """A speed feature is ln(1 + ratio^p) / p: about ln(ratio) above 1, and soon nothing below it."""
@@ -31,8 +28,8 @@ _SURGE_GAIN = 1.6
 _BAND_ROWS = 3.0
 _MOST_RATIO = 20.0
 _X, _Y = PEAKS.start, PEAKS.start + CELLS
-COSINES = np.cos(np.arange(DIRECTIONS) * math.tau / DIRECTIONS).astype(np.float32)
-SINES = np.sin(np.arange(DIRECTIONS) * math.tau / DIRECTIONS).astype(np.float32)
+_COSINES = np.cos(np.arange(DIRECTIONS) * math.tau / DIRECTIONS).astype(np.float32)
+_SINES = np.sin(np.arange(DIRECTIONS) * math.tau / DIRECTIONS).astype(np.float32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,4 +174,4 @@ def _surges(motion: Plane, pace: float, surges: Plane) -> None:
         total_u += share * column_u
         total_v += share * column_v
     for way in range(DIRECTIONS):
-        surges[way] = (total_u * COSINES[way] + total_v * SINES[way]) / GRID_COLUMNS
+        surges[way] = (total_u * _COSINES[way] + total_v * _SINES[way]) / GRID_COLUMNS

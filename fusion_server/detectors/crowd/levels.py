@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from common.runtime.compiled import Plane, kernel
 from fusion_server.detectors.calibration import Values
+from fusion_server.detectors.crowd.excess import FEATURES, GROUPS
 from fusion_server.detectors.crowd.frames import ABSENT_S, GAP_S, Flags, FrameBatch
 from fusion_server.detectors.crowd.one_class import OneClassModel
 
@@ -33,7 +34,7 @@ def distances(machine: OneClassModel, at_rest: Values, features: Plane, present:
 
 def log_sums_at_rest(machine: OneClassModel) -> Values:
     views = len(machine.mu)
-    still = np.zeros((1, views, machine.edges[-1]), np.float32)
+    still = np.zeros((1, views, FEATURES), np.float32)
     return np.asarray(machine.log_sums(still, np.ones((1, views), np.bool_))[0])
 
 
@@ -44,7 +45,7 @@ class LevelFilter:
         shares = machine.mu[:, None] * np.exp(log_sums_at_rest(machine)) + 1e-12
         self._shares = shares / shares.sum(axis=0)
         self._width = 2 * machine.sigma**2
-        self._smoothed = np.zeros((len(machine.mu), len(machine.groups)))
+        self._smoothed = np.zeros((len(machine.mu), len(GROUPS)))
         self._last_s = np.full(len(machine.mu), ABSENT_S)
 
     def of(self, frames: FrameBatch, squares: Values) -> Values:

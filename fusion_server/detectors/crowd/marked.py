@@ -38,8 +38,6 @@ class MarkedBaseline:
     """Wide enough to take the marked events in."""
     patterns: Plane
     """Of their frames: (views, count, PATTERN_SIZE), with zeros to fill."""
-    scuffles: Plane
-    """Their highest scuffle features, (views, CELLS). Only what exceeds these counts."""
 
 
 def noticeable(features: Plane) -> np.ndarray:

@@ -26,8 +26,6 @@ class _Meta(Settings):
     sigma: float = Field(ge=1e-3, le=1e3)
     neighbours: int = Field(ge=0)
     slack: float = Field(0.5, ge=0, le=1)
-    kernels: int = Field(2, ge=2, le=len(excess.GROUPS))
-    """For each view of the default preset. Files of the first release lack it."""
     events_per_day: float = Field(1.0, gt=0)
 
 
@@ -42,9 +40,8 @@ def restore(
             recipes, summary, machine, _held_out(arrays, views), settings.events_per_day
         )
     baseline = _baseline(arrays, views)
-    groups = excess.GROUPS[: settings.kernels]
-    machine = _machine(arrays, views, groups, settings)
-    thresholds = _checked(arrays, "thresholds", np.float64, (views + 1, len(groups)), 1e-3, 1e9)
+    machine = _machine(arrays, views, excess.GROUPS, settings)
+    thresholds = _checked(arrays, "thresholds", np.float64, (views + 1, 2), 1e-3, 1e9)
     return DefaultModel(
         recipes, summary, baseline, machine, thresholds, settings.slack, _marked(arrays, views)
     )
@@ -63,10 +60,7 @@ def _marked(arrays: Arrays, views: int) -> MarkedBaseline | None:
         return None
     count = min(arrays["marked_patterns"].size // (views * PATTERN_SIZE), MAX_PATTERNS)
     patterns = _checked(arrays, "marked_patterns", np.float32, (views, count, PATTERN_SIZE), -2, 2)
-    scuffles = np.zeros((views, CELLS), np.float32)
-    if "marked_scuffles" in arrays:  # files of the first release lack it
-        scuffles = _checked(arrays, "marked_scuffles", np.float32, (views, CELLS), 0, 10)
-    return MarkedBaseline(_baseline(arrays, views, "marked_"), patterns, scuffles)
+    return MarkedBaseline(_baseline(arrays, views, "marked_"), patterns)
 
 
 def _machine(arrays: Arrays, views: int, groups: Sequence[slice], meta: _Meta) -> OneClassModel:

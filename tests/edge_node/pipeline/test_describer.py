@@ -143,8 +143,7 @@ def test_the_cameras_shake_is_taken_out(jolt_px):
         return picture(t, camera=(jolt_px * np.sin(t * 25), jolt_px * np.cos(t * 19)))
 
     descriptors = describe(np.arange(12) / 15, shaken)
-    # The first two pictures cannot tell shake from rain, so the speeds start from zero.
-    assert top_speeds(descriptors)[3:] == pytest.approx(SPEED, rel=0.25)
+    assert top_speeds(descriptors) == pytest.approx(SPEED, rel=0.25)
     assert max(speeds(d)[:, 6:].max() for d in descriptors) < SPEED / 5
 
 
