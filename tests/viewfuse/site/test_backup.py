@@ -32,7 +32,9 @@ def site(tmp_path):
 
 def contents(folder):
     files = (p for p in folder.rglob("*") if p.is_file() and ".sqlite" not in p.name)
-    return {path.relative_to(folder): path.read_bytes() for path in files}
+    # A running server may write its first checkpoints after the backup was made.
+    lasting = (path for path in files if path.parent.name != "checkpoints")
+    return {path.relative_to(folder): path.read_bytes() for path in lasting}
 
 
 def zip_of(path, members):

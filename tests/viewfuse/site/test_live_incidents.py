@@ -23,8 +23,8 @@ FPS = 7
 TAKE_S = 40
 
 
-def film(path, seconds, seed, incident=None):
-    renderer = Renderer(CAMERAS[0], (320, 180))
+def film(path, seconds, seed, incident=None, size=(320, 180)):
+    renderer = Renderer(CAMERAS[0], size)
     moments = scene(seconds, seed=seed, fps=FPS, incident=incident)
     return write_video(path, map(renderer.draw, moments), FPS)
 
@@ -33,13 +33,20 @@ def test_each_incident_raises_an_event_and_walkers_raise_none(tmp_path):
     model = tmp_path / "square.model"
     viewfuse.save(viewfuse.train(film(tmp_path / "train.mp4", 90, 1), detector="behaviour"), model)
     incidents = {"walkers": None} | {name.replace(" ", "-"): name for name in INCIDENTS}
+    # This plays just before each take. At another size, it leaves the edge no background, in which
+    # the end of the take would otherwise have left its loiterer.
+    lead_in = str(film(tmp_path / "lead-in.mp4", 10, 1, size=(320, 192)))
+    takes = {
+        name: str(film(tmp_path / f"{name}.mp4", TAKE_S, seed, incident))
+        for seed, (name, incident) in enumerate(incidents.items(), start=2)
+    }
     scenes = {
         name: {
-            "cameras": {"north": str(film(tmp_path / f"{name}.mp4", TAKE_S, seed, incident))},
+            "cameras": {"north": {"source": [take, lead_in]}},
             "detectors": ["crowd", "behaviour"],
             "wait_s": 2,
         }
-        for seed, (name, incident) in enumerate(incidents.items(), start=2)
+        for name, take in takes.items()
     }
     site, log = camera_site(tmp_path / "site", scenes), tmp_path / "scores.csv"
     models = [f"--model={name}={model}" for name in scenes]

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import psutil
 import pytest
@@ -65,7 +66,12 @@ def test_a_site_runs_through_crashes_and_changes_of_cameras(tmp_path):
         server.wait_for("plaza", "watching")
         assert child("plaza/north") == first_edge
         first_edge.kill()
-        server.wait_for("plaza", "blind")
+        # A new edge may be there before the server has missed the old one.
+        eventually(lambda: child("plaza/north") not in (None, first_edge), "a new edge")
+        restarted_s = time.time()
+        eventually(
+            lambda: server.scene("plaza").cameras[0].scored_until_s > restarted_s, "its scores"
+        )
         server.wait_for("plaza", "watching")
         status = json.loads(command("status", "site", "--json"))["main"]
         assert 'line 3: unknown key "camers"' in status["config_error"]
