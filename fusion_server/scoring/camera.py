@@ -113,6 +113,8 @@ MAX_AGE_S = 6.5
 """Older descriptors are left to the backlog. It admits a camera 5 s behind, on a slow link."""
 MAX_LEAD_S = 1.0
 """Descriptors from further in the future are dropped."""
+# Lost packets can cost every picture up to a whole keyframe. The camera is up, but not scored.
+_DAMAGED_SILENCE_S = 10.0
 MESSAGES_PER_S = 250.0
 """Four times what an edge sends at the highest analysis rate. Twice this may come in a burst."""
 
@@ -137,7 +139,7 @@ class CameraMonitor:
 
     def forget_times(self) -> None:
         self._ping = Ping(sent_s=0.0)
-        self._heard_s = self._stale_s = self._allowance_s = -math.inf
+        self._heard_s = self._stale_s = self._damaged_s = self._allowance_s = -math.inf
         self._arrivals_s: deque[float] = deque(maxlen=30)
         self._allowance = 0.0
         self._faulty = False
@@ -160,6 +162,8 @@ class CameraMonitor:
             before = _missed(self._ping)
             for cause, count in _missed(ping).items():
                 self.coverage.add_missed(cause, count - before[cause], now_s)
+            if ping.damaged_frames > self._ping.damaged_frames:
+                self._damaged_s = now_s
         self._ping, self._heard_s = ping, now_s
         self._faulty = ping.condition not in ("ok", "starting")
         self.unscored.add_ping(ping.kept_s, now_s - self._overdue_s, now_s)
@@ -216,7 +220,8 @@ class CameraMonitor:
         self._faulty = False
 
     def state(self, now_s: float) -> CameraState:
-        if self._arrivals_s and now_s - self._arrivals_s[-1] <= SILENCE_S and not self._faulty:
+        limit_s = _DAMAGED_SILENCE_S if now_s - self._damaged_s <= SILENCE_S else SILENCE_S
+        if self._arrivals_s and now_s - self._arrivals_s[-1] <= limit_s and not self._faulty:
             return "ok"
         if now_s - self._stale_s <= SILENCE_S and not self._faulty:
             return "behind"
@@ -263,6 +268,8 @@ class CameraMonitor:
             return state
         if self.obstacle:
             return self.obstacle
+        if now_s - self._arrivals_s[-1] > SILENCE_S:
+            return "broken_stream"
         if not self.coverage.until_s:
             return "starting"
         if now_s - self.coverage.until_s > self._overdue_s:

@@ -234,3 +234,15 @@ def test_a_scene_that_lost_its_model_is_blind_until_it_has_another():
     stage.scene.use(LiveModel(2, model_of("a", "b")))
     status = stage.play(2)
     assert (status.state, status.fault) == ("watching", "")
+
+
+def test_a_camera_that_loses_packets_stays_up_for_a_while_but_does_not_count_as_scored():
+    stage, seen = Stage(), {}
+    stage.play(5)
+    for second in range(1, 13):
+        ping = Ping(sent_s=0, condition="ok", damaged_frames=10 * second)
+        stage.scene.on_ping("b", ping, stage.now_s)
+        status = stage.play(1, views="a")
+        seen[second] = status.state, status.cameras[1].up, status.cameras[1].cause
+    assert seen[5] == ("degraded", True, "broken_stream")
+    assert seen[12] == ("degraded", False, "stalled")
