@@ -15,7 +15,7 @@ from common.config.folder import CameraId
 from common.errors import InputError
 from common.features.motion import HOFO
 from common.features.recipe import Recipe
-from common.link.messages import Ping
+from common.link.messages import DescriptorMessage, Ping
 from common.link.sockets import make_key
 from edge_node.app.main import Edge
 from edge_node.sources.live import ServerClock
@@ -109,11 +109,11 @@ def test_an_edge_follows_its_server_recipe_key_and_settings(tmp_path, video, cap
         eventually(lambda: "it does not answer" in caplog.text, "the edge misses the server")
         with Listener(site) as server:
             server.wait_for_descriptors(NORTH)
-            assert server.ping(NORTH).playing == "loop"
+            eventually(lambda: server.ping(NORTH).playing == "loop", "a ping names the take")
             server.recipe = Recipe(max_rate_hz=2)
             eventually(lambda: server.ping(NORTH).recipe == server.recipe.fingerprint, "new recipe")
-            server.wait_for_descriptors(NORTH, 1)
-            assert server.heard[NORTH][-1].recipe == server.recipe.fingerprint
+            server.wait_for_descriptors(NORTH, 2)
+            assert server.of_kind(NORTH, DescriptorMessage)[-1].recipe == server.recipe.fingerprint
 
         with Listener(site) as server:
             server.admit()
