@@ -6,7 +6,7 @@ from typing import Literal
 
 from common.registry import DETECTORS
 from common.settings import DetectorName
-from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
+from fusion_server.domain.frames import BREAK_S, Cause, FrameScore, FusedFrame
 
 Verdict = Literal["real", "false"]
 """What an operator marks an event as."""
@@ -19,8 +19,6 @@ RELEASE = 0.8
 QUIET_S = 2.0
 """An event ends after this long below `RELEASE`, or without a score."""
 
-# Abnormal pictures further apart than this are unrelated. It admits one frame a second.
-_UNRELATED_S = 1.25
 # Two abnormal pictures raise an event only if they are this close. Otherwise it takes a third.
 _PAIR_S = 0.6
 
@@ -97,7 +95,7 @@ class EventTracker:
         drivers = (frame.views[cause.view] for cause in top.causes if cause.view in frame.views)
         captured_s = max((descriptor.time_s for descriptor in drivers), default=top.time_s)
         captures_s = self._captures_s
-        if self._event is None or captured_s - captures_s[-1] > _UNRELATED_S:
+        if self._event is None or captured_s - captures_s[-1] > BREAK_S:
             self._event, captures_s[:] = None, [captured_s]
         elif captured_s > captures_s[-1]:
             captures_s.append(captured_s)

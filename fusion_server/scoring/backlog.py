@@ -89,7 +89,6 @@ class UnscoredSpans:
 @dataclass(slots=True)
 class _Fetch:
     unscored: UnscoredSpans
-    start_s: float
     end_s: float
     fetched_s: float
     waiting: deque[Descriptor] = field(default_factory=deque)
@@ -123,7 +122,7 @@ class BacklogScorer:
                 break
             self._start_s, end_s = min(self._start_s, span.start_s), max(end_s, span.end_s)
             from_s = span.start_s - BACKLOG_LEAD_IN_S
-            self._fetches[view] = _Fetch(views[view], span.start_s, span.end_s, from_s)
+            self._fetches[view] = _Fetch(views[view], span.end_s, from_s)
 
     @property
     def done(self) -> bool:
