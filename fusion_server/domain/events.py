@@ -8,8 +8,10 @@ from common.registry import DETECTORS
 from common.settings import DetectorName
 from fusion_server.domain.frames import BREAK_S, Cause, FrameScore, FusedFrame
 
-Verdict = Literal["real", "false"]
-"""What an operator marks an event as."""
+Verdict = Literal["real", "false", "drill"]
+"""What an operator marks an event as. A drill was rightly raised, but needs no response."""
+RIGHTLY_RAISED: frozenset[Verdict] = frozenset({"real", "drill"})
+"""Events with these marks are never learned, and do not count against the false-alarm budget."""
 
 THRESHOLD = 1.0
 HOLD_S = 0.2

@@ -178,7 +178,7 @@ class EventService(StoreReader):
     def mark(self, id: str, verdict: Verdict | None, who: str) -> StoredEvent:
         """None undoes a mark. Marking an event also acknowledges it."""
         if verdict not in (*get_args(Verdict), None):
-            raise InputError("Mark an event as real or false.")
+            raise InputError("Mark an event as real, false or drill.")
         stamp = _stamp(who)
         with self._changing(id, who, f"marked {verdict}" if verdict else "unmarked") as (db, _):
             event_table.set_mark(db, id, verdict and Mark(verdict, stamp.who, stamp.time_s))

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from fusion_server.domain.events import Verdict
+from fusion_server.domain.events import RIGHTLY_RAISED, Verdict
 from fusion_server.domain.frames import Cause
 
 DAY_S = 86_400.0
@@ -87,7 +87,9 @@ def spent(events: Iterable[EventSpan], now_s: float) -> int:
     return sum(
         1 + int((event.end_s - max(event.start_s, now_s - DAY_S)) // _LONG_EVENT_S)
         for event in events
-        if event.mark != "real" and event.end_s > now_s - DAY_S and event.start_s <= now_s
+        if event.mark not in RIGHTLY_RAISED
+        and event.end_s > now_s - DAY_S
+        and event.start_s <= now_s
     )
 
 

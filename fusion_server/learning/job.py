@@ -26,7 +26,7 @@ from common.settings import DetectorName
 from common.text import counted
 from fusion_server.detectors.interfaces import MIN_TRAINING_S, Model, TooLittleFootageError
 from fusion_server.detectors.training import train_model
-from fusion_server.domain.events import Event
+from fusion_server.domain.events import RIGHTLY_RAISED, Event
 from fusion_server.domain.frames import Cause, FrameScore
 from fusion_server.domain.reports import Verdict
 from fusion_server.learning.event_spans import (
@@ -125,7 +125,7 @@ def _train_and_check(job: TrainingJob) -> TrainingResult:
     lost = sum(
         _raises(live, job.live_reader, e.span()) and not _raises(model, job.reader, e.span())
         for e in events
-        if e.mark == "real"
+        if e.mark in RIGHTLY_RAISED
     )
     save_model(model, job.out_path)
     return TrainingResult(trained=True, notes=_notes(events, learned), lost=lost)
@@ -143,7 +143,7 @@ def _train(
     learned: Collection[Span] = (),
 ) -> Model:
     isolated = [span for span in unmarked if span not in learned]
-    real = [e.span(MARGIN_S) for e in events if e.mark == "real"]
+    real = [e.span(MARGIN_S) for e in events if e.mark in RIGHTLY_RAISED]
     false = Spans(e.span(MARGIN_S) for e in events if e.mark == "false")
     abnormal = Spans([*real, *_widened(isolated)])
     # Training would take a view with no footage for one that is always still.
@@ -198,6 +198,7 @@ def _notes(events: Sequence[EventSpan], learned: set[Span]) -> tuple[str, ...]:
         "Learned as normal after a mark of false": sum(e.mark == "false" for e in events),
         "Learned as normal for recurring or lasting": recurring,
         "Left out after a mark of real": sum(e.mark == "real" for e in events),
+        "Left out as a drill": sum(e.mark == "drill" for e in events),
         "Left out as unmarked": len(unmarked) - recurring,
     }
     return tuple(f"{label}: {counted(n, 'event')}." for label, n in counts.items() if n)

@@ -313,7 +313,7 @@ class LearningService:
 
 def _replay(event: EventSpan, live: Verdict | None, candidate: Verdict | None) -> Replay:
     assert event.mark
-    lost = event.mark == "real" and live and live.raises and not (candidate and candidate.raises)
+    lost = event.mark != "false" and live and live.raises and not (candidate and candidate.raises)
     return Replay(event.event_id, event.start_s, event.mark, live, candidate, bool(lost))
 
 

@@ -147,7 +147,7 @@ def _where(wanted: EventFilter) -> tuple[str, list[object]]:
         "raised_s < ?": wanted.until_s,
         "peak >= ?": wanted.min_peak,
         "instr(detectors, ?)": wanted.detector and json.dumps(wanted.detector),
-        "verdict = ?": wanted.verdict if wanted.verdict in ("real", "false") else None,
+        "verdict = ?": None if wanted.verdict in ("marked", "unmarked") else wanted.verdict,
     }
     presences = {
         "verdict": wanted.verdict and wanted.verdict != "unmarked",

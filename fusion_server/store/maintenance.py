@@ -35,7 +35,8 @@ _SAVE_S = 3600.0
 _DAY_S = 86_400
 _BATCH = 50
 _OLDEST = f"settled AND kept_s IS NULL ORDER BY raised_s LIMIT {_BATCH}"
-_FALSE, _UNMARKED, _REAL = "verdict = 'false'", "verdict IS NULL", "verdict = 'real'"
+_HARMLESS = "verdict IN ('false', 'drill')"
+_UNMARKED, _REAL = "verdict IS NULL", "verdict = 'real'"
 _NOT_REAL = "verdict IS NOT 'real'"
 
 
@@ -109,12 +110,12 @@ class Retention:
         return self._delete_events(now_s, _NOT_REAL) or self._delete_events(now_s)
 
     def _free(self, config: StorageConfig, size: int) -> int:
-        """The files of false events go first, then those of unmarked ones.
+        """The files of false events and drills go first, then those of unmarked ones.
 
         Those of real events go only while they and the kept ones leave too little for new events.
         """
         note = "It was deleted to make room."
-        for which in (_FALSE, _UNMARKED):
+        for which in (_HARMLESS, _UNMARKED):
             if freed := self._delete_files(which, math.inf, note, enough=size):
                 return freed
         with self._database.reading() as connection:

@@ -32,7 +32,7 @@ class Search(Schema):
     """Raised at this instant or later."""
     until_s: float | None = None
     """Raised before this instant."""
-    verdict: Literal["real", "false", "marked", "unmarked"] | None = None
+    verdict: Literal["real", "false", "drill", "marked", "unmarked"] | None = None
     detector: DetectorName | None = None
     min_peak: float | None = None
     acknowledged: bool | None = None
@@ -164,7 +164,7 @@ def acknowledge_event(event: str, console: Console, caller: Anyone) -> None:
 
 @router.put("/{event}/mark", status_code=204)
 def mark_event(event: str, new: NewMark, console: Console, caller: Anyone) -> None:
-    """The next training learns a false event as normal, and leaves a real one out.
+    """The next training learns a false event as normal, and leaves a real one or a drill out.
 
     Marking also acknowledges.
     """

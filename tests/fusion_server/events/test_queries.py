@@ -104,6 +104,12 @@ def test_a_mark_acknowledges_can_be_undone_and_is_audited(store):
     assert trail == [("bo", "unmarked", "plaza"), ("ann", "marked false", "plaza")]
 
 
+def test_a_drill_is_a_mark_of_its_own(store):
+    store.mark(NEW, "drill", "ann")
+    assert names(store.events(EventFilter(verdict="drill")).events) == "new"
+    assert names(store.events(EventFilter(verdict="real")).events) == "old"
+
+
 def test_notes_stay_text_are_bounded_and_none_is_lost_between_threads(store):
     texts = [f"<b>'); DROP TABLE events; -- 門 {number}" for number in range(49)]
     with ThreadPoolExecutor(8) as pool:

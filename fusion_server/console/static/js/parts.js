@@ -86,6 +86,7 @@ export function eventBadges(event) {
   return [
     !event.closed && badge("event", "event", "Ongoing"),
     verdict === "real" && badge("real", "event", "Real"),
+    verdict === "drill" && badge("", "calendar", "Drill"),
     verdict === "false" && badge("", "close", "False alarm"),
     !verdict && !event.acknowledged && !event.quiet && event.closed && badge("new", "bell", "New"),
     !verdict && event.acknowledged && badge("", "check", "Acknowledged"),

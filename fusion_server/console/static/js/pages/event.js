@@ -89,6 +89,7 @@ export function eventPage(page, id) {
       h("button", { class: verdict, "aria-pressed": mark?.verdict === verdict, onclick: () => choose(verdict) }, icon(symbol), text);
     const effect = {
       false: "The next training learns it as normal.",
+      drill: "It was rightly raised, so it is never learned and does not count as a false alarm.",
       real: "It is kept out of training, and new models are tried on it.",
     };
     return parts.panel(
@@ -96,7 +97,7 @@ export function eventPage(page, id) {
       mark && h("button.plain", { onclick: () => change(() => remove(`${address}/mark`)) }, icon("undo"), "Undo"),
       h(
         ".padded.stack",
-        h(".verdicts", option("real", "event", "Real"), option("false", "close", "False alarm")),
+        h(".verdicts", option("real", "event", "Real"), option("drill", "calendar", "Drill"), option("false", "close", "False alarm")),
         h("p.soft", mark ? [`Marked ${mark.verdict} by ${mark.who}, `, format.time(mark.time_s), `. ${effect[mark.verdict]}`] : "Your answer teaches the next model."),
         mark?.verdict === "false" && isAdmin && h("a", { href: link`/models/${scene}` }, "Retrain this scene"),
       ),

@@ -15,6 +15,7 @@ const SHOWN = {
   unmarked: ["Not marked", { verdict: "unmarked" }],
   real: ["Marked real", { verdict: "real" }],
   false: ["Marked false", { verdict: "false" }],
+  drill: ["Marked drill", { verdict: "drill" }],
   kept: ["Kept", { kept: true }],
   quiet: ["Snoozed or not armed", { quiet: true }],
 };

@@ -150,7 +150,7 @@ function previewView({ rows, version }) {
   };
   const outcome = (verdict, mark) => {
     if (!verdict) return h("span.faint", "Cannot be replayed");
-    const right = verdict.raises === (mark === "real");
+    const right = verdict.raises === (mark !== "false");
     const text = `${verdict.raises ? "Raises" : "Stays quiet"} · ${format.score(verdict.peak)}`;
     return parts.badge(right ? "watching" : "degraded", right ? "check" : "degraded", text);
   };
@@ -158,7 +158,7 @@ function previewView({ rows, version }) {
   const cells = (row) => [
     row.event_id,
     h("a", { href: link`/events/${row.event_id}` }, format.moment(row.start_s)),
-    row.mark === "real" ? "Real" : "False alarm",
+    { real: "Real", drill: "Drill", false: "False alarm" }[row.mark],
     outcome(row.live, row.mark),
     outcome(row.candidate, row.mark),
   ];
