@@ -8,7 +8,10 @@ from pydantic import Field, field_validator, model_validator
 from common.settings import Name, Settings
 
 GapNoticeType = Literal["scene.blind", "scene.recovered", "scene.degraded", "scene.gap"]
-NoticeType = Literal["event.raised", "event.closed", GapNoticeType]
+ReportNoticeType = Literal["report.weekly", "report.model"]
+NoticeType = Literal[
+    "event.raised", "event.updated", "event.closed", GapNoticeType, ReportNoticeType
+]
 
 
 def check_web_address(address: str) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from common.config.folder import CameraId
-from common.config.notifications import GapNoticeType
+from common.config.notifications import GapNoticeType, ReportNoticeType
 from common.errors import DamagedDatabaseError, StorageError, ViewfuseError
 from common.link.messages import EvidencePiece
 from common.runtime.worker import Worker
@@ -293,6 +293,19 @@ class EventHandler:
     @property
     def fault(self) -> str:
         return self._evidence_writer.fault or self.writer.fault or self.database.fault
+
+    def send_report(
+        self,
+        type: ReportNoticeType,
+        scene: str,
+        text: str,
+        page: str,
+        changes: Sequence[PendingWrite] = (),
+        **more: object,
+    ) -> None:
+        """Notify from any thread, as `notices.of_report` says. `changes` are stored with it."""
+        notice = notices.of_report(self.notifier.sender, type, scene, text, page, **more)
+        self._store_and_notify(changes, notice)
 
     def late_alerts(self) -> list[tuple[str, float]]:
         """When each scene's late event happened, if it was just found."""

@@ -25,6 +25,7 @@ States = Callable[[], Mapping[str, Mapping[str, str]]]
 """Gives each scene's retained payloads, by the last part of their topic."""
 
 _PROTOCOLS = {5: MQTTProtocolVersion.MQTTv5, 3: MQTTProtocolVersion.MQTTv311}
+_LEAVES = {"event": "events", "scene": "health", "report": "reports", "test": "test"}
 _CONNECTED = 0
 """Stands for the connection among the broker's answers; message ids start at 1."""
 
@@ -60,8 +61,8 @@ class MqttTransport:
         self._published: dict[str, str] = {}
 
     def send(self, notice: Notice) -> None:
-        leaf = "events" if notice.type.startswith("event.") else "health"
-        topic = self._topic(notice.scene, leaf) if notice.scene else f"{self._own_topic}/test"
+        leaf = _LEAVES[notice.type.partition(".")[0]]
+        topic = self._topic(notice.scene, leaf) if notice.scene else f"{self._own_topic}/{leaf}"
         self._publish(topic, notice.body)
 
     def keep_alive(self) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import httpx
 
 from common.config.folder import Site
-from common.config.notifications import GapNoticeType
+from common.config.notifications import GapNoticeType, ReportNoticeType
 from common.errors import InputError
 from fusion_server.domain.events import headline
 from fusion_server.domain.status import ADVICE, SceneStatus
@@ -43,7 +43,8 @@ class Notice:
     body: bytes
 
 
-def of_event(sender: Sender, event: StoredEvent) -> Notice:
+def of_event(sender: Sender, event: StoredEvent, *, updated: bool = False) -> Notice:
+    """`updated` is for an event that was notified already, and now has a graver reason."""
     if not event.closed:
         seen = f", seen by {', '.join(event.views)}" if event.views else ""
         stage, text = "raised", f"{headline(event.causes).lower()}{seen}, score {event.peak:.2f}"
@@ -52,6 +53,10 @@ def of_event(sender: Sender, event: StoredEvent) -> Notice:
     else:
         seconds = event.end_s - event.start_s
         stage, text = "closed", f"the event ended after {seconds:.1f} s, peak {event.peak:.2f}"
+    id = f"{event.id}-{stage}"
+    if updated and not event.closed:
+        stage, text = "updated", f"now {text}"
+        id = f"{event.id}-updated-{event.causes[0].reason}"
     if event.found_late:
         text = f"found late, from {_clock(event.start_s)}: {text}"
     described = {
@@ -67,7 +72,7 @@ def of_event(sender: Sender, event: StoredEvent) -> Notice:
         "interrupted": event.interrupted,
         "found_late": event.found_late,
     }
-    id, type, page = f"{event.id}-{stage}", f"event.{stage}", f"/events/{event.id}"
+    type, page = f"event.{stage}", f"/events/{event.id}"
     return _notice(sender, id, type, event.scene, event.id, text, page, event=described)
 
 
@@ -96,6 +101,17 @@ def of_gap(sender: Sender, type: GapNoticeType, status: SceneStatus, gap: Gap) -
         "gap": asdict(gap),
     }
     return _notice(sender, id, type, scene, scene, text, f"/scenes/{scene}", **more)
+
+
+def of_report(
+    sender: Sender, type: ReportNoticeType, scene: str, text: str, page: str, **more: Any
+) -> Notice:
+    """News that needs no quick action. An empty `scene` stands for the whole server.
+
+    `text` has no full stop at its end, and `page` is a path of the console.
+    """
+    id = f"{new_id(time.time())}-{type.removeprefix('report.')}"
+    return _notice(sender, id, type, scene, id, text, page, **more)
 
 
 def of_test(sender: Sender) -> Notice:
