@@ -53,7 +53,9 @@ def measure(folder: Path, size: str, rate: str) -> list[str]:
         ports = [f"--{purpose}-port={free_port()}" for purpose in ("link", "metrics", "console")]
         source = ["--password-file", cameras.password_file, f"s/c={cameras.address('c')}"]
         subprocess.run(
-            [*COMMAND, "init", site.folder, *ports, *source], check=True, capture_output=True
+            [*COMMAND, "init", "--detector=crowd", site.folder, *ports, *source],
+            check=True,
+            capture_output=True,
         )
         server = stack.enter_context(serving(site))
         address = {"ADDRESS": with_password(cameras.address("c"), cameras.password)}

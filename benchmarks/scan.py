@@ -27,7 +27,7 @@ def main() -> None:
     video = footage_folder() / "pets-12-34/train/walk.mp4"
     with tempfile.TemporaryDirectory() as scratch:
         model, first, long = (Path(scratch) / name for name in ("model", "first.mp4", "long.mp4"))
-        cost(*COMMAND, "train", "--out", model, video)
+        cost(*COMMAND, "train", "--detector=crowd", "--out", model, video)
         ffmpeg("-i", video, "-frames:v", 3, "-c", "copy", first)
         ffmpeg("-stream_loop", 9, "-i", video, "-c", "copy", long)
 

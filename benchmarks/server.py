@@ -85,7 +85,7 @@ def main():
     options = parser.parse_args()
     loads = [tuple(map(int, load.split("@"))) for load in options.loads] or LOADS
     allow_many_sockets()
-    model = viewfuse.train([footage_folder() / "epfl-campus/train/walk"])
+    model = viewfuse.train([footage_folder() / "epfl-campus/train/walk"], detector="crowd")
     descriptors = {view: recorded(view) for view in VIEWS}
     print(f"{options.seconds} s of each load. Delay is from sending a frame to its score.\n")
     rows = []

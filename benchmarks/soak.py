@@ -75,7 +75,7 @@ def soak(folder: Path, minutes: int) -> tuple[list[Minute], float]:
         write_video(
             take / f"{name}.mp4", there_and_back(crowd(8, view, fps=FPS)), FPS, keyframe_s=2
         )
-    viewfuse.save(viewfuse.train(take), folder / "calm.model")
+    viewfuse.save(viewfuse.train(take, detector="crowd"), folder / "calm.model")
     with ExitStack() as stack:
         rtsp = stack.enter_context(rtsp_server(folder))
         cameras = {name: stack.enter_context(Proxy(rtsp.port)) for name in VIEWS}

@@ -20,6 +20,15 @@ class ReasonText(NamedTuple):
     headline: str
     seen: str
     """What the camera saw, as a clause in lower case."""
+    rank: int = 1
+    """How telling it is. Of an event's reasons, that of the highest rank names it.
+
+    0 says little about what happened. From `URGENT_RANK`, someone may be hurt.
+    """
+
+
+URGENT_RANK = 2
+"""An open event that gains a reason of this rank or a higher one is notified again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +42,8 @@ class DetectorEntry:
     """Whose tables it reads. Every descriptor has the motion vector."""
     options: tuple[str, ...] = ()
     """The training settings that it reads, beyond those that all detectors share."""
+    reads_tracks: bool = False
+    """It can also learn from a tracker's boxes, with no pictures."""
 
 
 EXTRACTORS: tuple[str, ...] = ("trajectories", "appearance")
@@ -52,20 +63,21 @@ DETECTORS: dict[str, DetectorEntry] = {
     ),
     "behaviour": DetectorEntry(
         sees="how people act",
+        reads_tracks=True,
         extractors=("trajectories",),
         reasons={
             "speed": _SPEED,
             "acceleration": ReasonText(
-                "Sudden change of pace", "someone started, stopped or turned abruptly"
+                "Sudden change of pace", "someone started, stopped or turned abruptly", rank=0
             ),
             "trajectory": ReasonText(
-                "Unusual way of moving", "something moved in a way that is rare here"
+                "Unusual way of moving", "something moved in a way that is rare here", rank=0
             ),
             "interaction": ReasonText(
-                "Unusual interaction", "people close together moved each other about"
+                "Unusual interaction", "people close together moved each other about", rank=0
             ),
             "dwell": ReasonText(
-                "Lingering", "someone or something stayed much longer than is usual there"
+                "Lingering", "someone or something stayed much longer than is usual there", rank=0
             ),
             "stillness": ReasonText(
                 "Long stillness", "someone did not move for much longer than is usual"
@@ -83,10 +95,11 @@ DETECTORS: dict[str, DetectorEntry] = {
                 "Something that does not belong",
                 "something looked unlike all that is usual there, or was left with no owner",
             ),
-            "person_down": ReasonText("Person down", "someone went down and stayed down"),
+            "person_down": ReasonText("Person down", "someone went down and stayed down", rank=3),
         },
     ),
 }
 """In order of precedence: where models disagree on a shared setting, the first one's holds."""
 
-DEFAULT_DETECTORS: tuple[str, ...] = ("crowd",)
+FIRST_DETECTOR = ("crowd",)
+"""What runs in a scene whose config names no detectors, and with `--preset paper` alone."""

@@ -97,7 +97,7 @@ def test_the_wheel_scans_a_recording_and_takes_an_rtsp_camera_to_a_notice(
         address, password = camera.address("north"), ["--password-file", camera.password_file]
         assert "H.264" in viewfuse("probe", address, *password)
         options = [f"--{purpose}-port={port}" for purpose, port in ports.items()]
-        viewfuse("init", "site", f"plaza/north={address}", *password, *options)
+        viewfuse("init", "site", f"plaza/north={address}", *password, *options, "--detector=crowd")
         viewfuse("notify", "add", "site", "hook", hook.url)
         with editing(site.config_path) as document:
             entry(document, "scenes", "plaza", "learning")["first_model_after_s"] = 18

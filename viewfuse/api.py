@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from common.errors import InputError
 from common.features.descriptor import Numbers
 from common.features.descriptor_file import DescriptorFile
+from common.registry import FIRST_DETECTOR
 from common.runtime.files import typed_path
 from fusion_server.detectors.interfaces import Model
 from fusion_server.models.model_file import load_model, save_model
@@ -51,7 +52,11 @@ def describe(
     progress: bool = False,
     **options: Any,
 ) -> dict[str, Descriptors]:
-    """The numbers that each view's edge would send. The options are those of `train`."""
+    """The numbers that each view's edge would send, by default for the crowd detector alone.
+
+    The options are those of `train`.
+    """
+    options["detector"] = options.get("detector") or FIRST_DETECTOR
     shown, training = Progress(progress), choose_options(**options)
     opened = open_takes(take, fps=fps, views=views, start=start, join=join, progress=shown)
     if len(opened) != 1:
@@ -76,7 +81,7 @@ def train(
     A take is a path as `viewfuse train` accepts it, an array of frames, or a mapping from each
     view's name to either. The options are `detector`, `preset`, `false_events_per_day`, `scorer`,
     `mu`, `nu`, `sigma`, `masks`, `site`, `scene`, `max_rate_hz` and `width_px`. `detector` is one
-    name or a list of names.
+    name or a list of names; without it, every detector that suits the takes is used.
     """
     shown, training = Progress(progress), choose_options(**options)
     opened = open_takes(takes, fps=fps, views=views, start=start, join=join, progress=shown)

@@ -112,6 +112,7 @@ class LiveSite:
     def _create(self, sources: list[str], password_file: Path) -> None:
         ports = {"link": self._link_port, "metrics": self._metrics_port, "console": free_port()}
         options = [f"--{purpose}-port={port}" for purpose, port in ports.items()]
+        options.append("--detector=crowd")
         _run("init", self.folder, "--password-file", password_file, *options, *sources)
         _run("notify", "add", self.folder, "campaign", self.webhook.url)
         yaml, path = YAML(), self.folder / "viewfuse.yml"

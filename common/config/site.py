@@ -11,7 +11,7 @@ from common.config.sources import is_address, is_local_camera, split_password, t
 from common.config.training import LearningConfig, TrainingSettings
 from common.errors import InputError
 from common.features.recipe import MotionRecipe
-from common.registry import DEFAULT_DETECTORS
+from common.registry import FIRST_DETECTOR
 from common.settings import DetectorName, Masks, Name, Settings, check_name
 
 # Not a recording with a time of day in its name and a cut after it, like 12:30.mp4@0-99.
@@ -173,8 +173,9 @@ class SceneConfig(Settings):
     server: Name = DEFAULT_SERVER
     """The fusion server that watches this scene."""
 
-    detectors: tuple[DetectorName, ...] = Field(DEFAULT_DETECTORS, min_length=1)
-    """Any of `crowd`, `behaviour` and `appearance`, which then run side by side."""
+    detectors: tuple[DetectorName, ...] = Field(FIRST_DETECTOR, min_length=1)
+    """Any of `crowd`, `behaviour` and `appearance`, which then run side by side. `viewfuse init`
+    writes all three."""
 
     wait_s: float = Field(0.25, ge=0, le=2)
     """How long a fused frame waits for a view, beyond that view's recent lag."""
@@ -191,6 +192,11 @@ class SceneConfig(Settings):
     def time_zone(self) -> str | None:
         """The zone of the scene's local time. None stands for the server's own."""
         return self.schedule.time_zone if self.schedule else None
+
+    @property
+    def detector_training(self) -> TrainingSettings:
+        """The settings with which each of the scene's detectors is trained."""
+        return self.training.shared_among(len(self.detectors))
 
     @field_validator("cameras", mode="before")
     @classmethod

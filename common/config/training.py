@@ -15,7 +15,8 @@ class TrainingSettings(Settings):
     """`paper` is the published method; `default` adds what makes it a usable alarm."""
 
     false_events_per_day: float = Field(1.0, gt=0, le=1000)
-    """The false-alarm budget: how many events a day normal movement may raise."""
+    """The false-alarm budget: how many events a day normal movement may raise. The detectors
+    share it equally."""
 
     scorer: str = Field("svm", pattern="^(svm|ocnm)$")
     """`svm` is the one-class SVM, `ocnm` the one-class neighbour machine."""
@@ -28,6 +29,11 @@ class TrainingSettings(Settings):
 
     sigma: float | None = Field(None, ge=0.001, le=1000)
     """The kernels' width σ. If unset: 0.5, or with `paper` the median distance in training."""
+
+    def shared_among(self, detectors: int) -> Self:
+        """The settings for one of several detectors, whose false events add up."""
+        share = self.false_events_per_day / detectors
+        return self.model_copy(update={"false_events_per_day": share})
 
     def for_views(self, views: Collection[str], *, of: Collection[str]) -> Self:
         """The settings for a model of only some `views` `of` a scene, as when a camera is down."""

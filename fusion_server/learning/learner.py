@@ -188,7 +188,7 @@ class SceneLearner:
         job = TrainingJob(
             detector=detector,
             recipes={view: self.recipes[view] for view in views},
-            settings=self.config.training.for_views(views, of=self.config.cameras),
+            settings=self.config.detector_training.for_views(views, of=self.config.cameras),
             reader=reader.only(views),
             events=tuple(self.record.events),
             normal_after_s=learning.normal_after_s if may_learn_events else None,

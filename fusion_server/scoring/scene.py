@@ -225,9 +225,12 @@ class Scene:
                 has_model = name in self.known_views.get(detector, ())
                 if why := camera.extractor_fault(detector, now_s):
                     edge_fault = f"The {detector} detector cannot run on {name}. {why}"
-                    missing[detector], whole = why, whole and not has_model
+                    missing[detector] = why
                 elif not has_model and not status.learning:
                     missing[detector] = "It has no model of this view yet."
+            # A detector that awaits its first model is learning. One that runs leaves a hole.
+            if not status.learning and missing.keys() & self.known_views.keys():
+                whole = False
             cameras.append(replace(status, missing_detectors=missing) if missing else status)
         fault = self._fault(now_s) or edge_fault
         state = _state(cameras, whole=whole)
@@ -318,7 +321,7 @@ class Scene:
 
 
 def _state(cameras: list[CameraStatus], *, whole: bool) -> SceneState:
-    """`whole` says that no detector has failed or lost its model."""
+    """`whole` says that no detector has failed, lost its model or left out a scored view."""
     if whole and all(camera.learning for camera in cameras):
         return "learning" if any(camera.up for camera in cameras) else "blind"
     if not any(camera.scored for camera in cameras):

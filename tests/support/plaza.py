@@ -30,7 +30,7 @@ def _plaza(folder):
         write_pets_sequence(folder / name, moments, views=2, size=SIZE)
     first, last = BOLT_FRAMES
     (folder / "labels.csv").write_text(f"take,first_frame,last_frame\nbolt,{first},{last}\n")
-    viewfuse.save(viewfuse.train(folder / "train/monday"), folder / "plaza.model")
+    viewfuse.save(viewfuse.train(folder / "train/monday", detector="crowd"), folder / "plaza.model")
     return folder
 
 

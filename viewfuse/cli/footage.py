@@ -1,17 +1,19 @@
 """The commands for recorded footage, `train`, `scan` and `evaluate`, and their shared options."""
 
+import inspect
 import json
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from enum import StrEnum
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from common.errors import InputError
-from common.registry import DEFAULT_DETECTORS, DETECTORS
+from common.registry import DETECTORS
 from common.settings import Preset
 
 if TYPE_CHECKING:
@@ -80,16 +82,19 @@ DetectorOption = Annotated[
     list[Detector] | None,
     _method(
         help="; ".join(f"{name} sees {entry.sees}" for name, entry in DETECTORS.items())
-        + f". Repeat it for several in one model. Default: {', '.join(DEFAULT_DETECTORS)}.",
+        + ". May be repeated. Default: all that suit the footage, or those of --site.",
     ),
 ]
-PresetOption = Annotated[Preset | None, _method(help="paper is the method as it was published.")]
+PresetOption = Annotated[
+    Preset | None,
+    _method(help="paper is the published method, by default of the crowd detector alone."),
+]
 Budget = Annotated[
     float | None,
     _method(
         "--false-events-per-day",
         metavar="N",
-        help="How many false events a day the threshold should allow. Default: 1.",
+        help="How many false events a day all detectors together may raise. Default: 1.",
     ),
 ]
 ScorerOption = Annotated[
@@ -132,13 +137,47 @@ def _weights(text: str | None) -> tuple[float, ...] | None:
 
 
 def _training_options(
-    detector: DetectorOption, mask: Mask, mu: Mu, budget: Budget, **others: Any
+    mask: Mask = None,
+    detector: DetectorOption = None,
+    preset: PresetOption = None,
+    budget: Budget = None,
+    scorer: ScorerOption = None,
+    mu: Mu = None,
+    nu: Nu = None,
+    sigma: Sigma = None,
+    site: SiteFolder = None,
+    scene: Scene = None,
 ) -> "TrainingOptions":
     from viewfuse.offline.training import choose_options, parse_masks
 
-    names, masks = [each.value for each in detector or ()], parse_masks(mask or ())
-    settings = {"mu": _weights(mu), "false_events_per_day": budget, **others}
-    return choose_options(detector=names, masks=masks, **settings)
+    return choose_options(
+        detector=[each.value for each in detector or ()],
+        masks=parse_masks(mask or ()),
+        preset=preset,
+        false_events_per_day=budget,
+        scorer=scorer,
+        mu=_weights(mu),
+        nu=nu,
+        sigma=sigma,
+        site=site,
+        scene=scene,
+    )
+
+
+def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options of training, which it receives together as `training`."""
+    shared = inspect.signature(_training_options).parameters
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "training"]
+    parameters = [*own, *shared.values()]
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        training = _training_options(**{name: given.pop(name) for name in shared})
+        command(**given, training=training)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
 
 
 def _open_takes(
@@ -159,6 +198,7 @@ def _open_takes(
     return opened
 
 
+@with_training_options
 def train(
     takes: Takes,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
@@ -166,16 +206,8 @@ def train(
     views: Views = None,
     start: Start = None,
     join: Join = None,
-    mask: Mask = None,
-    detector: DetectorOption = None,
-    preset: PresetOption = None,
-    budget: Budget = None,
-    scorer: ScorerOption = None,
-    mu: Mu = None,
-    nu: Nu = None,
-    sigma: Sigma = None,
-    site: SiteFolder = None,
-    scene: Scene = None,
+    *,
+    training: "TrainingOptions",
 ) -> None:
     """Learn what is normal from recorded footage, and set the threshold.
 
@@ -189,8 +221,6 @@ def train(
     from viewfuse.offline.progress import Progress
     from viewfuse.offline.training import summary_lines, train_takes
 
-    chosen = {"preset": preset, "scorer": scorer, "nu": nu, "sigma": sigma}
-    training = _training_options(detector, mask, mu, budget, site=site, scene=scene, **chosen)
     if is_standard_output(out) or (out.exists() and not (out.is_file() or out.is_dir())):
         raise InputError(f"a model cannot be written to {out}. Give --out the name of a file.")
     progress = Progress(shown=True)
@@ -252,6 +282,7 @@ def scan(
     say(output.summary())
 
 
+@with_training_options
 def evaluate(
     dataset: Annotated[
         Path,
@@ -274,16 +305,8 @@ def evaluate(
     fps: Fps = None,
     views: Views = None,
     join: Join = None,
-    mask: Mask = None,
-    detector: DetectorOption = None,
-    preset: PresetOption = None,
-    budget: Budget = None,
-    scorer: ScorerOption = None,
-    mu: Mu = None,
-    nu: Nu = None,
-    sigma: Sigma = None,
-    site: SiteFolder = None,
-    scene: Scene = None,
+    *,
+    training: "TrainingOptions",
 ) -> None:
     """Train on a data set's train/, and measure against the labels of its test/.
 
@@ -301,8 +324,6 @@ def evaluate(
     from viewfuse.offline.outputs import check_outputs, is_standard_output, is_writable, text_output
     from viewfuse.offline.progress import Progress
 
-    chosen = {"preset": preset, "scorer": scorer, "nu": nu, "sigma": sigma}
-    training = _training_options(detector, mask, mu, budget, site=site, scene=scene, **chosen)
     progress = Progress(shown=True)
     opened = open_dataset(dataset, fps, view_names(views), progress, join)
     if not (json_file or report):

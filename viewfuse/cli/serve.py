@@ -14,6 +14,8 @@ from common.config.folder import CameraId, Site, load_config
 from common.errors import ViewfuseError
 from common.logs import start_logging
 from common.runtime.process import ONE_THREAD, run_supervised, stop_on_change, stop_on_signals
+from common.text import listed
+from viewfuse.cli.footage import Detector
 from viewfuse.cli.site_options import (
     ConsolePort,
     LinkPort,
@@ -99,6 +101,10 @@ def init(
             "accepts edges on every network interface.",
         ),
     ] = None,
+    detector: Annotated[
+        list[Detector] | None,
+        typer.Option(help="Run only this detector. May be repeated. Default: all of them."),
+    ] = None,
     link_port: LinkPort = 5570,
     metrics_port: MetricsPort = 9470,
     console_port: ConsolePort = 8470,
@@ -120,8 +126,12 @@ def init(
     ports = {"link_port": link_port, "metrics_port": metrics_port, "console_port": console_port}
     server = server_config(**remote, **ports)
     new = [NewCamera.parse(text) for text in cameras]
-    init_site(site, new, password_asker(password_file), server)
+    init_site(site, new, password_asker(password_file), server, [d.value for d in detector or ()])
     print(f"Wrote {site.config_path}, with {', '.join(str(camera.id) for camera in new)}.")
+    detectors = site.read_config().scene(new[0].id.scene).detectors
+    print(f"Detectors: {listed(detectors)}.")
+    if "appearance" in detectors:
+        print("Edges download 88 MB of weights at their first start, or now: viewfuse weights")
     print(f"Start watching with: viewfuse up {shlex.quote(str(folder))}")
     if path := make_first_login(site):
         print(f"Then log in at {server.console_link} as {FIRST_USER}; the password is in {path}")

@@ -252,6 +252,7 @@ def prepare(
             camera: {"source": sources}
             for camera, sources in zip(playlist.cameras, views, strict=True)
         },
+        "detectors": ["crowd"],
         "replay": {"take_seconds": seconds, "origin_s": int(time.time()) + _STARTING_S},
         # A real site would come to take a bolt every half minute for normal, or for false alarms.
         "learning": {"learn_recurring_events": False, "overspent_above": 1_000_000},
@@ -268,7 +269,8 @@ def _train_if_needed(folder: DemoFolder, playlist: Playlist, progress: Progress)
         return
     stamp.unlink(missing_ok=True)
     takes = [dict(zip(playlist.cameras, take, strict=True)) for take in playlist.training]
-    model = train(takes, progress=True)
+    # The demo must start quickly and with no network, so it needs no weights.
+    model = train(takes, detector="crowd", progress=True)
     save_model(model, folder.model)
     replace_text(stamp, wanted)
     progress.say(summary_lines(model)[0])

@@ -25,7 +25,8 @@ def compile_kernels() -> None:
     with tempfile.TemporaryDirectory() as folder:
         # Through a file, since the arrays of a loaded model may be of other types.
         model = Path(folder, "model")
-        viewfuse.save(viewfuse.train(take, fps=_FPS, masks={"masked": [_CORNER]}), model)
+        trained = viewfuse.train(take, fps=_FPS, masks={"masked": [_CORNER]}, detector="crowd")
+        viewfuse.save(trained, model)
         disturbed = [
             *frames[:20],
             frames[20] // 4 * 3,

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,7 +12,7 @@ from common.config.training import TrainingSettings
 from fusion_server.detectors.interfaces import Model, TooLittleFootageError
 from fusion_server.domain.events import Event
 from viewfuse.evaluation.dataset import Dataset, Span
-from viewfuse.offline.describing import DescribedTake, TakeExtractor, runnable
+from viewfuse.offline.describing import DescribedTake, TakeExtractor
 from viewfuse.offline.progress import Progress
 from viewfuse.offline.scanning import Scan, check_views, scan_take
 from viewfuse.offline.training import TrainingOptions, fit, training_recipes
@@ -174,7 +174,7 @@ class Evaluation:
 def evaluate_dataset(
     dataset: Dataset, options: TrainingOptions, progress: Progress, *, cache: bool = True
 ) -> Evaluation:
-    options = replace(options, detectors=runnable(options.detectors, progress))
+    options = options.for_takes(dataset.train, progress)
     recipes = training_recipes(dataset.train, options)
     check_views(dataset.test, list(recipes), "the model", progress)
     lone_views = list(recipes) if len(recipes) > 1 else []

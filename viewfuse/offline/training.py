@@ -19,7 +19,7 @@ from common.config.site import SceneConfig
 from common.config.training import TrainingSettings
 from common.errors import InputError
 from common.features.recipe import MotionRecipe, Recipe
-from common.registry import DEFAULT_DETECTORS, DETECTORS
+from common.registry import DETECTORS, FIRST_DETECTOR
 from common.settings import DetectorName, Masks
 from common.text import clock, counted, duration, listed
 from fusion_server.detectors.interfaces import (
@@ -29,11 +29,12 @@ from fusion_server.detectors.interfaces import (
     TrainingTake,
 )
 from fusion_server.detectors.training import train_model
-from fusion_server.models.model_file import combine
+from fusion_server.models.model_file import combine, members
 from viewfuse.offline.describing import DescribedTake, TakeExtractor, each_detector, runnable
 from viewfuse.offline.progress import Progress
 from viewfuse.offline.scanning import clock_phrase
 from viewfuse.offline.takes import LONE_VIEW, Take
+from viewfuse.offline.tracks.view import TrackFile
 
 Polygons = Sequence[Sequence[Sequence[float]]]
 EVERY_VIEW = "*"
@@ -49,6 +50,16 @@ class TrainingOptions:
     masks: Mapping[str, Masks]
     """By view, or under `EVERY_VIEW`."""
     scene: SceneConfig | None
+    detectors_named: bool = True
+    """The user chose the detectors, so one that does not suit the footage is an error."""
+
+    def for_takes(self, takes: Iterable[Take], progress: Progress) -> "TrainingOptions":
+        """With only the detectors that suit these takes and can run on this host."""
+        detectors = self.detectors
+        views = (view for take in takes for view in take.views.values())
+        if not self.detectors_named and any(isinstance(view, TrackFile) for view in views):
+            detectors = tuple(name for name, entry in DETECTORS.items() if entry.reads_tracks)
+        return replace(self, detectors=runnable(detectors, progress))
 
     def recipes(self, views: Sequence[str]) -> dict[str, Recipe]:
         """The recipe of each view. A lone view takes the name that a site or a mask gives it."""
@@ -88,7 +99,9 @@ def choose_options(
     **given: Any,
 ) -> TrainingOptions:
     """`given` are fields of `TrainingSettings` or `MotionRecipe`. None leaves one as it is."""
-    wanted = [detector] if isinstance(detector, str) else detector or DEFAULT_DETECTORS
+    config = _scene(site, scene)
+    named = [detector] if isinstance(detector, str) else detector
+    wanted = named or _usual_detectors(config, given.get("preset"))
     if unknown := [name for name in wanted if name not in DETECTORS]:
         raise InputError(f'there is no detector "{unknown[0]}": choose {" or ".join(DETECTORS)}.')
     detectors = tuple(name for name in DETECTORS if name in wanted)
@@ -96,7 +109,6 @@ def choose_options(
     for name, entry in DETECTORS.items():
         if idle := [o for o in entry.options if o not in read and given.get(o) is not None]:
             raise InputError(f"only the {name} detector has {listed(idle)}. Leave that out.")
-    config = _scene(site, scene)
     settings = (config.training if config else TrainingSettings()).model_dump(exclude_unset=True)
     motion = (config.recipe if config else MotionRecipe()).model_dump()
     for name, value in given.items():
@@ -114,12 +126,20 @@ def choose_options(
             MotionRecipe.model_validate(motion),
             {view: _checked(polygons) for view, polygons in by_view.items()},
             config,
+            detectors_named=bool(named),
         )
     except ValidationError as invalid:
         problem = invalid.errors()[0]
         name = str(problem["loc"][0]) if problem["loc"] else "a setting"
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
         raise InputError(f"{name} cannot be {given.get(name)}: {reason}.") from None
+
+
+def _usual_detectors(scene: SceneConfig | None, preset: str | None) -> Sequence[str]:
+    if scene:
+        return scene.detectors
+    # The published method is a single detector, and figures for it must be its own.
+    return FIRST_DETECTOR if preset == "paper" else list(DETECTORS)
 
 
 def parse_masks(texts: Iterable[str]) -> dict[str, list[list[tuple[float, float]]]]:
@@ -168,7 +188,7 @@ def _scene(site: str | os.PathLike[str] | None, name: str | None) -> SceneConfig
 
 
 def train_takes(takes: Sequence[Take], training: TrainingOptions, progress: Progress) -> Model:
-    training = replace(training, detectors=runnable(training.detectors, progress))
+    training = training.for_takes(takes, progress)
     recipes = training_recipes(takes, training)
     with TakeExtractor(progress) as extractor:
         described = list(extractor.describe(takes, recipes))
@@ -219,20 +239,22 @@ def fit(
     settings: TrainingSettings,
     progress: Progress | None = None,
 ) -> Model:
-    """Train on the views that `recipes` names. Of several detectors, some may be left out."""
+    """Train on the views that `recipes` names. Detectors share the budget, and may be left out."""
+    share = settings.shared_among(len(detectors))
     takes = [TrainingTake(each.take.name, each.only(recipes).frames) for each in described]
-    models = each_detector(detectors, lambda d: train_model(d, takes, recipes, settings), progress)
+    models = each_detector(detectors, lambda d: train_model(d, takes, recipes, share), progress)
     return combine(list(models.values()))
 
 
 def summary_lines(model: Model, takes: Sequence[Take] = ()) -> list[str]:
     """The lines that `train` prints about what a model learned from."""
     summary, views = model.summary, list(model.recipes)
+    detectors = [each.detector for each in members(model)]
     lines = [
         f"Learned from {duration(summary.seconds)} of normal footage in "
         f"{counted(summary.takes, 'take')}: {counted(summary.frames, 'frame')}, "
         f"{duration(summary.moving_seconds)} with movement.",
-        f"Detector: {model.detector}. "
+        f"Detector{'s' * (len(detectors) > 1)}: {listed(detectors)}. "
         + (
             f"Views: {listed(views)}."
             if len(views) > 1

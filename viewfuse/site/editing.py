@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from common.config.file import camera_entry, editing, entry, validate, write_config
 from common.config.folder import CameraId, Site
@@ -28,6 +28,7 @@ from common.config.sources import (
 )
 from common.errors import InputError
 from common.link.sockets import make_key, public_key_path
+from common.registry import DETECTORS
 from common.runtime.files import replace_text, typed_path
 
 _HEADING = """\
@@ -110,8 +111,13 @@ def create_site(site: Site, document: dict[str, Any]) -> None:
 
 
 def init_site(
-    site: Site, cameras: Sequence[NewCamera], ask: AskPassword, server: ServerConfig
+    site: Site,
+    cameras: Sequence[NewCamera],
+    ask: AskPassword,
+    server: ServerConfig,
+    detectors: Sequence[str] = (),
 ) -> None:
+    """Without `detectors`, its scenes run them all."""
     if site.config_path.exists():
         raise InputError(
             f"{site.folder} is a site already. Add to it with `viewfuse camera add`, or name "
@@ -121,7 +127,7 @@ def init_site(
         "version": 1,
         "servers": {DEFAULT_SERVER: server.model_dump(exclude_none=True)},
     }
-    _add(site, document, cameras, ask, replace=False, server=None)
+    _add(site, document, cameras, ask, replace=False, server=None, detectors=detectors)
     create_site(site, document)
 
 
@@ -255,8 +261,11 @@ def _add(
     *,
     replace: bool,
     server: str | None,
+    detectors: Sequence[str] = (),
 ) -> SiteConfig:
     before = validate(document, site.config_path)
+    # A new scene runs what the site's other scenes run, since its host was sized for those.
+    usual = {*detectors} or {d for scene in before.scenes.values() for d in scene.detectors}
     existing = before.cameras()
     # Cameras on one recorder share its secret, so that one command fixes a changed password.
     secrets = {
@@ -273,6 +282,9 @@ def _add(
         scene = entry(document, "scenes", camera.id.scene)
         if camera.id.scene not in before.scenes and before.server_name(server) != DEFAULT_SERVER:
             scene["server"] = before.server_name(server)
+        if camera.id.scene not in before.scenes:
+            scene["detectors"] = CommentedSeq(d for d in DETECTORS if d in usual or not usual)
+            scene["detectors"].fa.set_flow_style()
         settings = camera_entry(document, camera.id)
         store = partial(pending.add, f"{_stem(camera.id)}-token")
         source = camera.source

@@ -184,7 +184,8 @@ def run(tmp_path_factory):
             for name, proxy in proxies.items()
         }
         site = camera_site(folder / "site", scenes, {"s": AWKWARD_PASSWORD})
-        viewfuse.save(viewfuse.train(videos["h264"]), model := folder / "calm.model")
+        model = folder / "calm.model"
+        viewfuse.save(viewfuse.train(videos["h264"], detector="crowd"), model)
         server = stack.enter_context(serving(site, *(f"--model={name}={model}" for name in names)))
         proxies["stamps-wrap"].media = wrap_after(LEAD_IN_S + FAULT_S)
         edges = [stack.enter_context(edge_thread(site, f"{name}/a")) for name in names]

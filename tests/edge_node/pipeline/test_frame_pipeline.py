@@ -42,7 +42,7 @@ def test_another_view_after_a_cut_is_a_fault_except_in_a_list_of_takes(cuts_chan
 
 
 def test_a_scan_raises_no_event_for_a_cover_and_says_what_it_left_out(caplog):
-    model = viewfuse.train(np.array(calm()), fps=FPS)
+    model = viewfuse.train(np.array(calm()), fps=FPS, detector="crowd")
     assert "left out" not in caplog.text
     (scan,) = viewfuse.scan(model, np.array(covered_from_3_to_10_s()), fps=FPS)
     ((stretch,),) = scan.unscored.values()

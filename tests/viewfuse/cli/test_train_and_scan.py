@@ -7,8 +7,10 @@ import pytest
 from PIL import Image
 
 import viewfuse
+from common.errors import UnavailableError
 from tests.support import plaza as generated
 from tests.support.plaza import run_here
+from viewfuse.offline import describing, training
 
 
 @pytest.fixture
@@ -85,7 +87,7 @@ def test_a_model_of_one_view_takes_its_masks_from_a_site_and_fits_any_view(plaza
     done = run_here(capsys, "train", *options, f"{plaza}/train/monday@0-104")
     assert "normal footage in 1 take: 104 frames" in done.stdout
     recipe = viewfuse.load(model).recipes["north"]
-    assert recipe.width_px == 160
+    assert (recipe.width_px, recipe.extractor_names) == (160, ())
     assert recipe.masks == (((0, 0), (0.1, 0), (0, 0.1)), ((0.9, 0), (1, 0), (1, 0.1), (0.9, 0.1)))
 
     renamed = shutil.copytree(plaza / "test/bolt/View_001", tmp_path / "friday")
@@ -95,13 +97,44 @@ def test_a_model_of_one_view_takes_its_masks_from_a_site_and_fits_any_view(plaza
     assert (done.returncode, "Choose one with --views" in done.stderr) == (2, True)
 
 
+def test_the_default_is_every_detector_and_a_bolt_is_one_event(plaza, tmp_path, capsys):
+    model = tmp_path / "all.model"
+    done = run_here(capsys, "train", "--out", model, "--views", 1, plaza / "train/monday")
+    assert "Detectors: crowd, behaviour and appearance." in done.stdout, done.stderr
+    calm, bolt = viewfuse.scan(model, [plaza / "test/calm", plaza / "test/bolt"], views=["1"])
+    (event,) = bolt.events
+    assert (calm.events, event.causes[0].reason) == ((), "speed")
+    assert {"crowd", "behaviour"} <= set(event.detectors)
+
+
+def test_without_weights_the_other_detectors_share_the_budget(plaza, tmp_path, monkeypatch, capsys):
+    def missing(name):
+        if name == "appearance":
+            raise UnavailableError("The weights are missing.")
+
+    budgets = {}
+
+    def train_model(detector, takes, recipes, settings):
+        budgets[detector] = settings.false_events_per_day
+        return real(detector, takes, recipes, settings)
+
+    real = training.train_model
+    monkeypatch.setattr(describing, "prepare_extractor", missing)
+    monkeypatch.setattr(training, "train_model", train_model)
+    options = ("--out", tmp_path / "m", "--views", 1, "--false-events-per-day", 6)
+    done = run_here(capsys, "train", *options, f"{plaza}/train/monday@0-83")
+    assert "appearance detector is LEFT OUT. The weights are missing." in done.stderr
+    assert "Detectors: crowd and behaviour." in done.stdout
+    assert budgets == {"crowd": 3, "behaviour": 3}
+
+
 def test_tracks_are_takes_for_the_behaviour_detector_alone(tmp_path, capsys):
     tracks, model = tmp_path / "lobby.txt", tmp_path / "lobby.model"
     boxes = ((f, i, 10 + f * i / 3, 60 * i) for f in range(1, 301) for i in (1, 2, 3))
     tracks.write_text("".join(f"{f},{i},{x:.1f},{y},20,50,1,-1,-1,-1\n" for f, i, x, y in boxes))
     train = ("train", "--out", model, "--fps", 10, tracks)
-    assert "--detector behaviour" in run_here(capsys, *train).stderr
-    assert run_here(capsys, *train, "--detector", "behaviour").returncode == 0
+    assert "--detector behaviour" in run_here(capsys, *train, "--detector", "crowd").stderr
+    assert "Detector: behaviour." in run_here(capsys, *train).stdout
     (scan,) = viewfuse.scan(model, f"{tracks}@100-199", fps=10)
     assert list(scan.frames) == list(range(100, 200))
     assert scan.times_s == pytest.approx((scan.frames - 100) / 10)

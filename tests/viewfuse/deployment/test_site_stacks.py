@@ -46,6 +46,7 @@ def test_three_rtsp_streams_go_through_learning_to_an_alert(tmp_path):
 
     with rtsp_server(tmp_path) as server:
         options = [f"--{name.replace('_', '-')}={port}" for name, port in ports.items()]
+        options.append("--detector=crowd")
         sources = [f"plaza/{name}={server.address(name)}" for name in names]
         viewfuse(
             "init", "site", "--password-file", server.password_file, *options, *sources, **wheel

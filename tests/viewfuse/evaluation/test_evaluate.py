@@ -22,7 +22,7 @@ def test_the_table_the_json_and_the_report_agree_with_a_scan(
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("VIEWFUSE_CACHE", str(tmp_path / "cache"))
     before = sorted(plaza.rglob("*"))
-    done = run_here(capsys, "evaluate", plaza)
+    done = run_here(capsys, "evaluate", "--detector", "crowd", plaza)
     assert done.returncode == 0
     assert sorted(plaza.rglob("*")) == before
 

@@ -29,7 +29,7 @@ def scanned(folder, train, test, *options):
 @pytest.mark.parametrize("name", ["umn-1", "umn-2"])
 def test_a_bolting_crowd_ranks_above_a_calm_one(footage, tmp_path, name):
     train, test = (sorted((footage / name / split).iterdir()) for split in ("train", "test"))
-    scores = scanned(tmp_path, train, test)
+    scores = scanned(tmp_path, train, test, "--detector", "crowd")
     labels = {take: np.zeros(len(held), bool) for take, held in scores.items()}
     with (footage / name / "labels.csv").open() as file:
         for row in csv.DictReader(file):

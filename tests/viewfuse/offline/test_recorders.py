@@ -252,7 +252,7 @@ def test_files_of_different_places_stay_views(tmp_path, names):
 
 
 def test_an_event_across_two_files_is_one_event_with_its_clock_time(tmp_path):
-    model = train(write_video(tmp_path / "calm.mp4", crowd(20)))
+    model = train(write_video(tmp_path / "calm.mp4", crowd(20)), detector="crowd")
     pictures = crowd(12, seed=2, bolts=(5,))
     (whole,) = scan(model, write_video(tmp_path / "whole.mp4", pictures))
     (event,) = whole.events

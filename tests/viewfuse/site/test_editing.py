@@ -30,6 +30,14 @@ def site(tmp_path):
     return site
 
 
+def test_a_new_site_runs_every_detector_and_an_older_one_keeps_its_own(site):
+    assert "detectors: [crowd, behaviour, appearance]" in site.config_path.read_text()
+    assert site.read_config().scene("hall").detector_training.false_events_per_day == 1 / 3
+    site.config_path.write_text("scenes: {hall: {cameras: {a: rtsp://cam.invalid/1}}}")
+    add_cameras(site, cameras("hall/b=rtsp://cam.invalid/2", "yard/a=rtsp://cam.invalid/3"), never)
+    assert [scene.detectors for scene in site.read_config().scenes.values()] == [("crowd",)] * 2
+
+
 def test_init_keeps_passwords_in_files_that_only_the_owner_reads(tmp_path):
     (tmp_path / "pw").write_text(PASSWORD + "\n")
     result = viewfuse(

@@ -30,7 +30,7 @@ def test_real_footage_replayed_live_gives_the_scores_and_events_of_a_scan(footag
     scenes, scans, models = {}, {}, []
     for name in ("epfl-terrace", "epfl-campus"):
         folder, model = footage / name, tmp_path / f"{name}.model"
-        viewfuse.save(viewfuse.train(folder / "train/walk"), model)
+        viewfuse.save(viewfuse.train(folder / "train/walk", detector="crowd"), model)
         models.append(f"--model={name}={model}")
         scans[name] = viewfuse.scan(model, [f"{folder}/test/{t}{cut}" for t, cut in TAKES.items()])
         scenes[name] = {
@@ -103,7 +103,8 @@ def test_three_rtsp_cameras_go_from_init_through_learning_to_an_event(tmp_path):
             server = Server(site, up, log)
             eventually(server.status, "the server answers")
             server.wait_for("plaza", "learning")
-            eventually(lambda: server.scene("plaza").state == "watching", "it has learned", 200)
+            eventually(lambda: len(server.scene("plaza").model_versions) == 3, "three models", 300)
+            eventually(lambda: server.scene("plaza").state == "watching", "all views are scored")
             scored = server.metric("viewfuse_fused_frames_total") + 30
             eventually(lambda: server.metric("viewfuse_fused_frames_total") > scored, "it watches")
             assert server.metric("viewfuse_events_total", scene="plaza") == 0

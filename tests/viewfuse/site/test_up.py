@@ -33,7 +33,7 @@ def test_a_site_runs_through_crashes_and_changes_of_cameras(tmp_path):
     write_pets_sequence(tmp_path, mill(6, seed=1), views=1, size=(320, 240))
     save_model(model_of("a"), tmp_path / "plaza.model")
     ports = [f"--{purpose}-port={free_port()}" for purpose in ("link", "metrics", "console")]
-    command("init", "site", *ports, "plaza/north=View_001")
+    command("init", "site", "--detector=crowd", *ports, "plaza/north=View_001")
     stopped = viewfuse("status", "site", cwd=tmp_path)
     assert (stopped.returncode, "plaza: NOT WATCHED" in stopped.stdout) == (1, True)
 
@@ -90,7 +90,7 @@ def test_the_compose_demos_server_ends_when_its_model_is_trained_again(tmp_path)
     write_pets_sequence(tmp_path, mill(1, seed=1), views=1, size=(320, 240))
     save_model(model_of("a"), tmp_path / "plaza.model")
     ports = [f"--{purpose}-port={free_port()}" for purpose in ("link", "metrics", "console")]
-    viewfuse("init", "site", *ports, "plaza/north=View_001", cwd=tmp_path)
+    viewfuse("init", "site", "--detector=crowd", *ports, "plaza/north=View_001", cwd=tmp_path)
     log = tmp_path / "fusion.log"
     command = [*COMMAND, "fusion", "site", "--model=plaza=plaza.model", "--end-on-new-model"]
     with running(command, log, cwd=tmp_path) as fusion:

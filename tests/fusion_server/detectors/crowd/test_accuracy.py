@@ -19,7 +19,7 @@ from tests.support.trials import hurried, pets_surge, under_nuisance
     ],
 )
 def test_the_default_finds_the_events_and_raises_no_false_one(footage, name, auc, found, delay_s):
-    evaluation = viewfuse.evaluate(footage / name)
+    evaluation = viewfuse.evaluate(footage / name, detector="crowd")
     result = evaluation.fusion
     assert result.false_events == 0
     assert result.found >= found
