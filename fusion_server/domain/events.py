@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from common.registry import DETECTORS
+from common.registry import DETECTORS, ReasonText
 from common.settings import DetectorName
 from fusion_server.domain.frames import BREAK_S, Cause, FrameScore, FusedFrame
 
@@ -36,8 +36,9 @@ class Event:
     """While the event is open, its latest abnormal instant."""
     peak: float
     peak_s: float
+    """When the reason that names it scored highest. With one reason, that is the peak's time."""
     causes: tuple[Cause, ...]
-    """What drove the peak, strongest first."""
+    """What was seen at `peak_s`, strongest first. The first has the most telling reason."""
     detectors: tuple[DetectorName, ...]
     closed: bool = False
     found_late: bool = False
@@ -59,6 +60,9 @@ class EventTracker:
         self._raised = False
         self._captures_s: list[float] = []
         """When the abnormal pictures of an event that is not raised yet were captured."""
+        self._naming = (0, 0.0)
+        """The rank and the score of the reason that names the event."""
+        self._above_since_s: dict[str, float] = {}
 
     @property
     def active(self) -> Event | None:
@@ -69,25 +73,39 @@ class EventTracker:
         top = max(frame_scores, key=lambda frame_score: frame_score.score)
         now_s = top.time_s
         changes = self.advance(now_s)
+        above = [each for each in frame_scores if each.score >= THRESHOLD]
+        reasons = (reason_of(each.causes) for each in above)
+        self._above_since_s = {each: self._above_since_s.get(each, now_s) for each in reasons}
         if top.score < (RELEASE if self._raised else THRESHOLD):
             if not self._raised:
                 self._event = None
             return changes
         held = self._raised or self._holds(frame, top)
-        event = self._event or Event(now_s, now_s, now_s, 0.0, now_s, (), ())
-        above = (
-            frame_score.detector for frame_score in frame_scores if frame_score.score >= THRESHOLD
-        )
-        detectors = tuple(dict.fromkeys((*event.detectors, *above)))
-        event = replace(event, end_s=now_s, detectors=detectors)
-        if top.score > event.peak:
-            event = replace(event, peak=top.score, peak_s=now_s, causes=top.causes)
+        if (event := self._event) is None:
+            event = Event(now_s, now_s, now_s, 0.0, now_s, top.causes, ())
+            self._naming = rank_of(top.causes), top.score
+        detectors = tuple(dict.fromkeys((*event.detectors, *(each.detector for each in above))))
+        event = replace(event, end_s=now_s, peak=max(event.peak, top.score), detectors=detectors)
+        for frame_score in above:
+            event = self._named(event, frame_score)
         if held and not self._raised:
             self._raised = True
             event = replace(event, raised_s=now_s)
             changes.append(event)
         self._event = event
         return changes
+
+    def _named(self, event: Event, candidate: FrameScore) -> Event:
+        """Scores of different detectors say little against each other, so rank comes first.
+
+        A reason of a higher rank must last as long as it would to raise an event of its own.
+        """
+        naming = rank_of(candidate.causes), candidate.score
+        held_s = candidate.time_s - self._above_since_s[reason_of(candidate.causes)]
+        if naming <= self._naming or (naming[0] > self._naming[0] and held_s < HOLD_S - 0.005):
+            return event
+        self._naming = naming
+        return replace(event, peak_s=candidate.time_s, causes=candidate.causes)
 
     def _holds(self, frame: FusedFrame, top: FrameScore) -> bool:
         """Whether new pictures have been abnormal for long enough.
@@ -114,12 +132,14 @@ class EventTracker:
     def finish(self) -> list[Event]:
         """Close what is open, at the end of a take or of the process."""
         event = self.active
-        self._event, self._raised = None, False
+        self._event, self._raised, self._above_since_s = None, False, {}
         return [replace(event, closed=True)] if event else []
 
 
 _WORDS = {reason: text for entry in DETECTORS.values() for reason, text in entry.reasons.items()}
-_OTHERWISE = ("Unusual movement", "the movement was unlike what the scene has learned")
+_OTHERWISE = ReasonText(
+    "Unusual movement", "the movement was unlike what the scene has learned", rank=0
+)
 _PLACES = (
     ("at the top left", "at the top", "at the top right"),
     ("on the left", "in the middle", "on the right"),
@@ -127,21 +147,30 @@ _PLACES = (
 )
 
 
+def reason_of(causes: Sequence[Cause]) -> str:
+    return causes[0].reason if causes else ""
+
+
+def rank_of(causes: Sequence[Cause]) -> int:
+    """How telling the reason of these causes is."""
+    return _WORDS.get(reason_of(causes), _OTHERWISE).rank
+
+
 def headline_of(reason: str) -> str:
-    return _WORDS.get(reason, _OTHERWISE)[0]
+    return _WORDS.get(reason, _OTHERWISE).headline
 
 
 def headline(causes: Sequence[Cause]) -> str:
     """A few words for a title. The strongest cause comes first."""
-    return headline_of(causes[0].reason if causes else "")
+    return headline_of(reason_of(causes))
 
 
 def explanation(causes: Sequence[Cause]) -> str:
     """One or two sentences: what was seen, by which cameras, and where in the picture."""
     if not causes:
-        return f"{_OTHERWISE[1].capitalize()}."
+        return f"{_OTHERWISE.seen.capitalize()}."
     first = causes[0]
-    _, seen = _WORDS.get(first.reason, _OTHERWISE)
+    seen = _WORDS.get(first.reason, _OTHERWISE).seen
     text = f"{seen.capitalize()}, {_place(first.region)} of the picture from {first.view}."
     if others := list(dict.fromkeys(c.view for c in causes if c.view != first.view)):
         names = " and ".join(filter(None, (", ".join(others[:-1]), others[-1])))

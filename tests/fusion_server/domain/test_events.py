@@ -4,8 +4,8 @@ from fusion_server.domain.events import EventTracker
 from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 
 
-def judged(time_s, score, detector="crowd"):
-    cause = Cause(f"at {score}", "speed", (0, 0, 1, 1))
+def judged(time_s, score, detector="crowd", reason="speed"):
+    cause = Cause(f"at {score}", reason, (0, 0, 1, 1))
     return FrameScore(time_s, detector, score, {}, (cause,))
 
 
@@ -50,6 +50,24 @@ def test_two_detectors_make_one_event():
         add(tracker, judged(n / 10, 2), judged(n / 10, n / 3, "behaviour"))
     (event,) = tracker.finish()
     assert event.detectors == ("crowd", "behaviour")
+
+
+@pytest.mark.parametrize(
+    ("reason", "scores", "named"),
+    [
+        ("person_down", [0, 0, 0, 1.1, 1.1, 1.1, 1.3, 0], ("person_down", "at 1.3", 0.6)),
+        ("person_down", [0, 0, 0, 2, 2, 0, 2, 0.9], ("speed", "at 20", 0)),
+        ("acceleration", [30] * 8, ("speed", "at 20", 0.2)),
+        ("appearance", [0, 0, 0, 25, 25, 25, 0, 0], ("appearance", "at 25", 0.3)),
+    ],
+)
+def test_the_most_telling_reason_that_lasts_names_the_event(reason, scores, named):
+    tracker = EventTracker()
+    for n, score in enumerate(scores):
+        add(tracker, judged(n / 10, 20), judged(n / 10, score, "other", reason))
+    (event,) = tracker.finish()
+    assert (event.causes[0].reason, event.causes[0].view, event.peak_s) == named
+    assert event.peak == max(20, *scores)
 
 
 @pytest.mark.parametrize(
