@@ -9,15 +9,17 @@ from dataclasses import replace
 from functools import partial
 from typing import cast, get_args
 
+import numpy as np
+
 from common.config.folder import CameraId
 from common.config.site import SceneConfig
 from common.errors import DamagedDatabaseError, InputError, StorageError
 from fusion_server.control.requests import EditableSettings, EventMetrics, ServerOverview
 from fusion_server.domain.events import Verdict
 from fusion_server.domain.status import LossCause
-from fusion_server.events.evidence import PRIVATE
+from fusion_server.events.evidence import MARGIN_S, PRIVATE
 from fusion_server.events.handler import EventHandler
-from fusion_server.store import audit, event_table
+from fusion_server.store import audit, event_table, moments
 from fusion_server.store.flags import MAX_SNOOZE_S, Flag, quiet_state
 from fusion_server.store.maintenance import KEPT_SHARE, kept_bytes
 from fusion_server.store.queries import StoreReader
@@ -38,6 +40,7 @@ from fusion_server.store.records import (
     TargetState,
     Trace,
 )
+from fusion_server.store.score_series import ScoreSeries
 from fusion_server.store.traces import Points
 from fusion_server.store.writer import PendingWrite
 
@@ -129,7 +132,8 @@ class EventService(StoreReader):
         unwritten, stamp = self._unwritten().get(id), self._unwritten_stamps().get(id)
         try:
             with self._database.reading() as connection:
-                event = event_table.one(connection, id)
+                # In this order, one that is being moved to the events is still found.
+                event = moments.one(connection, id) or event_table.one(connection, id)
         except StorageError:
             if unwritten is None:
                 raise
@@ -149,9 +153,7 @@ class EventService(StoreReader):
         if points is None:
             with self._database.reading() as connection:
                 points = Points.read(connection, id) if id.isascii() else None
-        if points is None:
-            raise _no_such_event()
-        return points.trace()
+        return (points or self._points_around(self.event(id))).trace()
 
     def alarms(self, limit: int = 20) -> Alarms:
         unwritten, stamps = self._unwritten(), self._unwritten_stamps()
@@ -212,7 +214,7 @@ class EventService(StoreReader):
 
     def acknowledge(self, id: str, who: str) -> StoredEvent:
         event = self.event(id)
-        if not event.acknowledged:
+        if not event.acknowledged and event.quiet != "moment":
             self._acknowledge(
                 [id], who, audit.entry(who, "acknowledged", scene=event.scene, event=id)
             )
@@ -348,6 +350,16 @@ class EventService(StoreReader):
             changes.append(flags.put("earlier_snooze", scene, ended))
         return changes
 
+    def _points_around(self, moment: StoredEvent) -> Points:
+        """A moment has no trace of its own, so it gets the peak of each second nearby."""
+        first_s, last_s = int(moment.start_s - MARGIN_S), int(moment.end_s + MARGIN_S)
+        series = ScoreSeries(self._service.site.scene_state(moment.scene))
+        seconds = series.buckets(first_s, 1, last_s - first_s + 1)
+        scores = np.where(seconds["scored_s"] > 0, seconds["peak"], np.nan)
+        if np.isnan(scores).all():
+            return Points((), np.array([[moment.peak_s, moment.peak]]))
+        return Points((), np.column_stack([np.arange(first_s, last_s + 1) + 0.5, scores]))
+
     def _unwritten(self) -> dict[str, StoredEvent]:
         return {id: event for id, (event, _) in self._writer.waiting("event").items()}
 
@@ -367,9 +379,13 @@ class EventService(StoreReader):
     def _changing(
         self, id: str, who: str, action: str, detail: str = ""
     ) -> Iterator[tuple[sqlite3.Connection, StoredEvent]]:
-        """A change to an event and its audit entry, in one transaction."""
+        """A change to an event and its audit entry, in one transaction. A moment becomes one."""
         unwritten = id in self._unwritten()
         with self._database.writing() as connection:
+            if moment := moments.one(connection, id):
+                event_table.save(connection, moment)
+                self._points_around(moment).write(connection, id)
+                moments.delete(connection, id)
             event = event_table.one(connection, id)
             if event is None and unwritten:
                 raise StorageError(f"The event is not stored yet. {self._writer.fault}".strip())

@@ -18,6 +18,7 @@ from fusion_server.domain.events import Event
 from fusion_server.domain.status import SceneStatus
 from fusion_server.events.evidence import NO_EDGE, EvidenceFetcher, LivePictures, Transfers
 from fusion_server.events.gap_monitor import GapMonitor
+from fusion_server.events.history import HistoryRecorder, SeriesWriter
 from fusion_server.events.recorder import EventRecorder, LateEvent, LateEventCollector
 from fusion_server.ingest.service import FusionService, NotAnsweringError
 from fusion_server.notify import notices
@@ -76,6 +77,7 @@ def read_recovered_state(
         flags.load(connection)
         scraped = flags.get("scraped")
         seen_s = max(scraped.time_s if scraped else 0.0, started_s - UNSCRAPED_S)
+        recent = "WHERE raised_s > ? AND quiet IS NOT 'moment'"
         unseen = "SELECT scene FROM events WHERE raised_s > ? AND quiet IS NULL"
         return RecoveredState(
             unsettled=[
@@ -85,9 +87,11 @@ def read_recovered_state(
             latest=[
                 event
                 for scene in scenes
-                for event in event_table.page(connection, EventFilter(scene), None, 1).events
+                for event in event_table.page(
+                    connection, EventFilter(scene, raised=True), None, 1
+                ).events
             ],
-            recent=event_table.select(connection, "WHERE raised_s > ?", started_s - UNSCRAPED_S),
+            recent=event_table.select(connection, recent, started_s - UNSCRAPED_S),
             unscraped={scene for (scene,) in connection.execute(unseen, (seen_s,))},
             notices=stored_notices(connection),
         )
@@ -135,9 +139,14 @@ class EventHandler:
             lambda: service.config_snapshot.config.storage,
             self._call_soon,
         )
-        self.recorder = EventRecorder(
-            self.writer, lambda e: EvidenceFetcher(e, self.transfers, self._evidence_writer.save)
+        fetcher = partial(
+            EvidenceFetcher, transfers=self.transfers, save=self._evidence_writer.save
         )
+        self.recorder = EventRecorder(self.writer, fetcher)
+        self._series = SeriesWriter(
+            service.site, lambda: service.config_snapshot.config.scenes_on(service.name)
+        )
+        self._history = HistoryRecorder(self._series, self.writer, self.flags, fetcher)
         self._checkpoints = CheckpointFiles(folder / "checkpoints")
         waiting = recovered.notices.values() if recovered and not self.database.fault else ()
         self.gap_monitor = GapMonitor(
@@ -205,6 +214,7 @@ class EventHandler:
 
     def observe(self, scene: Scene, results: Sequence[ScoredFrame]) -> None:
         self.recorder.observe(scene, results)
+        self._history.observe(scene, results)
 
     def tick(self, now_s: float) -> None:
         tasks: tuple[Callable[[], object], ...] = (
@@ -214,6 +224,7 @@ class EventHandler:
             lambda: self._notify_after_quiet(now_s),
             lambda: self._store_late_events(now_s),
             lambda: self.gap_monitor.tick(self.service.scenes, now_s),
+            lambda: self._history.tick(self.service.scenes, now_s),
             self._save_scrape_time,
             self.live.forget_unwatched,
         )
@@ -226,6 +237,8 @@ class EventHandler:
         self.heartbeat.close()
         self._store_late_events(math.inf)
         self._save_scrape_time()
+        self._history.tick(self.service.scenes, time.time(), closing=True)
+        self._series.close()
         self._post_commit.close()
         self.notifier.close()
         self._evidence_writer.close()
@@ -257,6 +270,7 @@ class EventHandler:
         """Take scored frames that edges kept through an outage, in time order."""
         self._late.add(scene.name, tuple(scene.cameras), results, time.time())
         self.gap_monitor.add_late_scores(scene.name, results)
+        self._history.observe(scene, results, late=True)
         self._store_late_events(time.time())
 
     def unstored_since_s(self, scene: str) -> float:
@@ -292,7 +306,8 @@ class EventHandler:
 
     @property
     def fault(self) -> str:
-        return self._evidence_writer.fault or self.writer.fault or self.database.fault
+        parts = self._evidence_writer, self.writer, self.database, self._series
+        return next((part.fault for part in parts if part.fault), "")
 
     def send_report(
         self,

@@ -315,7 +315,7 @@ def _stored(scene: Scene, event: Event, quiet: QuietReason | None) -> StoredEven
         end_s=float(event.end_s),
         peak=float(event.peak),
         peak_s=float(event.peak_s),
-        causes=_bounded(event.causes),
+        causes=bounded_causes(event.causes),
         detectors=event.detectors,
         model_versions={name: scene.models[name].version for name in scene.known_views},
         quiet=quiet,
@@ -336,12 +336,12 @@ def _progressed(stored: StoredEvent, event: Event) -> StoredEvent:
         end_s=float(event.end_s),
         peak=float(event.peak),
         peak_s=float(event.peak_s),
-        causes=stored.causes if event.peak_s == stored.peak_s else _bounded(event.causes),
+        causes=stored.causes if event.peak_s == stored.peak_s else bounded_causes(event.causes),
         detectors=event.detectors,
     )
 
 
-def _bounded(causes: Sequence[Cause]) -> tuple[Cause, ...]:
+def bounded_causes(causes: Sequence[Cause]) -> tuple[Cause, ...]:
     return tuple(map(_bounded_cause, causes[:_MAX_CAUSES]))
 
 

@@ -110,6 +110,26 @@ STEPS: tuple[tuple[str, ...], ...] = (
         )""",
         "CREATE INDEX gaps_by_time ON gaps (start_s)",
     ),
+    (
+        # `picture` is the state of the moment's evidence, and `gain` the scene's sensitivity then.
+        """CREATE TABLE moments (
+            id TEXT NOT NULL UNIQUE,
+            scene TEXT NOT NULL,
+            camera TEXT NOT NULL,
+            raised_s REAL NOT NULL,
+            peak REAL NOT NULL,
+            gain REAL NOT NULL,
+            detectors TEXT NOT NULL,
+            model_versions TEXT NOT NULL,
+            causes TEXT NOT NULL,
+            picture TEXT NOT NULL,
+            picture_note TEXT NOT NULL,
+            picture_bytes INTEGER NOT NULL
+        )""",
+        "CREATE INDEX moments_by_scene ON moments (scene, raised_s, peak)",
+        "CREATE INDEX moments_with_files ON moments (peak, picture_bytes) WHERE picture_bytes > 0",
+        "CREATE INDEX events_of_moments ON events (scene, raised_s) WHERE quiet = 'moment'",
+    ),
 )
 
 

@@ -5,6 +5,7 @@ import math
 import secrets
 import sqlite3
 import time
+import unicodedata
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -96,7 +97,7 @@ def page(
     connection: sqlite3.Connection, wanted: EventFilter, cursor: str | None, limit: int
 ) -> EventPage:
     """A cursor is a place in the order, so a page costs the same at any depth."""
-    where, values = _where(wanted)
+    where, values = where_of(connection, wanted)
     if cursor:
         where += " AND (raised_s, id) < (?, ?)"
         values += _place(cursor)
@@ -108,7 +109,7 @@ def page(
 
 
 def count(connection: sqlite3.Connection, wanted: EventFilter) -> int:
-    where, values = _where(wanted)
+    where, values = where_of(connection, wanted)
     row = connection.execute(f"SELECT count(*) FROM events WHERE {where}", values).fetchone()
     return int(row[0])
 
@@ -140,9 +141,20 @@ def _evidence_columns(files: tuple[Evidence, ...]) -> dict[str, object]:
     }
 
 
-def _where(wanted: EventFilter) -> tuple[str, list[object]]:
+def where_of(connection: sqlite3.Connection, wanted: EventFilter) -> tuple[str, list[object]]:
+    """The condition that a filter stands for, and its values. Every search goes through here."""
+    if wanted.note:
+        connection.create_function("has_words", 2, _has_words, deterministic=True)
     comparisons: dict[str, object] = {
         "scene = ?": wanted.scene,
+        "scene IN (SELECT value FROM json_each(?))": (
+            None if wanted.scenes is None else json.dumps(wanted.scenes)
+        ),
+        "(quiet IS NOT 'moment') = ?": wanted.raised,
+        # Causes are stored without spaces, and parsing them would take ten times as long.
+        "instr(causes, '\"view\":' || ?)": wanted.camera and json.dumps(wanted.camera),
+        "instr(causes, '\"reason\":' || ?)": wanted.reason and json.dumps(wanted.reason),
+        "notes != '[]' AND has_words(notes, ?)": wanted.note or None,
         "raised_s >= ?": wanted.since_s,
         "raised_s < ?": wanted.until_s,
         "peak >= ?": wanted.min_peak,
@@ -161,7 +173,19 @@ def _where(wanted: EventFilter) -> tuple[str, list[object]]:
         for column, present in presences.items()
         if present is not None
     ]
+    terms += [wanted.hours.condition("raised_s")] if wanted.hours else []
     return " AND ".join(["1", *given, *terms]), list(given.values())
+
+
+def _has_words(notes: str, words: str) -> bool:
+    text = _folded(" ".join(note["text"] for note in json.loads(notes)))
+    return all(word in text for word in _folded(words).split())
+
+
+def _folded(text: str) -> str:
+    """Without case or accents, so that `cafe` finds `Café`."""
+    parts = unicodedata.normalize("NFKD", text.casefold())
+    return "".join(part for part in parts if not unicodedata.combining(part))
 
 
 def _place(cursor: str) -> Sequence[object]:

@@ -17,7 +17,7 @@ from common.config.site import StorageConfig
 from common.errors import StorageError, ViewfuseError
 from common.runtime.files import replacing
 from common.runtime.worker import Backoff, Worker
-from fusion_server.store import event_table
+from fusion_server.store import event_table, moments
 from fusion_server.store.database import Database
 from fusion_server.store.evidence_files import Done, EvidenceFiles, Failed, Received
 from fusion_server.store.records import Evidence, StoredEvent
@@ -32,6 +32,7 @@ MAX_AUDIT_ENTRIES = 200_000
 MAX_GAP_S = 3 * 86_400.0
 """A stop of up to a long weekend counts too. A longer one looks the same as a clock set forward."""
 _SAVE_S = 3600.0
+_THIN_S = 600.0
 _DAY_S = 86_400
 _BATCH = 50
 _OLDEST = f"settled AND kept_s IS NULL ORDER BY raised_s LIMIT {_BATCH}"
@@ -57,6 +58,9 @@ class Retention:
         """Freed beyond need on a nearly full disk, since an event's files are deleted together."""
         self._database = database
         self._files = files
+        self._unthinned: list[str] = []
+        self._scene_count = 1
+        self._thinned_s = -math.inf
 
     def sweep(self, config: StorageConfig, now_s: float) -> bool:
         """Delete some of what is due. True if there may be more."""
@@ -69,6 +73,7 @@ class Retention:
             self._delete_events(events_from_s)
             or self._delete_audit(events_from_s)
             or self._delete_files(_NOT_REAL, files_from_s, "It was deleted for its age.")
+            or self._thin_moments(config, runs, now_s)
             or (excess > 0 and self._free(config, excess))
             or (excess > 0 and self._shrink_database(config, now_s))
         ):
@@ -99,7 +104,47 @@ class Retention:
         with self._database.reading() as connection:
             query = "SELECT total(evidence_bytes) FROM events WHERE evidence_bytes > 0"
             files = int(connection.execute(query).fetchone()[0])
-            self.used_bytes = files + _database_bytes(connection)
+            self.used_bytes = (
+                files + moments.picture_bytes(connection) + _database_bytes(connection)
+            )
+
+    def _thin_moments(
+        self, config: StorageConfig, runs: list[tuple[float, float]], now_s: float
+    ) -> bool:
+        """One scene's at a time, each within an equal share of the room for moments."""
+        if not self._unthinned and abs(now_s - self._thinned_s) >= _THIN_S:
+            with self._database.reading() as connection:
+                self._unthinned = moments.scenes(connection)
+            self._thinned_s, self._scene_count = now_s, len(self._unthinned)
+        if not self._unthinned:
+            return False
+        ages_s = config.event_days * _DAY_S, config.evidence_days * _DAY_S
+        budget_bytes = moments.SHARE * config.max_bytes / self._scene_count
+        with self._database.writing() as connection:
+            scene, aged = self._unthinned.pop(), partial(_instant_aged, runs)
+            gone, expired = moments.surplus(connection, scene, aged, ages_s, budget_bytes)
+            for id in gone:
+                self._files.remove(id)
+                moments.delete(connection, id)
+            self._expire_moments(
+                connection, expired, "It was deleted for its age, or to make room."
+            )
+        return True
+
+    def _free_moments(self, size: int, note: str) -> int:
+        freed = 0
+        with self._database.writing() as connection:
+            for id, picture_bytes in moments.lowest_with_pictures(connection, _BATCH):
+                if freed < size:
+                    self._expire_moments(connection, [id], note)
+                    freed += picture_bytes
+        self.used_bytes -= freed
+        return freed
+
+    def _expire_moments(self, connection: sqlite3.Connection, ids: list[str], note: str) -> None:
+        for id in ids:
+            self._files.remove(id)
+            moments.expire_picture(connection, id, note)
 
     def _shrink_database(self, config: StorageConfig, now_s: float) -> bool:
         """Events are deleted only if the database itself is too large, and real ones last."""
@@ -110,11 +155,13 @@ class Retention:
         return self._delete_events(now_s, _NOT_REAL) or self._delete_events(now_s)
 
     def _free(self, config: StorageConfig, size: int) -> int:
-        """The files of false events and drills go first, then those of unmarked ones.
+        """Moments' pictures go first, then the files of false events and drills, then unmarked.
 
         Those of real events go only while they and the kept ones leave too little for new events.
         """
         note = "It was deleted to make room."
+        if freed := self._free_moments(size, note):
+            return freed
         for which in (_HARMLESS, _UNMARKED):
             if freed := self._delete_files(which, math.inf, note, enough=size):
                 return freed
@@ -173,11 +220,15 @@ class Retention:
         Those older than every event stay: they belong to a database that was lost, and may be kept.
         """
         with self._database.reading() as connection:
-            (oldest,) = connection.execute("SELECT min(id) FROM events").fetchone()
+            firsts = "SELECT min(id) AS id FROM events UNION SELECT min(id) FROM moments"
+            (oldest,) = connection.execute(f"SELECT min(id) FROM ({firsts})").fetchone()
             for event in self._files.events_before(
                 time.strftime("%Y%m%d", time.gmtime(max(before_s, 0)))
             ):
-                query = "SELECT 1 FROM events WHERE id = ? AND (evidence_bytes > 0 OR NOT settled)"
+                query = (
+                    "SELECT 1 FROM events WHERE id = ?1 AND (evidence_bytes > 0 OR NOT settled) "
+                    "UNION SELECT 1 FROM moments WHERE id = ?1 AND picture_bytes > 0"
+                )
                 ours = oldest is not None and event >= oldest
                 if ours and not connection.execute(query, (event,)).fetchone():
                     self._files.remove(event)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from common.errors import DamagedDatabaseError
 from common.runtime.sqlite import open_read_only
-from fusion_server.store import event_table, gaps
+from fusion_server.store import event_table, gaps, moments, ranking
 from fusion_server.store.database import Database
 from fusion_server.store.evidence_files import EvidenceFiles, file_name
 from fusion_server.store.records import (
@@ -77,6 +77,23 @@ class StoreReader:
         while page.next:
             page = self.events(filter, page.next, 200)
             yield from page.events
+
+    def most_unusual(self, filter: EventFilter = _ALL, limit: int = 24) -> list[StoredEvent]:
+        """Events and moments together, the highest score first."""
+        with self._database.reading() as connection:
+            return ranking.most_unusual(connection, filter, _page_size(limit))
+
+    def similar(self, event: StoredEvent, limit: int = 12) -> list[StoredEvent]:
+        """The events and moments of its scene that are like an event, the most alike first."""
+        with self._database.reading() as connection:
+            return ranking.similar(connection, event, _page_size(limit))
+
+    def moments(
+        self, scene: str, since_s: float, until_s: float
+    ) -> list[tuple[StoredEvent, float]]:
+        """All of a scene's moments in a span, each with the gain that scaled its score."""
+        with self._database.reading() as connection:
+            return moments.with_gains(connection, scene, since_s, until_s)
 
     def evidence_path(self, event: StoredEvent, view: str, kind: EvidenceKind) -> Path:
         for evidence in event.evidence:

@@ -9,8 +9,10 @@ from common.settings import DetectorName
 from fusion_server.domain.events import Verdict
 from fusion_server.domain.frames import Cause
 from fusion_server.domain.status import LossCause
+from fusion_server.store.daily_hours import DailyHours
 
-QuietReason = Literal["snoozed", "disarmed"]
+QuietReason = Literal["snoozed", "disarmed", "moment"]
+"""Why an event notified nobody. A `moment` stayed under the threshold, and was never raised."""
 EvidenceKind = Literal["picture", "clip"]
 EvidenceState = Literal["pending", "ready", "missing", "private", "expired"]
 
@@ -135,6 +137,16 @@ class EventFilter:
     acknowledged: bool | None = None
     kept: bool | None = None
     quiet: bool | None = None
+    scenes: tuple[str, ...] | None = None
+    """Only these scenes, whatever `scene` says."""
+    raised: bool | None = None
+    """False is for the moments under the threshold."""
+    camera: str | None = None
+    """One of the views that drove it."""
+    reason: str | None = None
+    note: str | None = None
+    """Words that are all in its notes, in any order and case."""
+    hours: DailyHours | None = None
 
 
 @dataclass(frozen=True, slots=True)
