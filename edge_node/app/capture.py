@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from common.features.descriptor import slot_of
+from common.features.masking import without_masks
 from common.features.recipe import Recipe
 from common.link.messages import MAX_FAULT_LENGTH, Condition, MissCause
 from common.runtime.compiled import release_compiler, release_freed_memory
@@ -99,18 +100,22 @@ class CaptureLoop:
         self.source.close()
 
     def _run_recipe(self, recipe: Recipe) -> None:
-        """Until the server sends another recipe."""
+        """Until the server sends a recipe that differs in more than its masks."""
         warm_up(recipe)
         release_compiler()
         release_freed_memory()
-        pipeline = FramePipeline(recipe, self._reference, cuts_change_view=self._reference is None)
-        self._describer = pipeline.describer
-        for name, cause in self._describer.extractors.unavailable.items():
-            log.error("the %s extractor cannot run. %s", name, cause)
-        for frame in self.source.frames(pipeline.wants, recipe.width_px):
+        pipeline = self._new_pipeline(recipe)
+
+        def wants(time_s: float) -> bool:
+            return pipeline.wants(time_s)
+
+        for frame in self.source.frames(wants, recipe.width_px):
             beat()
-            if self._uplink.recipe is not recipe:
-                return
+            if (latest := self._uplink.recipe) is not recipe:
+                if latest is None or without_masks(latest) != without_masks(recipe):
+                    return
+                # New masks need no warming up, and the source goes on, so no time is unwatched.
+                recipe, pipeline = latest, self._new_pipeline(latest)
             if frame is None:
                 continue
             result = pipeline.add(frame)
@@ -120,6 +125,13 @@ class CaptureLoop:
             self._missed["unsteady"] += result.held_back and self.condition == "ok"
             if result.descriptor:
                 self._uplink.send(result.descriptor, recipe)
+
+    def _new_pipeline(self, recipe: Recipe) -> FramePipeline:
+        pipeline = FramePipeline(recipe, self._reference, cuts_change_view=self._reference is None)
+        self._describer = pipeline.describer
+        for name, cause in self._describer.extractors.unavailable.items():
+            log.error("the %s extractor cannot run. %s", name, cause)
+        return pipeline
 
     def _count_missed(self, slot: int, after_cut: bool) -> None:
         """A source counts every frame that it lost, but only one a slot would be analysed."""

@@ -15,7 +15,7 @@ from common.errors import InputError
 from common.features.recipe import Recipe
 from common.runtime.files import PARTIAL_SUFFIX, remove_partial_files
 from common.runtime.worker import Backoff
-from common.settings import DetectorName
+from common.settings import DetectorName, Masks
 from fusion_server.detectors.interfaces import MIN_TRAINING_S
 from fusion_server.domain.reports import Origin
 from fusion_server.learning.event_spans import (
@@ -39,7 +39,7 @@ from fusion_server.scoring.pipeline import warm_up
 log = logging.getLogger(__name__)
 
 SETTLING_S = 600.0
-"""A changed mark or setting starts a training after this long, which leaves time to undo it."""
+"""A changed mark, mask or setting starts a training after this long, so it can be undone."""
 
 _RETRIES = Backoff(5.0, 900.0, factor=3.0)
 
@@ -120,7 +120,7 @@ class SceneLearner:
         self._cache = _Cache()
 
     def configure(self, config: SceneConfig, recipes: Mapping[str, Recipe], now_s: float) -> None:
-        if config.training != self.config.training:
+        if (config.training, _masks(recipes)) != (self.config.training, _masks(self.recipes)):
             self._feedback_s = now_s
         if (config, recipes) != (self.config, self.recipes):
             self._cache = _Cache()
@@ -275,8 +275,13 @@ class SceneLearner:
         )
 
     def reader_for(self, entry: ModelEntry) -> SegmentReader:
-        """The footage that a version can score."""
-        return self._reader(entry.detector, entry.recipes)
+        """The footage that a version can score, under the present masks."""
+        masks = {view: recipe.masks for view, recipe in self.recipes.items()}
+        recipes = {
+            view: recipe.model_copy(update={"masks": masks.get(view, ())})
+            for view, recipe in entry.recipes.items()
+        }
+        return self._reader(entry.detector, recipes)
 
     def _reader(self, detector: DetectorName, recipes: Mapping[str, Recipe]) -> SegmentReader:
         return replace(self.record.reader(detector, recipes), time_zone=self.config.time_zone)
@@ -340,7 +345,7 @@ class SceneLearner:
 
     def _feedback_digest(self) -> str:
         marks = sorted((event.key, event.mark) for event in self.record.events if event.mark)
-        text = f"{marks}{self.config.training.model_dump_json()}"
+        text = f"{marks}{self.config.training.model_dump_json()}{_masks(self.recipes) or ''}"
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def _store_model(
@@ -378,3 +383,7 @@ class SceneLearner:
         status = "is live" if goes_live else "waits for an operator to make it live"
         log.info("%s: %s model %d %s", self.name, request.detector, entry.version, status)
         return LiveModel(entry.version, model) if goes_live else None
+
+
+def _masks(recipes: Mapping[str, Recipe]) -> list[Masks]:
+    return sorted(recipe.masks for recipe in recipes.values() if recipe.masks)

@@ -69,7 +69,8 @@ class PreviewRunner:
 
 def _key(replay: ReplayInput) -> object:
     path, footage, span = replay
-    return path, span, tuple(segment.number for segment in footage.segments)
+    numbers = tuple(segment.number for segment in footage.segments)
+    return path, span, numbers, repr(footage.added_masks)
 
 
 def _main() -> None:

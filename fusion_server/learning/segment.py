@@ -11,7 +11,7 @@ import itertools
 import math
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,10 @@ import msgpack
 from pydantic import BaseModel
 
 from common.features.descriptor import Descriptor, pack_descriptor, unpack_descriptor
+from common.features.masking import masked
 from common.features.recipe import Recipe
 from common.runtime.files import replacing
+from common.settings import Masks
 from fusion_server.detectors.interfaces import TrainingTake
 from fusion_server.domain.frames import FusedFrame
 from fusion_server.learning.event_spans import EventSpan, Span, Spans
@@ -109,7 +111,9 @@ def read_header(path: Path) -> SegmentHeader:
         raise UnreadableSegmentError(path) from None
 
 
-def read_frames(path: Path, views: Collection[str]) -> Iterator[FusedFrame]:
+def read_frames(
+    path: Path, views: Collection[str], masks: Mapping[str, Masks]
+) -> Iterator[FusedFrame]:
     """The frames that hold any of these views, without the others."""
     version, values = _read(path)
     unpack = _unpack_version_1 if version == 1 else unpack_descriptor
@@ -117,7 +121,7 @@ def read_frames(path: Path, views: Collection[str]) -> Iterator[FusedFrame]:
     previous: dict[str, Descriptor] = {}
     for time_s, packed in values:
         previous = {
-            view: previous[view] if fields is None else unpack(*fields)
+            view: previous[view] if fields is None else masked(unpack(*fields), masks.get(view, ()))
             for view, fields in packed.items()
             if view in views
         }
@@ -158,6 +162,8 @@ class SegmentReader:
     segments: tuple[Segment, ...]
     views: Mapping[str, frozenset[str]]
     """For each setup, the views to read."""
+    added_masks: Mapping[str, Mapping[str, Masks]] = field(default_factory=dict)
+    """For each setup and view, the masks that were drawn since. They are applied on reading."""
     time_zone: str | None = None
 
     def only(self, views: Iterable[str]) -> "SegmentReader":
@@ -176,7 +182,8 @@ class SegmentReader:
         for segment in self.between(start_s, end_s).segments:
             path = segment_path(self.folder, segment.number)
             with contextlib.suppress(UnreadableSegmentError):
-                for frame in read_frames(path, self.views[segment.setup]):
+                masks = self.added_masks.get(segment.setup, {})
+                for frame in read_frames(path, self.views[segment.setup], masks):
                     if frame.time_s > end_s:
                         break
                     # After the clock was set back, two segments may claim the same instants.

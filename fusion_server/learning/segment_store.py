@@ -17,6 +17,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from common.features.masking import masks_beyond, without_masks
 from common.features.recipe import Recipe
 from common.runtime.files import replace_text
 from common.settings import DetectorName
@@ -293,7 +294,12 @@ class SegmentStore:
             setup: unchanged_views(detector, recorded, recipes)
             for setup, recorded in self._catalogue.setups.items()
         }
-        return SegmentReader(self.folder, tuple(s for s in self.segments if views[s.setup]), views)
+        added_masks = {
+            setup: {view: masks_beyond(recipes[view], recorded[view]) for view in views[setup]}
+            for setup, recorded in self._catalogue.setups.items()
+        }
+        segments = tuple(s for s in self.segments if views[s.setup])
+        return SegmentReader(self.folder, segments, views, added_masks)
 
     def pin(self, segments: Iterable[Segment]) -> None:
         """Leave these files in place, even if they are thinned out, until the next call."""
@@ -325,7 +331,7 @@ class SegmentStore:
     def _shows_a_new_view(self, segment: Segment) -> bool:
         def shown(segments: Iterable[Segment]) -> set[tuple[str, Recipe]]:
             return {
-                (view, recipe)
+                (view, without_masks(recipe))
                 for setup, missing in {(s.setup, s.missing) for s in segments}
                 for view, recipe in self._catalogue.setups[setup].items()
                 if view not in missing

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from common.config.site import SceneConfig
 from common.errors import InputError
+from common.features.masking import masks_beyond
 from common.features.recipe import MotionRecipe, Recipe
 from common.registry import DETECTORS
 from common.settings import DetectorName
@@ -88,11 +89,17 @@ def fit_to_scene(model: Model, path: str, name: str, scene: SceneConfig) -> Mode
                 f"{', '.join(differences)}. Train with the scene's settings, or change them in "
                 "viewfuse.yml."
             )
+        if masks_beyond(trained, recipe):
+            log.warning(
+                "%s was trained with a mask that %s/%s lacks, so movement there may raise events",
+                *(path, name, view),
+            )
     return with_recipes(model, fitted)
 
 
 def _differences(detector: DetectorName, trained: Recipe, current: Recipe) -> list[str]:
-    shared = (*MotionRecipe.model_fields, "version", "masks", "aim")
+    """Masks are none: what stays in sight is described as before."""
+    shared = (*MotionRecipe.model_fields, "version", "aim")
     own = DETECTORS[detector].extractors
     return [
         *(name for name in shared if getattr(trained, name) != getattr(current, name)),

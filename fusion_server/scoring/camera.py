@@ -5,8 +5,10 @@ import statistics
 from collections import Counter, deque
 from typing import get_args
 
+from common.features.descriptor import Descriptor
+from common.features.masking import masked, masks_beyond, without_masks
 from common.features.recipe import Recipe
-from common.link.messages import DescriptorMessage, MissCause, Ping
+from common.link.messages import DescriptorMessage, MissCause, Ping, checked
 from common.registry import DETECTORS
 from common.settings import DetectorName
 from fusion_server.domain.frames import BREAK_S, SILENCE_S
@@ -115,6 +117,7 @@ MAX_LEAD_S = 1.0
 """Descriptors from further in the future are dropped."""
 # Lost packets can cost every picture up to a whole keyframe. The camera is up, but not scored.
 _DAMAGED_SILENCE_S = 10.0
+_EARLIER_MASKS = 8
 MESSAGES_PER_S = 250.0
 """Four times what an edge sends at the highest analysis rate. Twice this may come in a burst."""
 
@@ -124,6 +127,7 @@ class CameraMonitor:
 
     def __init__(self, name: str, recipe: Recipe) -> None:
         self.name = name
+        self._usable: list[Recipe] = []
         self.assign(recipe)
         self.delay_s = 0.0
         self.obstacle: LossCause | None = "learning"
@@ -134,8 +138,20 @@ class CameraMonitor:
         self.forget_times()
 
     def assign(self, recipe: Recipe) -> None:
+        """Descriptors made under earlier masks stay usable, so a new mask leaves no gap."""
+        plain = without_masks(recipe)
+        earlier = [r for r in self._usable if r != recipe and without_masks(r) == plain]
+        self._usable = [*earlier[-_EARLIER_MASKS:], recipe]
+        self._missing_masks = {r.fingerprint: masks_beyond(recipe, r) for r in self._usable}
         self.recipe = recipe
         self.fingerprint = recipe.fingerprint
+
+    def accepts(self, message: DescriptorMessage) -> bool:
+        return message.recipe in self._missing_masks
+
+    def descriptor_of(self, message: DescriptorMessage) -> Descriptor:
+        """An accepted message's descriptor, checked, and with the present masks applied."""
+        return masked(checked(message.descriptor, self.recipe), self._missing_masks[message.recipe])
 
     def forget_times(self) -> None:
         self._ping = Ping(sent_s=0.0)
@@ -204,7 +220,7 @@ class CameraMonitor:
 
     def drop_reason(self, message: DescriptorMessage, now_s: float) -> DropReason | None:
         """Why a descriptor cannot be used, if it cannot."""
-        if message.recipe != self.fingerprint:
+        if not self.accepts(message):
             return "recipe"
         age_s = now_s - message.descriptor.time_s
         if age_s < -MAX_LEAD_S:

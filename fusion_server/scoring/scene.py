@@ -9,13 +9,13 @@ from dataclasses import replace
 
 from common.config.site import SceneConfig
 from common.errors import UnavailableError
+from common.features.masking import without_masks
 from common.link.messages import (
     BacklogBatch,
     BacklogRequest,
     DescriptorMessage,
     MalformedMessageError,
     Ping,
-    checked,
     decode,
 )
 from common.settings import DetectorName
@@ -104,7 +104,7 @@ class Scene:
         """Take a descriptor, or say why it has no fused frame of its own."""
         if drop_reason := self.cameras[camera].drop_reason(message, now_s):
             return drop_reason
-        descriptor = checked(message.descriptor, self.cameras[camera].recipe)
+        descriptor = self.cameras[camera].descriptor_of(message)
         self.cameras[camera].count(now_s)
         return None if self._aligner.add(camera, descriptor, now_s) else "late"
 
@@ -165,8 +165,8 @@ class Scene:
                 message = decode(data)
                 if not isinstance(message, DescriptorMessage):
                     problem = "a batch holds only descriptors"
-                elif message.recipe == camera.fingerprint:
-                    descriptors.append(checked(message.descriptor, camera.recipe))
+                elif camera.accepts(message):
+                    descriptors.append(camera.descriptor_of(message))
             except MalformedMessageError as error:
                 problem = str(error)
         self._backlog.add(name, batch.after_s, batch.until_s, descriptors)
@@ -299,7 +299,9 @@ class Scene:
         models = self._running_models()
         recipes = recipes_for(self.config, models)
         for name, camera in list(self.cameras.items()):
-            if name not in recipes or recipes[name].fingerprint != camera.fingerprint:
+            if name not in recipes or (
+                without_masks(recipes[name]).fingerprint != without_masks(camera.recipe).fingerprint
+            ):
                 self._aligner.forget(name)
                 self.pipeline.forget_frames()
         self.cameras = {

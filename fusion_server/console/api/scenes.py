@@ -123,7 +123,7 @@ def get_live_picture(scene: str, camera: str, console: Console) -> Response:
 
 @router.put("/cameras/{camera}/masks", status_code=204)
 def set_masks(scene: str, camera: str, new: NewMasks, console: Console, admin: Admin) -> None:
-    """Replace the parts of the picture that are ignored. The camera's view then relearns."""
+    """Replace the parts of the picture that are ignored. It acts at once, and the model stays."""
     config_edits.set_masks(console.site, _camera_id(console, scene, camera), new.masks)
     _apply_edit(console, admin.name, "changed masks", scene, f"{camera} now has {len(new.masks)}")
 

@@ -120,7 +120,7 @@ def test_a_mask_is_drawn_and_corrected_by_keyboard_alone(visit, server):
         for key in f"{drawing} Tab ArrowLeft".split():
             page.keyboard.press(key)
         page.get_by_role("button", name="Save masks").press("Enter")
-        expect(page.get_by_text("north now learns its view anew")).to_be_visible()
+        expect(page.get_by_text("masks of north apply from now on")).to_be_visible()
     masks = server.site.read_config().camera("plaza", "north").masks
     assert masks == (((0.49, 0.5), (0.6, 0.5), (0.6, 0.6)),)
 
@@ -154,7 +154,7 @@ def test_a_mask_is_drawn_and_dragged_by_pointer(visit, server):
         page.mouse.move(*at(0.7, 0.6), steps=3)
         page.mouse.up()
         page.get_by_role("button", name="Save masks").click()
-        expect(page.get_by_text("north now learns its view anew")).to_be_visible()
+        expect(page.get_by_text("masks of north apply from now on")).to_be_visible()
     (mask,) = server.site.read_config().camera(LONG, "north").masks
     assert sum(mask, ()) == pytest.approx([0.1, 0.1, 0.5, 0.1, 0.7, 0.6], abs=0.01)
 

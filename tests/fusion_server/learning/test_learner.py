@@ -206,10 +206,25 @@ def test_undoing_a_roll_back_resumes_the_schedule(tmp_path):
     assert scene.version > newest > 1
 
 
-def test_a_masked_view_relearns_while_the_other_keeps_watching(tmp_path):
+def test_a_mask_keeps_the_model_the_record_and_the_way_back(tmp_path):
+    scene, square = watching(tmp_path)
+    scene.make_live(scene.retrain().version)
+    first = raised(scene, square, square.bolt)
+    scene.mark(first, "real")
+    scene.configure(config({"north": MASK}))
+    assert (scene.version, scene.status.waiting_for) == (2, "")
+    assert raised(scene, square, square.bolt, calm_s=700).peak > 0.7 * first.peak
+    assert scene.version > 2
+    assert "relearned" not in origins(scene)
+    assert raised(scene, square, square.bolt).peak > 0.7 * first.peak
+    scene.make_live(1)
+    assert raised(scene, square, square.bolt)
+
+
+def test_a_turned_view_relearns_while_the_other_keeps_watching(tmp_path):
     scene, square = supplied(tmp_path, views=2)
     scene.play(square.footage(100, day=1))
-    scene.configure(config({"north": {}, "east": MASK}))
+    scene.configure(config({"north": {}, "east": {"aim": 1}}))
     assert raised(scene, square, square.bolt, calm_s=30).views == ("north",)
     assert scene.judged_views == {"north"}
     assert "Camera east is recording" in scene.status.waiting_for

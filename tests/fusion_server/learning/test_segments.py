@@ -6,7 +6,7 @@ import pytest
 
 from common.errors import InputError
 from common.features.descriptor import Descriptor
-from common.features.motion import MOTION_SIZE
+from common.features.motion import MOTION_SIZE, PEAKS
 from common.features.recipe import Recipe
 from fusion_server.domain.events import Event
 from fusion_server.domain.frames import FusedFrame
@@ -86,11 +86,25 @@ def test_takes_hold_all_but_what_is_left_out(tmp_path):
     assert sorted(taken_s) == [t for t in times_s(record) if not 1100.1 < t < 1150.1]
 
 
-def test_a_new_mask_outdates_its_view_alone(tmp_path):
-    masked = RECIPES | {"b": Recipe(masks=(((0, 0), (0, 1), (1, 1)),))}
+def test_a_new_mask_is_applied_to_the_footage_of_its_view(tmp_path):
+    left_half = {"masks": (((0, 0), (0.5, 0), (0.5, 1), (0, 1)),)}
+    masked = RECIPES | {"a": RECIPES["a"].model_copy(update=left_half)}
     record = record_into(SegmentStore(tmp_path), frames(1000, 40))
-    record_into(record, frames(1040, 20), masked)
-    views = [set(frame.views) for frame in record.reader("crowd", masked).frames()]
+    for read, made in zip(record.reader("crowd", masked).frames(), frames(1000, 40), strict=True):
+        cells, before = (f.views["a"].motion[PEAKS].reshape(2, 8, 12) for f in (read, made))
+        assert not cells[..., :6].any()
+        assert (cells[..., 6:] == before[..., 6:]).all()
+        rows = made.views["a"].tables["words"].astype(float).tolist()
+        shown = [row for row in rows if row[0] + row[2] >= 1]
+        assert read.views["a"].tables["words"].tolist() == shown
+        assert (read.views["b"].motion == made.views["b"].motion).all()
+
+
+def test_a_new_aim_outdates_its_view_alone(tmp_path):
+    turned = RECIPES | {"b": Recipe(aim=1)}
+    record = record_into(SegmentStore(tmp_path), frames(1000, 40))
+    record_into(record, frames(1040, 20), turned)
+    views = [set(frame.views) for frame in record.reader("crowd", turned).frames()]
     assert views == [{"a"}] * 80 + [{"a", "b"}] * 40
 
 

@@ -119,6 +119,11 @@ def scene(**cameras):
     return SceneConfig(cameras={name: {"source": "x", **rest} for name, rest in cameras.items()})
 
 
+def test_a_supplied_model_still_fits_after_a_mask_was_drawn():
+    config = scene(a={}, b={"masks": [[(0, 0), (1, 0), (0, 1)]]})
+    assert list(fit_to_scene(model_of("a", "b"), "m", "plaza", config).recipes) == ["a", "b"]
+
+
 def test_a_single_view_model_fits_any_single_camera():
     fitted = fit_to_scene(model_of("a"), "m", "plaza", scene(gate={"aim": 3}))
     assert (list(fitted.recipes), fitted.recipes["gate"].aim) == (["gate"], 3)
@@ -130,8 +135,8 @@ def test_a_single_view_model_fits_any_single_camera():
     [
         (scene(a={}, c={}), 'views a, b, but scene "plaza" has cameras a, c'),
         (
-            scene(a={}, b={"masks": [[(0, 0), (1, 0), (0, 1)]]}),
-            "another recipe than plaza/b.*masks",
+            SceneConfig(cameras={"a": "x", "b": "x"}, recipe={"width_px": 160}),
+            "another recipe than plaza/a.*width_px",
         ),
     ],
 )

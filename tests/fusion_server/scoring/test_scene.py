@@ -84,11 +84,28 @@ def test_an_event_ends_when_the_scene_goes_blind():
     assert (status.events, status.event_active) == (1, False)
 
 
-def test_after_a_new_mask_that_view_relearns_and_the_other_watches_on():
+def test_a_new_mask_acts_at_once_even_on_an_edge_that_lacks_it_and_keeps_the_model():
     stage = Stage()
     stage.play(2)
     old = stage.scene.cameras["b"].recipe.fingerprint
-    stage.scene.configure(SceneConfig(cameras={"a": "x", "b": MASKED}))
+    hidden = {"source": "x", "masks": [[(0, 0), (1, 0), (1, 1), (0, 1)]]}
+    stage.scene.configure(SceneConfig(cameras={"a": MASKED, "b": hidden}))
+    assert stage.play(1).state == "watching"
+    for descriptor in bolting():
+        stage.now_s = round(stage.now_s + 1 / FPS, 3)
+        message = DescriptorMessage(old, replace(descriptor, time_s=stage.now_s))
+        assert stage.scene.receive("b", message, stage.now_s) is None
+        stage.steps += stage.scene.advance(stage.now_s)
+    assert "b" in stage.steps[-1].frame_scores[0].view_scores
+    assert max(step.score for step in stage.steps) < 1
+    assert stage.play(2, views="a", script=itertools.cycle(bolting())).event_active
+
+
+def test_after_a_new_aim_that_view_relearns_and_the_other_watches_on():
+    stage = Stage()
+    stage.play(2)
+    old = stage.scene.cameras["b"].recipe.fingerprint
+    stage.scene.configure(SceneConfig(cameras={"a": "x", "b": {"source": "x", "aim": 1}}))
     assert stage.scene.receive("b", DescriptorMessage(old, calm()[0]), stage.now_s) == "recipe"
     status = stage.play(2)
     assert (status.state, [c.learning for c in status.cameras]) == ("degraded", [False, True])

@@ -126,7 +126,7 @@ export function masksPage(page, name, cameraName) {
     if (draft.length) return;
     const sent = structuredClone(masks);
     const work = () => put(path`/scenes/${name}/cameras/${cameraName}/masks`, { masks: sent });
-    if (await act(work, `Saved. ${cameraName} now learns its view anew.`)) [saved, announcement] = [sent, ""];
+    if (await act(work, `Saved. The masks of ${cameraName} apply from now on.`)) [saved, announcement] = [sent, ""];
     drawNow();
   }
 
@@ -142,9 +142,6 @@ export function masksPage(page, name, cameraName) {
         h("span", `Mask ${n + 1} `, h("span.faint", `· ${format.counted(corners.length, "corner")}`)),
         isAdmin && h("button.plain", { "aria-label": `Delete mask ${n + 1}`, onclick: () => masks.splice(n, 1) }, icon("trash")),
       );
-    const cost = scene.cameras.length > 1
-      ? `After a change, ${cameraName} learns anew while the other views keep watching.`
-      : "After a change, this scene learns anew, and raises no events until it has.";
     return [
       parts.heading(`Masks of ${cameraName}`, {
         back: { href: link`/scenes/${name}`, text: name },
@@ -169,7 +166,7 @@ export function masksPage(page, name, cameraName) {
         h(
           ".stack",
           parts.panel("Masks", null, masks.length ? h("ul.items", masks.map(item)) : parts.empty("mask", "No masks", "The whole picture is watched.")),
-          isAdmin && parts.notice("learning", "learning", cost),
+          isAdmin && h("p.soft", "A change acts at once. The scene keeps watching with what it has learned."),
           isAdmin && h(".desktop", parts.panel("By keyboard", null, h(".padded", h("dl.keys", KEYS.map(([key, text]) => [h("dt", h("kbd", key)), h("dd", text)]))))),
         ),
       ),
