@@ -208,6 +208,12 @@ class EventHandler:
     def _notice_of(self, event: StoredEvent) -> Notice | None:
         return None if event.quiet else notices.of_event(self.notifier.sender, event)
 
+    def _notify_of_urgent_reasons(self) -> None:
+        """A fall is raised for its speed, and is known to be a fall only seconds later."""
+        for event, change in self.recorder.newly_urgent():
+            notice = notices.of_event(self.notifier.sender, event, updated=True)
+            self._store_and_notify([change], notice)
+
     def on_evidence(self, camera: CameraId, piece: EvidencePiece) -> None:
         """Take a piece of an edge's answer. The evidence writer saves each whole file."""
         self.transfers.take(camera, piece, time.time())
@@ -222,6 +228,7 @@ class EventHandler:
             lambda: self.transfers.expire(now_s),
             lambda: self.recorder.tick(self.service.scenes, now_s),
             lambda: self._notify_after_quiet(now_s),
+            self._notify_of_urgent_reasons,
             lambda: self._store_late_events(now_s),
             lambda: self.gap_monitor.tick(self.service.scenes, now_s),
             lambda: self._history.tick(self.service.scenes, now_s),

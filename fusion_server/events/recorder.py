@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import get_args
 
-from fusion_server.domain.events import QUIET_S, Event
+from common.registry import URGENT_RANK
+from fusion_server.domain.events import QUIET_S, Event, rank_of
 from fusion_server.domain.frames import Cause
 from fusion_server.events.evidence import MARGIN_S, PRIVATE, EvidenceFetcher
 from fusion_server.scoring.camera import MAX_LEAD_S
@@ -126,6 +127,8 @@ class _TrackedEvent:
     settle_by_s: float = math.inf
     armed_s: float = math.inf
     """Since when a quiet event's scene has no longer been quiet."""
+    notified_rank: int = 0
+    """The rank of the reason that its latest notice gave."""
 
     def change(self) -> PendingWrite:
         self.saved_s, self.traced = time.monotonic(), False
@@ -230,8 +233,19 @@ class EventRecorder:
                 tracked.armed_s = math.inf if is_quiet(scene) else min(tracked.armed_s, now_s)
                 if tracked.event.end_s >= tracked.armed_s:
                     tracked.event = replace(tracked.event, quiet=None)
+                    tracked.notified_rank = rank_of(tracked.event.causes)
                     ended.append((tracked.event, tracked.change()))
         return ended
+
+    def newly_urgent(self) -> list[tuple[StoredEvent, PendingWrite]]:
+        """The open events that have gained an urgent reason since their latest notice."""
+        found = []
+        for tracked in (each for events in self._tracked.values() for each in events):
+            event, rank = tracked.event, rank_of(tracked.event.causes)
+            if not (event.closed or event.quiet) and URGENT_RANK <= rank > tracked.notified_rank:
+                tracked.notified_rank = rank
+                found.append((event, tracked.change()))
+        return found
 
     def follows(self, event: StoredEvent) -> bool:
         return any(i.event.id == event.id for i in self._tracked.get(event.scene, ()))
@@ -286,6 +300,7 @@ class EventRecorder:
 
     def _follow(self, event: StoredEvent, trace: GrowingTrace) -> _TrackedEvent:
         tracked = _TrackedEvent(event, trace, self._new_fetcher(event))
+        tracked.notified_rank = rank_of(event.causes)
         self._tracked.setdefault(event.scene, []).append(tracked)
         return tracked
 

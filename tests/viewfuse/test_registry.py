@@ -16,19 +16,24 @@ from PIL import Image
 import viewfuse as api
 from common.config.folder import Site
 from common.config.site import SceneConfig
+from common.config.training import TrainingSettings
 from common.features.descriptor import Descriptor
 from common.features.recipe import Recipe
 from common.link.messages import DescriptorMessage, Ping, Pong, decode, encode
 from edge_node.extractors import ExtractorSet
 from edge_node.sources.folder import FrameFolder
 from edge_node.sources.video import VideoFile
+from fusion_server.detectors.interfaces import TrainingTake
+from fusion_server.detectors.training import train_model
 from fusion_server.models.model_file import members
 from fusion_server.models.recipes import fit_file_to_scene, known_views, recipes_for
 from fusion_server.models.store import LiveModel
+from fusion_server.scoring.align import fuse
 from fusion_server.scoring.scene import Scene
+from tests.support.boxes import described, walkers
 from tests.support.console import with_token
 from tests.support.processes import COMMAND, eventually, free_port, running, viewfuse
-from tests.support.scripted import model_of
+from tests.support.scripted import calm, model_of
 from tests.support.videos import FPS, crowd, write_video
 from viewfuse.offline.arrays import FrameArray
 from viewfuse.site.editing import create_site
@@ -160,6 +165,23 @@ def test_the_status_names_a_detector_that_does_not_score_a_view():
     status = scene.status(0)
     assert status.cameras[0].missing_detectors == {"behaviour": "No weights."}
     assert status.fault == "The behaviour detector cannot run on a. No weights."
+
+
+def test_a_view_that_a_running_detector_leaves_out_degrades_its_scene():
+    def state(models):
+        scene = Scene("plaza", SceneConfig(cameras={"a": "x", "b": "x"}, detectors=BOTH), models)
+        for descriptor in calm()[:40]:
+            for view, camera in scene.cameras.items():
+                message = DescriptorMessage(camera.fingerprint, descriptor)
+                scene.receive(view, message, descriptor.time_s)
+            scene.advance(descriptor.time_s)
+        return scene.status(descriptor.time_s).state
+
+    crowd_model = LiveModel(1, model_of("a", "b"))
+    takes = [TrainingTake("walk", lambda: fuse({"a": described(walkers(15))}, 15))]
+    of_one_view = train_model("behaviour", takes, {"a": Recipe()}, TrainingSettings())
+    assert state([crowd_model]) == "watching"
+    assert state([crowd_model, LiveModel(2, of_one_view)]) == "degraded"
 
 
 def test_live_frames_have_the_scenes_local_time():

@@ -1,5 +1,6 @@
 """Who is told of an event, and when, with the store running inside the test."""
 
+import itertools
 import sqlite3
 import time
 from contextlib import closing, contextmanager
@@ -11,6 +12,7 @@ import pytest
 from common.config.file import editing, entry
 from common.config.schedule import DAYS
 from common.errors import StorageError
+from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 from fusion_server.events import gap_monitor
 from fusion_server.events.handler import EventHandler
 from fusion_server.store import gaps
@@ -58,6 +60,38 @@ def test_an_event_and_its_notice_are_on_the_disk_before_anyone_is_notified(
             assert found == [[(notice["event"]["id"], "event.raised")]]
             eventually(lambda: told(service, "plaza"), "the metrics")
             eventually(lambda: not rows(state, both), "the outbox is empty")
+
+
+def test_a_fall_that_was_raised_for_its_speed_is_notified_again_as_person_down(site):
+    times_s = (time.time() - 2 + n / 10 for n in range(100))
+
+    def see(reason):
+        scene, causes = service.scenes["plaza"], (Cause("north", reason, (0, 0, 0.5, 0.5)),)
+        for time_s in itertools.islice(times_s, 5):
+            scores = [FrameScore(time_s, "crowd", 2.0, {}, causes)]
+            for event in scene.pipeline.tracker.add(FusedFrame(time_s, {}), scores):
+                handler.on_event(scene, event)
+        handler.tick(time.time())
+        handler.tick(time.time())
+
+    with Receiver() as receiver:
+        add_webhook(site, "pager", receiver.url)
+        with running_store(site) as (service, store):
+            handler = service.observers[0]
+            for reason in ("acceleration", "speed", "person_down", "speed"):
+                service.call(partial(see, reason))
+            eventually(lambda: receiver.taken("event.closed"), "the event ends")
+            (event,) = store.alarms().newest
+    sent = [
+        (notice["type"], notice["event"]["id"], notice["event"]["causes"][0]["reason"])
+        for notice in receiver.taken()
+        if "event" in notice
+    ]
+    assert sent == [
+        ("event.raised", event.id, "acceleration"),
+        ("event.updated", event.id, "person_down"),
+        ("event.closed", event.id, "person_down"),
+    ]
 
 
 def test_a_stalled_disk_holds_up_no_alert_and_loses_nothing(site, state):
