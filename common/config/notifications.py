@@ -1,10 +1,12 @@
-"""The webhooks and MQTT brokers that a site notifies."""
+"""The webhooks, MQTT brokers and Apprise services that a site notifies."""
 
-from typing import Literal, Self, get_args
+from collections.abc import Iterable
+from typing import ClassVar, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
+from common.registry import DETECTORS
 from common.settings import Name, Settings
 
 GapNoticeType = Literal["scene.blind", "scene.recovered", "scene.degraded", "scene.gap"]
@@ -12,6 +14,12 @@ ReportNoticeType = Literal["report.weekly", "report.model"]
 NoticeType = Literal[
     "event.raised", "event.updated", "event.closed", GapNoticeType, ReportNoticeType
 ]
+TargetKind = Literal["webhook", "mqtt", "apprise"]
+
+SECTIONS: dict[TargetKind, str] = {"webhook": "webhooks", "mqtt": "mqtt", "apprise": "apprise"}
+"""The key under `notifications` that holds each kind of target."""
+
+_ESCALATING = ("event.raised", "event.updated", "scene.blind")
 
 
 def check_web_address(address: str) -> str:
@@ -35,20 +43,49 @@ class TargetConfig(Settings):
     notices: tuple[NoticeType, ...] = Field(get_args(NoticeType), min_length=1)
     """The types of notice that it gets."""
 
+    reasons: tuple[str, ...] | None = Field(None, min_length=1)
+    """It hears only of events with one of these reasons, such as `person_down`. All, if unset."""
+
+    escalate_after_s: float | None = Field(None, ge=1, le=86_400)
+    """If set, it hears only of events and blind scenes that nobody acknowledges for this long."""
+
     certificate: str | None = None
     """A PEM file to trust for TLS in place of the public authorities, relative to the site."""
 
-    @field_validator("scenes", "notices", mode="before")
+    @field_validator("scenes", "notices", "reasons", mode="before")
     @classmethod
     def _one_or_many(cls, given: object) -> object:
         return str(given).replace(",", " ").split() if isinstance(given, str | int) else given
 
+    @field_validator("reasons")
+    @classmethod
+    def _known_reasons(cls, reasons: tuple[str, ...]) -> tuple[str, ...]:
+        known = {reason for entry in DETECTORS.values() for reason in entry.reasons}
+        reasons = tuple(reason.lower().replace("-", "_").replace(" ", "_") for reason in reasons)
+        if not known.issuperset(reasons):
+            raise ValueError(f"a reason is one of {', '.join(sorted(known))}")
+        return reasons
+
+    @model_validator(mode="after")
+    def _gets_something(self) -> Self:
+        if not any(map(self.takes, self.notices)):
+            raise ValueError(f"only {', '.join(_ESCALATING)} escalate, and `notices` has none")
+        return self
+
     def follows(self, scene: str) -> bool:
         return self.scenes is None or scene in self.scenes
+
+    def takes(self, type: str) -> bool:
+        return type in self.notices and (self.escalate_after_s is None or type in _ESCALATING)
+
+    def has_reason(self, reasons: Iterable[str]) -> bool:
+        return self.reasons is None or not set(self.reasons).isdisjoint(reasons)
 
 
 class WebhookConfig(TargetConfig):
     """The settings of one webhook."""
+
+    kind: ClassVar[TargetKind] = "webhook"
 
     url: str | None = None
     """The address to post to, if there is no token or password in it."""
@@ -80,6 +117,8 @@ class WebhookConfig(TargetConfig):
 class MqttConfig(TargetConfig):
     """The settings of one MQTT broker."""
 
+    kind: ClassVar[TargetKind] = "mqtt"
+
     host: str = Field(max_length=253)
     """The broker's host name or IP address."""
 
@@ -101,6 +140,15 @@ class MqttConfig(TargetConfig):
     protocol: Literal[5, 3] = 5
     """`3` is MQTT 3.1.1, for old brokers. Those cannot say that a topic is forbidden."""
 
+    home_assistant: bool = False
+    """Publish each scene as a Home Assistant device, and obey its arm and snooze commands."""
+
+    discovery_prefix: str = Field("homeassistant", max_length=200)
+    """What Home Assistant's discovery topics start with."""
+
+    pictures: bool = True
+    """With `home_assistant`, publish the picture of each scene's last event."""
+
     @field_validator("protocol", mode="before")
     @classmethod
     def _from_version_text(cls, protocol: object) -> object:
@@ -113,7 +161,7 @@ class MqttConfig(TargetConfig):
             raise ValueError("give the host alone, and the rest as `port`, `tls` and `user`")
         return host
 
-    @field_validator("topic")
+    @field_validator("topic", "discovery_prefix")
     @classmethod
     def _plain_topic(cls, topic: str) -> str:
         topic = topic.strip().rstrip("/")
@@ -127,11 +175,36 @@ class MqttConfig(TargetConfig):
             raise ValueError("a `secret` needs a `user`")
         if self.certificate and not self.tls:
             raise ValueError("a `certificate` needs `tls: true`")
+        if self.home_assistant and self.protocol == 3:
+            raise ValueError(
+                "`home_assistant` needs `protocol: 5`, since MQTT 3.1.1 hides that a command is "
+                "retained"
+            )
         return self
 
     @property
     def broker_port(self) -> int:
         return self.port or (8883 if self.tls else 1883)
+
+
+class AppriseConfig(TargetConfig):
+    """The settings of one chat, push or mail service."""
+
+    kind: ClassVar[TargetKind] = "apprise"
+
+    url_secret: Name
+    """The file under `secrets/` that holds the service's Apprise address."""
+
+    notices: tuple[NoticeType, ...] = Field(
+        tuple(type for type in get_args(NoticeType) if type != "event.closed"), min_length=1
+    )
+    """The types of notice that it gets."""
+
+    pictures: bool = True
+    """Attach the event's picture, if the service takes pictures."""
+
+
+Target = WebhookConfig | MqttConfig | AppriseConfig
 
 
 class HeartbeatConfig(Settings):
@@ -156,15 +229,19 @@ class NotificationsConfig(Settings):
     mqtt: dict[Name, MqttConfig] = Field(default_factory=dict, max_length=5)
     """The brokers that get each notice and each scene's state, by name."""
 
+    apprise: dict[Name, AppriseConfig] = Field(default_factory=dict, max_length=20)
+    """The chat, push and mail services that get a message for each notice, by name."""
+
     heartbeats: dict[Name, HeartbeatConfig] = Field(default_factory=dict)
     """The address that each server calls regularly while it scores, by the server's name."""
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
-        if both := self.webhooks.keys() & self.mqtt.keys():
-            raise ValueError(f'"{min(both)}" names both a webhook and a broker. Rename one')
+        names = [*self.webhooks, *self.mqtt, *self.apprise]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f'"{twice[0]}" names two notification targets. Rename one')
         return self
 
     @property
-    def targets(self) -> dict[str, WebhookConfig | MqttConfig]:
-        return {**self.webhooks, **self.mqtt}
+    def targets(self) -> dict[str, Target]:
+        return {**self.webhooks, **self.mqtt, **self.apprise}

@@ -20,8 +20,9 @@ from fusion_server.domain.status import LossCause
 from fusion_server.events.evidence import MARGIN_S, PRIVATE
 from fusion_server.events.handler import EventHandler
 from fusion_server.store import audit, event_table, moments
-from fusion_server.store.flags import MAX_SNOOZE_S, Flag, quiet_state
+from fusion_server.store.flags import MAX_SNOOZE_S, Flag
 from fusion_server.store.maintenance import KEPT_SHARE, kept_bytes
+from fusion_server.store.overrides import quiet_state
 from fusion_server.store.queries import StoreReader
 from fusion_server.store.records import (
     Alarms,
@@ -33,6 +34,7 @@ from fusion_server.store.records import (
     NoPictureError,
     Note,
     NotFoundError,
+    Override,
     QuietState,
     Stamp,
     StorageState,
@@ -55,8 +57,8 @@ class EventService(StoreReader):
     """The server's answers to `EventRequests`. They may wait for the disk, so never call them on
     the scoring thread.
 
-    Each action is added to the audit trail under `who`. Acknowledging and snoozing work on a
-    full disk too; the other actions raise StorageError there.
+    Each action is added to the audit trail under `who`. Acknowledging, snoozing, arming and
+    muting work on a full disk too; the other actions raise StorageError there.
     """
 
     def __init__(self, event_handler: EventHandler) -> None:
@@ -66,7 +68,9 @@ class EventService(StoreReader):
         self._handler = event_handler
         self._service = event_handler.service
         self._flags = event_handler.flags
+        self._overrides = event_handler.overrides
         self._writer = event_handler.writer
+        event_handler.notice_context.commands = self
 
     @property
     def revision(self) -> int:
@@ -250,18 +254,39 @@ class EventService(StoreReader):
         return EditableSettings(masks, (schedule.time_zone, schedule.armed) if schedule else None)
 
     def quiet_state(self, scene: str) -> QuietState:
-        return quiet_state(self._flags, scene, self._scene(scene), time.time())
+        return quiet_state(self._flags, self._overrides, scene, self._scene(scene), time.time())
 
     def quiet_states(self) -> dict[str, QuietState]:
-        now_s = time.time()
-        return {n: quiet_state(self._flags, n, each, now_s) for n, each in self._scenes().items()}
+        return self._handler.quiet_states()
+
+    def set_armed(self, scene: str, armed: bool, who: str) -> QuietState:
+        self._overrides.set_armed(scene, self._scene(scene), armed, who)
+        return self.quiet_state(scene)
+
+    def set_all_armed(self, armed: bool, who: str) -> dict[str, QuietState]:
+        for name, scene in self._scenes().items():
+            self._overrides.set_armed(name, scene, armed, who)
+        return self.quiet_states()
+
+    def mutes(self) -> list[Override]:
+        return self._overrides.mutes(time.time())
+
+    def plan_mute(
+        self, scene: str, start_s: float | None, end_s: float, reason: str, who: str
+    ) -> Override:
+        """An empty `scene` stands for all."""
+        if scene:
+            self._scene(scene)
+        return self._overrides.plan_mute(scene, start_s, end_s, reason, who)
+
+    def remove_mute(self, id: str, who: str) -> None:
+        self._overrides.remove_mute(id, who)
 
     def snooze(self, scene: str, seconds: float, who: str) -> QuietState:
         self._scene(scene)
         if not 0 < seconds <= MAX_SNOOZE_S:
             raise InputError(
-                f"A snooze lasts up to {MAX_SNOOZE_S / 3600:.0f} hours. For longer, give the scene "
-                "a schedule."
+                f"A snooze lasts up to {MAX_SNOOZE_S / 3600:.0f} hours. For longer, plan a mute."
             )
         stamp = _stamp(who)
         flag = Flag(stamp.who, stamp.time_s, stamp.time_s + seconds)

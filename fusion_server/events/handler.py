@@ -11,6 +11,7 @@ from functools import partial
 
 from common.config.folder import CameraId
 from common.config.notifications import GapNoticeType, ReportNoticeType
+from common.config.site import SceneConfig
 from common.errors import DamagedDatabaseError, StorageError, ViewfuseError
 from common.link.messages import EvidencePiece
 from common.runtime.worker import Worker
@@ -22,6 +23,7 @@ from fusion_server.events.history import HistoryRecorder, SeriesWriter
 from fusion_server.events.recorder import EventRecorder, LateEvent, LateEventCollector
 from fusion_server.ingest.service import FusionService, NotAnsweringError
 from fusion_server.notify import notices
+from fusion_server.notify.context import NoticeContext
 from fusion_server.notify.delivery import stored_notices
 from fusion_server.notify.mqtt import retained_payloads
 from fusion_server.notify.notices import Notice
@@ -32,10 +34,11 @@ from fusion_server.scoring.scene import Scene
 from fusion_server.store import audit, event_table
 from fusion_server.store.database import Database
 from fusion_server.store.evidence_files import Done, EvidenceFiles, Failed
-from fusion_server.store.flags import Flag, Flags, past_quiet_reason, quiet_state
+from fusion_server.store.flags import Flag, Flags
 from fusion_server.store.gaps import CheckpointFiles
 from fusion_server.store.maintenance import EvidenceWriter, Retention
-from fusion_server.store.records import EventFilter, Gap, StoredEvent
+from fusion_server.store.overrides import Overrides, past_quiet_reason, quiet_state
+from fusion_server.store.records import EventFilter, Gap, QuietState, StoredEvent
 from fusion_server.store.traces import Points
 from fusion_server.store.writer import DatabaseWriter, PendingWrite, PostCommitQueue
 
@@ -71,10 +74,11 @@ def read_at_start(
 
 
 def read_recovered_state(
-    database: Database, flags: Flags, scenes: Iterable[str], started_s: float
+    database: Database, flags: Flags, overrides: Overrides, scenes: Iterable[str], started_s: float
 ) -> RecoveredState:
     with database.reading() as connection:
         flags.load(connection)
+        overrides.load(connection)
         scraped = flags.get("scraped")
         seen_s = max(scraped.time_s if scraped else 0.0, started_s - UNSCRAPED_S)
         recent = "WHERE raised_s > ? AND quiet IS NOT 'moment'"
@@ -102,6 +106,7 @@ log = logging.getLogger(__name__)
 _IN_METRICS_BY_S = 15.0
 """An event is in the metrics by this long after the capture of the frame that raised it."""
 _LATE_ALERT_S = 60.0
+_OVERRIDES_POLL_S = 0.5
 
 
 class EventHandler:
@@ -116,6 +121,7 @@ class EventHandler:
         self.database = Database(folder)
         self.files = EvidenceFiles(folder)
         self.flags = Flags()
+        self.overrides = Overrides(lambda changes: self.writer.submit(changes))
         self.unscraped: dict[str, float] = {}
         """When a scene's earlier event became due an alert: after a restart, or a snooze."""
         self._late_alerts: dict[str, tuple[float, float]] = {}
@@ -123,7 +129,9 @@ class EventHandler:
         self._latest_raised_s = self._scraped_s = 0.0
         self._closed = threading.Event()
         scenes = config.scenes_on(service.name)
-        read = partial(read_recovered_state, self.database, self.flags, scenes, time.time())
+        read = partial(
+            read_recovered_state, self.database, self.flags, self.overrides, scenes, time.time()
+        )
         # Before any thread starts, because it refuses a database from a newer release.
         recovered = read_at_start(self.database, self.files, read)
 
@@ -146,7 +154,9 @@ class EventHandler:
         self._series = SeriesWriter(
             service.site, lambda: service.config_snapshot.config.scenes_on(service.name)
         )
-        self._history = HistoryRecorder(self._series, self.writer, self.flags, fetcher)
+        self._history = HistoryRecorder(
+            self._series, self.writer, self.flags, self.overrides, fetcher
+        )
         self._checkpoints = CheckpointFiles(folder / "checkpoints")
         waiting = recovered.notices.values() if recovered and not self.database.fault else ()
         self.gap_monitor = GapMonitor(
@@ -162,12 +172,23 @@ class EventHandler:
             lambda: service.config_snapshot.config.notifications.heartbeats.get(service.name),
             self.gap_monitor.is_scoring,
         )
-        self.notifier = Notifier(service.site, service.name, self.writer, self._retained_payloads)
+        self.notice_context = NoticeContext(
+            lambda: service.config_snapshot.config,
+            self.database,
+            self.files,
+            self.writer,
+            self.flags,
+        )
+        self.notifier = Notifier(
+            service.site, service.name, self.writer, self._retained_payloads, self.notice_context
+        )
         self.notifier.configure(config)
         if recovered:
             self._resume(recovered)
         else:
             Worker("recovering events", partial(self._resume_when_readable, read)).start()
+        self._following = Worker("arming by command", self._follow_overrides)
+        self._following.start()
 
     # An event's path
 
@@ -178,8 +199,8 @@ class EventHandler:
             if event.closed:
                 stored, change = self.recorder.close(scene, event, now_s)
             else:
-                # An event that the snooze or the schedule makes quiet notifies nobody.
-                quiet = quiet_state(self.flags, scene.name, scene.config, now_s).reason
+                # An event that a snooze, a mute or disarming makes quiet notifies nobody.
+                quiet = self._quiet_state(scene.name, scene.config, now_s).reason
                 stored, change = self.recorder.open(scene, event, quiet)
                 self._latest_raised_s = max(self._latest_raised_s, stored.raised_s)
             show = partial(scene.publish_event, event, quiet=stored.quiet is not None)
@@ -213,6 +234,9 @@ class EventHandler:
         for event, change in self.recorder.newly_urgent():
             notice = notices.of_event(self.notifier.sender, event, updated=True)
             self._store_and_notify([change], notice)
+        rows, deliveries = self.notifier.address_new_reasons(self.recorder.alerting())
+        if rows:
+            self._post_commit.store_then(rows, deliveries)
 
     def on_evidence(self, camera: CameraId, piece: EvidencePiece) -> None:
         """Take a piece of an edge's answer. The evidence writer saves each whole file."""
@@ -242,6 +266,7 @@ class EventHandler:
     def close(self) -> None:
         self._closed.set()
         self.heartbeat.close()
+        self._following.finish(1.0)
         self._store_late_events(math.inf)
         self._save_scrape_time()
         self._history.tick(self.service.scenes, time.time(), closing=True)
@@ -259,7 +284,7 @@ class EventHandler:
         scenes = self.service.scenes
 
         def is_quiet(scene: str) -> bool:
-            return bool(quiet_state(self.flags, scene, scenes[scene].config, now_s).reason)
+            return bool(self._quiet_state(scene, scenes[scene].config, now_s).reason)
 
         def show(scene: Scene) -> None:
             scene.end_quiet()
@@ -267,7 +292,7 @@ class EventHandler:
 
         for event, change in self.recorder.end_quiet(is_quiet, now_s):
             scene, who = scenes[event.scene], f"server:{self.service.name}"
-            why = "It began while the scene was snoozed or not armed, and went on."
+            why = "It began while the scene was snoozed, muted or not armed, and went on."
             entry = audit.entry(who, "alerted late", scene=scene.name, event=event.id, detail=why)
             with scene.isolating():
                 notice = self._notice_of(event)
@@ -292,7 +317,7 @@ class EventHandler:
             self._store_and_notify([], None, partial(self._late.remove, name, late))
 
     def _store_late_event(self, scene: Scene, late: LateEvent) -> None:
-        quiet_at = partial(past_quiet_reason, self.flags, scene.name, scene.config)
+        quiet_at = partial(past_quiet_reason, self.flags, self.overrides, scene.name, scene.config)
         # As with a live event, one that outlasts its snooze alerts.
         quiet = quiet_at(late.event.end_s) and quiet_at(late.event.raised_s)
         if added := self.recorder.add_late(scene, late, quiet):
@@ -329,6 +354,20 @@ class EventHandler:
         notice = notices.of_report(self.notifier.sender, type, scene, text, page, **more)
         self._store_and_notify(changes, notice)
 
+    def quiet_states(self) -> dict[str, QuietState]:
+        scenes, now_s = (
+            self.service.config_snapshot.config.scenes_on(self.service.name),
+            time.time(),
+        )
+        return {name: self._quiet_state(name, scene, now_s) for name, scene in scenes.items()}
+
+    def _quiet_state(self, scene: str, config: SceneConfig, now_s: float) -> QuietState:
+        return quiet_state(self.flags, self.overrides, scene, config, now_s)
+
+    def _follow_overrides(self) -> None:
+        while not self._closed.wait(_OVERRIDES_POLL_S):
+            self.overrides.refresh(self.database, self.writer)
+
     def late_alerts(self) -> list[tuple[str, float]]:
         """When each scene's late event happened, if it was just found."""
         alerts, now_s = list(self._late_alerts.items()), time.monotonic()
@@ -345,7 +384,10 @@ class EventHandler:
 
     def _retained_payloads(self) -> dict[str, dict[str, str]]:
         statuses, scoring = self.gap_monitor.statuses, self.gap_monitor.is_scoring()
-        return {name: retained_payloads(each, scoring=scoring) for name, each in statuses.items()}
+        return {
+            name: retained_payloads(statuses.get(name), quiet, scoring=scoring)
+            for name, quiet in self.quiet_states().items()
+        }
 
     def _call_soon(self, work: Callable[[], object]) -> None:
         # A stuck scoring thread fails every scrape, which is an alert of its own.

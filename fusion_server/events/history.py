@@ -19,7 +19,8 @@ from fusion_server.events.recorder import bounded_causes
 from fusion_server.scoring.pipeline import ScoredFrame
 from fusion_server.scoring.scene import Scene
 from fusion_server.store import event_table, moments
-from fusion_server.store.flags import Flags, past_quiet_reason
+from fusion_server.store.flags import Flags
+from fusion_server.store.overrides import Overrides, past_quiet_reason
 from fusion_server.store.records import Evidence, StoredEvent
 from fusion_server.store.score_series import ScoreSeries, Second, write_interval_s
 from fusion_server.store.writer import DISK_TIMEOUT_S, DatabaseWriter, PendingWrite
@@ -160,11 +161,13 @@ class HistoryRecorder:
         series: "SeriesWriter",
         writer: DatabaseWriter,
         flags: Flags,
+        overrides: Overrides,
         new_fetcher: Callable[[StoredEvent], EvidenceFetcher],
     ) -> None:
         self._series = series
         self._writer = writer
         self._flags = flags
+        self._overrides = overrides
         self._new_fetcher = new_fetcher
         self._streams: dict[tuple[str, bool], _Stream] = {}
         self._fetching: list[_PendingMoment] = []
@@ -207,7 +210,9 @@ class HistoryRecorder:
         finder = stream.finder
         seconds, found, finder.seconds, finder.moments = finder.seconds, finder.moments, [], []
         for second in seconds:
-            quiet = past_quiet_reason(self._flags, scene.name, scene.config, second.time_s)
+            quiet = past_quiet_reason(
+                self._flags, self._overrides, scene.name, scene.config, second.time_s
+            )
             summary = Second(
                 second.peak,
                 second.activity,

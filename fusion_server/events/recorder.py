@@ -237,6 +237,11 @@ class EventRecorder:
                     ended.append((tracked.event, tracked.change()))
         return ended
 
+    def alerting(self) -> list[StoredEvent]:
+        """The open events that are not quiet."""
+        events = (each.event for events in self._tracked.values() for each in events)
+        return [event for event in events if not (event.closed or event.quiet)]
+
     def newly_urgent(self) -> list[tuple[StoredEvent, PendingWrite]]:
         """The open events that have gained an urgent reason since their latest notice."""
         found = []

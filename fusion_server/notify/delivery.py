@@ -9,13 +9,13 @@ import sqlite3
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import astuple
 
 from common.errors import InputError
 from common.runtime.worker import Backoff, Worker
-from fusion_server.notify.notices import DeliveryError, Notice, Transport
+from fusion_server.notify.failures import DeliveryError
+from fusion_server.notify.notices import Notice, Transport
 from fusion_server.store.writer import DatabaseWriter, PendingWrite
 
 log = logging.getLogger(__name__)
@@ -32,13 +32,24 @@ def stored_notices(connection: sqlite3.Connection) -> dict[str, list[Notice]]:
 
 
 class Outbox:
-    """One target's queue of notices, for any thread. When it is full, it drops the oldest."""
+    """One target's queue of notices, for any thread. When it is full, it drops the oldest.
 
-    def __init__(self, target: str, writer: DatabaseWriter) -> None:
+    An escalated notice is held for its time, and is then sent only while `is_unanswered`.
+    """
+
+    def __init__(
+        self,
+        target: str,
+        writer: DatabaseWriter,
+        is_unanswered: Callable[[Notice], bool] = lambda _: True,
+    ) -> None:
         self.delivered = self.dropped = 0
         self._target = target
         self._writer = writer
+        self._is_unanswered = is_unanswered
         self._notices: dict[str, Notice] = {}
+        self._held: dict[str, tuple[float, Notice]] = {}
+        """Each with when it is due, on the monotonic clock."""
         self._added_s: dict[str, float] = {}
         self._scenes: dict[str, str] = {}
         self._refusals: Counter[str] = Counter()
@@ -52,7 +63,8 @@ class Outbox:
         with self._lock:
             self._scenes[notice.id] = notice.scene
         statement = "INSERT OR IGNORE INTO outbox VALUES (?, ?, ?, ?, ?, ?, ?)"
-        values = self._target, *astuple(notice)
+        about = notice.type, notice.scene, notice.subject
+        values = self._target, notice.id, *about, notice.made_s, notice.body
         # The value lets others see which scenes have notices that are not yet on the disk.
         return PendingWrite(
             "notice", values[:2], lambda db: db.execute(statement, values), notice.scene
@@ -61,10 +73,15 @@ class Outbox:
     def add(self, notices: Iterable[Notice]) -> None:
         with self._lock:
             for notice in notices:
-                self._notices[notice.id], self._scenes[notice.id] = notice, notice.scene
-                self._added_s.setdefault(notice.id, time.monotonic())
-            while len(self._notices) > MAX_NOTICES:
-                self._drop(next(iter(self._notices.values())), "its outbox is full")
+                self._scenes[notice.id] = notice.scene
+                added_s = self._added_s.setdefault(notice.id, time.monotonic())
+                if held_s := notice.held_s:
+                    age_s = max(time.time() - notice.made_s, 0.0)
+                    self._held[notice.id] = added_s + held_s - age_s, notice
+                else:
+                    self._notices[notice.id] = notice
+            while len(self._notices) + len(self._held) > MAX_NOTICES:
+                self._drop(next(self._all()), "its outbox is full")
 
     def scenes(self) -> set[str]:
         """Those with a notice that waits here, or that is being stored."""
@@ -80,7 +97,15 @@ class Outbox:
 
         `now_s` is monotonic, so that a clock set forward drops nothing.
         """
+        while (notice := self._next(now_s)) and notice.held_s and not self._is_unanswered(notice):
+            with self._lock:
+                self._remove(notice)
+        return notice
+
+    def _next(self, now_s: float) -> Notice | None:
         with self._lock:
+            for id in [id for id, (due_s, _) in self._held.items() if due_s <= now_s]:
+                self._notices[id] = self._held.pop(id)[1]
             while oldest := next(iter(self._notices.values()), None):
                 if now_s - self._added_s[oldest.id] <= MAX_AGE_S:
                     break
@@ -103,8 +128,12 @@ class Outbox:
 
     def clear(self) -> None:
         with self._lock:
-            for notice in list(self._notices.values()):
+            for notice in list(self._all()):
                 self._drop(notice, "it is no longer in the config")
+
+    def _all(self) -> Iterator[Notice]:
+        yield from self._notices.values()
+        yield from (notice for _, notice in self._held.values())
 
     def _drop(self, notice: Notice, why: str) -> None:
         self.dropped += 1
@@ -114,6 +143,7 @@ class Outbox:
 
     def _remove(self, notice: Notice) -> None:
         self._notices.pop(notice.id, None)
+        self._held.pop(notice.id, None)
         self._scenes.pop(notice.id, None)
         self._added_s.pop(notice.id, None)
         self._refusals.pop(notice.subject, None)
@@ -205,7 +235,9 @@ class DeliveryWorker:
         try:
             reached = self._transport.keep_alive()
         except Exception as error:  # noqa: BLE001 - sending may work all the same
-            self._keeping_alive.fail(self._as_failure(error))
+            self._keeping_alive.fail(failure := self._as_failure(error))
+            if failure is error and failure.refused:  # The rest of the connection works.
+                self._keeping_alive.skip_pause()
             return
         if reached and self._keeping_alive.error:
             self._sending.skip_pause()

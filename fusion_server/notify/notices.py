@@ -1,24 +1,34 @@
 """Notices, each one JSON document, and what the transports that carry them have in common."""
 
 import json
-import socket
 import ssl
 import time
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Protocol
+from zoneinfo import ZoneInfo
 
 import httpx
 
 from common.config.folder import Site
 from common.config.notifications import GapNoticeType, ReportNoticeType
 from common.errors import InputError
-from fusion_server.domain.events import headline
+from common.text import duration
+from fusion_server.domain.events import explanation, headline
 from fusion_server.domain.status import ADVICE, SceneStatus
 from fusion_server.store.event_table import new_id
 from fusion_server.store.records import Gap, StoredEvent
 
 FORMAT_VERSION = 1
+
+_GAP_TITLES = {
+    "scene.blind": "Blind",
+    "scene.recovered": "Watched again",
+    "scene.degraded": "Not watched in full",
+    "scene.gap": "There was a gap",
+}
+_REPORT_TITLES = {"report.weekly": "Weekly report", "report.model": "The model has changed"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +37,14 @@ class Sender:
 
     server: str
     console_url: str
+    time_zones: Mapping[str, str | None] = field(default_factory=dict)
+    """By scene. The others follow the server's own zone."""
+
+    def clock(self, scene: str, time_s: float) -> str:
+        """An instant in a scene's local time."""
+        zone = self.time_zones.get(scene)
+        local = datetime.fromtimestamp(time_s, UTC).astimezone(ZoneInfo(zone) if zone else None)
+        return f"{local:%Y-%m-%d %H:%M:%S %Z}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +59,13 @@ class Notice:
     """Notices of one subject, an event or a scene's coverage, are delivered in order."""
     made_s: float
     body: bytes
+    event: StoredEvent | None = field(default=None, compare=False)
+    """What it is about, for choosing its targets. It is not stored."""
+
+    @property
+    def held_s(self) -> float:
+        """How long an escalated notice waits for an acknowledgement; 0 for any other."""
+        return float(json.loads(self.body).get("escalated_after_s", 0.0))
 
 
 def of_event(sender: Sender, event: StoredEvent, *, updated: bool = False) -> Notice:
@@ -57,8 +82,15 @@ def of_event(sender: Sender, event: StoredEvent, *, updated: bool = False) -> No
     if updated and not event.closed:
         stage, text = "updated", f"now {text}"
         id = f"{event.id}-updated-{event.causes[0].reason}"
+    began = sender.clock(event.scene, event.start_s)
+    title = "The event is over" if event.closed else headline(event.causes)
+    said = (
+        f"It began at {began}, and {text}."
+        if event.closed
+        else f"{began}. {explanation(event.causes)}"
+    )
     if event.found_late:
-        text = f"found late, from {_clock(event.start_s)}: {text}"
+        text, title = f"found late, from {began}: {text}", f"{title} (found late)"
     described = {
         "id": event.id,
         "start_s": round(event.start_s, 3),
@@ -73,22 +105,33 @@ def of_event(sender: Sender, event: StoredEvent, *, updated: bool = False) -> No
         "found_late": event.found_late,
     }
     type, page = f"event.{stage}", f"/events/{event.id}"
-    return _notice(sender, id, type, event.scene, event.id, text, page, event=described)
+    words = text, title, said
+    notice = _notice(sender, id, type, event.scene, event.id, words, page, event=described)
+    return replace(notice, event=event)
+
+
+def escalated(notice: Notice, after_s: float) -> Notice:
+    """The copy for a target that hears only of what nobody has acknowledged."""
+    body = json.loads(notice.body)
+    waited = f"Not acknowledged for {duration(after_s, 0)}"
+    body |= {name: f"{waited}: {body[name]}" for name in ("text", "title")}
+    return replace(notice, body=json.dumps(body | {"escalated_after_s": after_s}).encode())
 
 
 def of_gap(sender: Sender, type: GapNoticeType, status: SceneStatus, gap: Gap) -> Notice:
     """A scene or some of its views are not being scored, or were not."""
     cameras, why = ", ".join(gap.cameras), ADVICE[gap.cause].rstrip(".")
+    began = sender.clock(status.name, gap.start_s)
     extent = "watched only in part" if gap.partial else "not watched"
     if gap.end_s is None:
         text = f"degraded, with {cameras} {extent}"
         if type == "scene.blind":
             text = "blind on and off" if gap.partial else "blind, so nothing has been watched"
-        text += f" since {_clock(gap.start_s)}. {cameras}: {why}"
+        text += f" since {began}. {cameras}: {why}"
     else:
         length = timedelta(seconds=round(gap.end_s - gap.start_s))
         text = f"{cameras} {'were' if gap.cameras[1:] else 'was'} {extent} from "
-        text += f"{_clock(gap.start_s)}, for {length}. Cause: {gap.cause.replace('_', ' ')}"
+        text += f"{began}, for {length}. Cause: {gap.cause.replace('_', ' ')}"
         if gap.scored_late_s >= 1:
             text += f". So far {gap.scored_late_s:.0f} s of that were scored late"
         if type == "scene.recovered":
@@ -100,7 +143,8 @@ def of_gap(sender: Sender, type: GapNoticeType, status: SceneStatus, gap: Gap) -
         "coverage": {camera.name: round(camera.coverage, 2) for camera in status.cameras},
         "gap": asdict(gap),
     }
-    return _notice(sender, id, type, scene, scene, text, f"/scenes/{scene}", **more)
+    words = text, _GAP_TITLES[type], f"{text}."
+    return _notice(sender, id, type, scene, scene, words, f"/scenes/{scene}", **more)
 
 
 def of_report(
@@ -108,25 +152,34 @@ def of_report(
 ) -> Notice:
     """News that needs no quick action. An empty `scene` stands for the whole server.
 
-    `text` has no full stop at its end, and `page` is a path of the console.
+    `text` has no full stop at its end, and `page` is a path of the console. If `text` has
+    several lines, the first is the title. `picture_event` names an event whose picture goes along.
     """
     id = f"{new_id(time.time())}-{type.removeprefix('report.')}"
-    return _notice(sender, id, type, scene, id, text, page, **more)
+    title, _, rest = text.partition("\n")
+    words = (text, title, f"{rest}.") if rest else (text, _REPORT_TITLES[type], f"{text}.")
+    return _notice(sender, id, type, scene, id, words, page, **more)
 
 
 def of_test(sender: Sender) -> Notice:
     id = f"{new_id(time.time())}-test"
-    return _notice(sender, id, "test", "", id, "this is a test, and nothing has happened", "/")
-
-
-def _clock(time_s: float) -> str:
-    return f"{datetime.fromtimestamp(time_s, UTC).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    text = "this is a test, and nothing has happened"
+    words = text, "Test", f"{sender.clock('', time.time())}. {text.capitalize()}."
+    return _notice(sender, id, "test", "", id, words, "/")
 
 
 def _notice(
-    sender: Sender, id: str, type: str, scene: str, subject: str, text: str, page: str, **more: Any
+    sender: Sender,
+    id: str,
+    type: str,
+    scene: str,
+    subject: str,
+    words: tuple[str, str, str],
+    page: str,
+    **more: Any,
 ) -> Notice:
-    made_s, url = time.time(), sender.console_url + page
+    """`words` are the one-line text, and the title and sentences of a message to people."""
+    (text, title, said), made_s, url = words, time.time(), sender.console_url + page
     body = {
         "version": FORMAT_VERSION,
         "id": id,
@@ -135,37 +188,13 @@ def _notice(
         "server": sender.server,
         "scene": scene or None,
         "text": f"{scene or 'viewfuse'}: {text}. {url}",
+        "title": f"{scene or 'viewfuse'}: {title}",
+        "message": f"{said}\n{url}",
         "url": url,
         "scene_url": f"{sender.console_url}/scenes/{scene}" if scene else None,
         **more,
     }
     return Notice(id, type, scene, subject, made_s, json.dumps(body).encode())
-
-
-TIMEOUT_S = 10.0
-
-_UNTRUSTED = (
-    "Its TLS certificate is not trusted. For a private one, `certificate` must name a file that "
-    "holds it, or the authority that signed it."
-)
-_OTHER_HOST = "Its TLS certificate names another host. Use the name that the certificate has."
-# By OpenSSL's verification code.
-_CERTIFICATE_FAULTS = {
-    9: "Its TLS certificate is not valid yet. Check this server's clock.",
-    10: "Its TLS certificate has expired. Renew it.",
-    62: _OTHER_HOST,
-    64: _OTHER_HOST,
-}
-
-
-class DeliveryError(Exception):
-    """A failed delivery. Its text is for operators, and never holds an address or a password."""
-
-    def __init__(self, reason: str, *, refused: bool = False, retry_after_s: float = 0.0) -> None:
-        super().__init__(reason)
-        self.refused = refused
-        """The receiver is there, and may object to this notice alone."""
-        self.retry_after_s = retry_after_s
 
 
 class Transport(Protocol):
@@ -195,24 +224,3 @@ def tls_context(site: Site, certificate: str | None) -> ssl.SSLContext:
     # From Python 3.13 this is on, and refuses home-made authorities that lack optional extensions.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
-
-
-def unreachable(error: BaseException) -> DeliveryError:
-    """Libraries' own texts may quote the address, so only the kind of failure is used."""
-    cause: BaseException | None = error
-    while cause:
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            return DeliveryError(_CERTIFICATE_FAULTS.get(cause.verify_code, _UNTRUSTED))
-        if isinstance(cause, TimeoutError | httpx.TimeoutException):
-            return DeliveryError(f"It did not answer within {TIMEOUT_S:.0f} s.")
-        if isinstance(cause, ssl.SSLError):
-            return DeliveryError("The TLS handshake failed. Check that its port speaks TLS.")
-        if isinstance(cause, socket.gaierror):
-            return DeliveryError("Its host name is not known. Check the address.")
-        if isinstance(cause, ConnectionRefusedError):
-            return DeliveryError("It refused the connection. Check that it runs, and its port.")
-        if isinstance(cause, ExceptionGroup):  # One error for each of the host's addresses.
-            cause = cause.exceptions[-1]
-        else:
-            cause = cause.__cause__ or cause.__context__
-    return DeliveryError("The connection failed. Check its address and the network.")

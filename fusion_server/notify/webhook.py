@@ -16,10 +16,10 @@ from common.config.folder import Site
 from common.config.notifications import HeartbeatConfig, WebhookConfig, check_web_address
 from common.errors import InputError
 from common.runtime.worker import Worker
-from fusion_server.notify.notices import TIMEOUT_S, DeliveryError, Notice, tls_context, unreachable
+from fusion_server.notify.failures import TIMEOUT_S, DeliveryError, answered, unreachable
+from fusion_server.notify.notices import Notice, tls_context
 
 _KEY_PREFIX = "whsec_"
-_NOT_NOW = (408, 429, 502, 503, 504)
 
 
 def new_signing_secret() -> str:
@@ -57,12 +57,7 @@ class WebhookTransport:
                 self.close()  # Its file may be fixed before the next attempt.
             raise
         if not 200 <= status < 300:
-            redirect = " Redirects are not followed: give the final address." * (status // 100 == 3)
-            raise DeliveryError(
-                f"It answered with status {status}.{redirect}",
-                refused=status not in _NOT_NOW,
-                retry_after_s=float(retry_after) if retry_after.isdecimal() else 0.0,
-            )
+            raise answered(status, float(retry_after) if retry_after.isdecimal() else 0.0)
 
     def keep_alive(self) -> bool:
         # Loading the authorities' certificates is slow, and the first alert should not wait for it.

@@ -130,6 +130,18 @@ STEPS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX moments_with_files ON moments (peak, picture_bytes) WHERE picture_bytes > 0",
         "CREATE INDEX events_of_moments ON events (scene, raised_s) WHERE quiet = 'moment'",
     ),
+    (
+        """CREATE TABLE overrides (
+            id TEXT NOT NULL UNIQUE,
+            scene TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            start_s REAL NOT NULL,
+            end_s REAL,
+            reason TEXT NOT NULL,
+            who TEXT NOT NULL,
+            cancelled_s REAL
+        )""",
+    ),
 )
 
 

@@ -1,9 +1,11 @@
 """The records that the store returns. Times are seconds since 1970, on the server's clock."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from common.config.notifications import TargetKind
 from common.errors import InputError, ViewfuseError
 from common.settings import DetectorName
 from fusion_server.domain.events import Verdict
@@ -11,8 +13,9 @@ from fusion_server.domain.frames import Cause
 from fusion_server.domain.status import LossCause
 from fusion_server.store.daily_hours import DailyHours
 
-QuietReason = Literal["snoozed", "disarmed", "moment"]
+QuietReason = Literal["snoozed", "muted", "disarmed", "moment"]
 """Why an event notified nobody. A `moment` stayed under the threshold, and was never raised."""
+OverrideKind = Literal["armed", "disarmed", "muted"]
 EvidenceKind = Literal["picture", "clip"]
 EvidenceState = Literal["pending", "ready", "missing", "private", "expired"]
 
@@ -206,19 +209,47 @@ class Snooze:
 
 
 @dataclass(frozen=True, slots=True)
+class Override:
+    """An arming or disarming by hand, or a planned mute."""
+
+    id: str
+    scene: str
+    """Empty for a mute of all scenes."""
+    kind: OverrideKind
+    start_s: float
+    end_s: float | None
+    """None for a disarming that lasts until someone arms the scene."""
+    reason: str
+    who: str
+    cancelled_s: float | None = None
+
+    @property
+    def over_s(self) -> float:
+        return min(self.end_s or math.inf, self.cancelled_s or math.inf)
+
+    def lasts_past(self, time_s: float) -> bool:
+        return self.cancelled_s is None and time_s < self.over_s
+
+
+@dataclass(frozen=True, slots=True)
 class QuietState:
-    """The snooze and schedule state that decides whether a scene's events notify."""
+    """All that decides whether a scene's events notify."""
 
     snooze: Snooze | None
     armed: bool
-    """By the schedule alone. A scene without one is always armed."""
+    """As `by_hand` says, or else the schedule. A scene with neither is armed."""
     schedule_changes_s: float | None
-    """When `armed` next changes."""
+    """When the schedule next arms or disarms."""
+    by_hand: Override | None = None
+    mute: Override | None = None
+    """Of the mutes in force, the one that ends last."""
 
     @property
     def reason(self) -> QuietReason | None:
         """Why an event raised now would notify nobody."""
-        return "snoozed" if self.snooze else None if self.armed else "disarmed"
+        if self.snooze or self.mute:
+            return "snoozed" if self.snooze else "muted"
+        return None if self.armed else "disarmed"
 
 
 @dataclass(frozen=True, slots=True)
@@ -257,10 +288,10 @@ class StorageState:
 
 @dataclass(frozen=True, slots=True)
 class TargetState:
-    """The delivery state of a webhook or an MQTT broker."""
+    """The delivery state of a notification target."""
 
     name: str
-    kind: Literal["webhook", "mqtt"]
+    kind: TargetKind
     where: str
     """Its host, or the secret file with its address. Safe to show."""
     scenes: tuple[str, ...] | None

@@ -14,6 +14,7 @@ import typer
 
 from common.errors import ViewfuseError
 from viewfuse.cli.access import login_link, token_app, user_app
+from viewfuse.cli.arming import arm, disarm, mute_app
 from viewfuse.cli.camera import camera_app, probe
 from viewfuse.cli.demo import demo
 from viewfuse.cli.deploy import backup, deploy, export, restore
@@ -67,6 +68,9 @@ _PANELS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "status": status,
         "camera": camera_app,
         "notify": notify_app,
+        "arm": arm,
+        "disarm": disarm,
+        "mute": mute_app,
     },
     "Keep it running": {
         "deploy": deploy,

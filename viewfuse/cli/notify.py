@@ -1,4 +1,4 @@
-"""`viewfuse notify`: a site's webhooks and MQTT brokers."""
+"""`viewfuse notify`: a site's chat, push and mail services, webhooks and MQTT brokers."""
 
 import getpass
 import sys
@@ -8,8 +8,10 @@ from typing import Annotated
 import typer
 
 from common.config.folder import Site, read_password
-from common.config.notifications import WebhookConfig
+from common.config.notifications import MqttConfig, Target, TargetKind, WebhookConfig
 from common.errors import InputError, ViewfuseError
+from common.text import duration
+from viewfuse.cli.arming import parse_length
 from viewfuse.cli.site_options import (
     ServerName,
     SiteFolder,
@@ -25,7 +27,7 @@ Certificate = Annotated[
 
 notify_app = typer.Typer(
     no_args_is_help=True,
-    help="""Send events to webhooks and MQTT brokers. A running server follows the changes.
+    help="""Send events to chat, push, mail, webhooks and MQTT. A running server follows changes.
 
     Examples:
       viewfuse notify add site pager https://pager.example/hook
@@ -42,7 +44,8 @@ def add(
         str | None,
         typer.Argument(
             metavar="ADDRESS",
-            help="https://… for a webhook; mqtt://USER@HOST:PORT/TOPIC or mqtts://… for a broker. "
+            help="https://… for a webhook; mqtt://USER@HOST:PORT/TOPIC or mqtts://… for a broker; "
+            "an Apprise address, such as tgram://… or mailtos://…, for chat, push or mail. "
             "Leave it out to be asked, which keeps a token out of the shell's history.",
         ),
     ] = None,
@@ -53,20 +56,51 @@ def add(
     scene: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this scene. It may be repeated.")
     ] = None,
+    reason: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only events with this reason. It may be repeated."),
+    ] = None,
+    escalate_after: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Only what nobody acknowledges for this long, as 5m."),
+    ] = None,
+    home_assistant: Annotated[
+        bool,
+        typer.Option("--home-assistant", help="Publish discovery, and obey the broker's commands."),
+    ] = False,
+    no_pictures: Annotated[bool, typer.Option("--no-pictures", help="Send no picture.")] = False,
+    kind: Annotated[
+        TargetKind | None, typer.Option(help="The kind of target, if not as its address suggests.")
+    ] = None,
     certificate: Certificate = None,
 ) -> None:
-    """Add a webhook or an MQTT broker. Its address or password goes to a secret file.
+    """Add a service, webhook or broker. Its address or password goes to a secret file.
 
     Examples:
       viewfuse notify add site pager https://pager.example/hook
       viewfuse notify add site chat --address-file chat-address.txt --scene plaza
       viewfuse notify add site home mqtts://viewfuse@broker.example --password-file password.txt
+      viewfuse notify add site hass mqtt://192.168.1.5 --home-assistant
+      viewfuse notify add site nurse --address-file push.txt --reason person_down
+      viewfuse notify add site manager --address-file mail.txt --escalate-after 5m
     """
     from viewfuse.site.notifications import add_target
 
     address = _address(address, address_file, "the name")
     site, ask = Site(folder), password_asker(password_file)
-    target = add_target(site, name, address, ask, scenes=scene or (), certificate=certificate)
+    target = add_target(
+        site,
+        name,
+        address,
+        ask,
+        scenes=scene or (),
+        certificate=certificate,
+        kind=kind,
+        reasons=[word for text in reason or () for word in text.split(",")] or None,
+        escalate_after_s=None if escalate_after is None else parse_length(escalate_after),
+        home_assistant=home_assistant or None,
+        pictures=False if no_pictures else None,
+    )
     text = f"Added {name}. Try it with: viewfuse notify test {folder} {name}"
     if isinstance(target, WebhookConfig):
         text += f"\nIts receiver verifies signatures with {site.secret_path(target.signing_secret)}"
@@ -125,7 +159,7 @@ def _address(address: str | None, address_file: Path | None, after: str) -> str:
 
 @notify_app.command("list")
 def show(folder: SiteFolder) -> None:
-    """List the webhooks and brokers.
+    """List the targets.
 
     Examples:
       viewfuse notify list site
@@ -135,13 +169,22 @@ def show(folder: SiteFolder) -> None:
     notifications = Site(folder).read_config().notifications
     width = max(map(len, notifications.targets), default=0)
     for name, target in notifications.targets.items():
-        kind = "webhook" if name in notifications.webhooks else "mqtt"
-        scenes = ", ".join(target.scenes or ["all scenes"])
-        print(f"{name:{width}}  {kind:7}  {whereabouts(target)}  ({scenes})")
+        print(f"{name:{width}}  {target.kind:7}  {whereabouts(target)}  ({_limits(target)})")
     for server, beat in notifications.heartbeats.items():
         print(f"heartbeat of {server}: secrets/{beat.url_secret}, every {beat.interval_s:g} s")
     if not width and not notifications.heartbeats:
         print("There are none. Add one with `viewfuse notify add`.", file=sys.stderr)
+
+
+def _limits(target: Target) -> str:
+    facts = [", ".join(target.scenes or ["all scenes"])]
+    if target.reasons:
+        facts.append(f"only {', '.join(target.reasons)}")
+    if target.escalate_after_s:
+        facts.append(f"if not acknowledged for {duration(target.escalate_after_s, 0)}")
+    if isinstance(target, MqttConfig) and target.home_assistant:
+        facts.append("Home Assistant")
+    return "; ".join(facts)
 
 
 @notify_app.command("test")
@@ -164,7 +207,7 @@ def send_test(
     config = site.read_config()
     chosen = {name: find_target(config, name)} if name else config.notifications.targets
     if not chosen:
-        raise InputError("The site has no webhook or broker. Add one with `viewfuse notify add`.")
+        raise InputError("The site has no target to notify. Add one with `viewfuse notify add`.")
     server = next(iter(config.servers))
     sender = Sender(server, config.servers[server].console_link)
     failed, unreachable = [], unreachable_targets(site)
@@ -178,7 +221,7 @@ def send_test(
 
 @notify_app.command("remove")
 def remove(folder: SiteFolder, name: TargetName) -> None:
-    """Remove a webhook or broker, with its secrets and the notices that wait for it.
+    """Remove a target, with its secrets and the notices that wait for it.
 
     Examples:
       viewfuse notify remove site pager

@@ -196,6 +196,7 @@ def _replay(site: Site, scene: SceneConfig) -> dict[str, Any]:
     return scene.replay.model_dump(exclude_defaults=True) | {"take_seconds": list(seconds)}
 
 
+DASHBOARD = "grafana.json"
 RULES = "viewfuse.rules.yml"
 ALERTMANAGER = "deploy/alertmanager/alertmanager.yml"
 
@@ -218,6 +219,7 @@ def files_to_merge(config: SiteConfig) -> dict[str, bytes]:
     return {
         "scrape-job.yml": as_yaml(jobs, "Add this job to your prometheus.yml. Keep its name."),
         RULES: _rules(),
+        DASHBOARD: project_file("deploy/grafana/viewfuse.json").read_bytes(),
         "route.yml": as_yaml(
             {"routes": routes},
             "Put this first among the `routes` of your alertmanager.yml's top `route`.\n"

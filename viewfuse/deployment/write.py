@@ -14,12 +14,13 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ValidationError
 
 from common.config.folder import CameraId, Site
-from common.config.notifications import MqttConfig, WebhookConfig
+from common.config.notifications import AppriseConfig, MqttConfig, Target
 from common.config.site import SiteConfig
 from common.errors import InputError
 from viewfuse.deployment import compose, swarm
 from viewfuse.deployment.stack import (
     ALERTMANAGER,
+    DASHBOARD,
     RULES,
     SITE_IN_CONTAINER,
     ServiceStack,
@@ -187,6 +188,7 @@ def write_for_own_prometheus(site: Site) -> list[str]:
         "  scrape-job.yml      add it to prometheus.yml",
         f"  {RULES}  name it under `rule_files` there",
         "  route.yml           add it to alertmanager.yml",
+        f"  {DASHBOARD}        import it into Grafana",
     ]
     if any(is_loopback(server.metrics_bind) for server in config.servers.values()):
         lines.append(
@@ -286,10 +288,12 @@ def _date_secret(site: Site, config: SiteConfig, camera: CameraId, copy: Path) -
         os.utime(Site(copy).secret_path(secret), ns=(stored_ns, stored_ns))
 
 
-def _host_of(site: Site, target: WebhookConfig | MqttConfig) -> str:
+def _host_of(site: Site, target: Target) -> str:
     if isinstance(target, MqttConfig):
         return target.host
     try:
+        if isinstance(target, AppriseConfig):
+            return urlsplit(site.read_secret(target.url_secret)).hostname or ""
         url = site.read_secret(target.url_secret) if target.url_secret else target.url
         return urlsplit(url or "").hostname or ""
     except (InputError, ValueError):  # The server and `notify test` name a missing or bad address.

@@ -91,7 +91,7 @@ class SiteAccess:
             raise InputError(f'There is a token "{name}" already. Revoke it, or choose a new name.')
         secret = new_token()
         for logins in self._servers:
-            logins.add_token(secret, name, role, _who(), days)
+            logins.add_token(secret, name, role, shell_user(), days)
             self._record(logins, "made a token", f"{name}, {role}")
         return secret
 
@@ -145,12 +145,12 @@ class SiteAccess:
 def record_command(site: Site, server: str, action: str, detail: str, scene: str = "") -> None:
     """Add what a command did to a server's audit trail, under the name of the shell's user."""
     try:
-        audit.record(site.server_state(server), _who(), action, scene=scene, detail=detail)
+        audit.record(site.server_state(server), shell_user(), action, scene=scene, detail=detail)
     except StorageError as error:
         print(f"warning: this is not in the audit trail. {error}", file=sys.stderr)
 
 
-def _who() -> str:
+def shell_user() -> str:
     try:
         return f"shell:{pwd.getpwuid(os.getuid()).pw_name}"
     except KeyError:  # A container's user often has no name.

@@ -324,7 +324,8 @@ def _secrets_in_use(config: SiteConfig) -> set[str]:
     names = [broker.secret for broker in notify.mqtt.values()]
     names += [name for camera in config.cameras().values() for name in camera.secret_names]
     names += [name for hook in hooks for name in (hook.url_secret, hook.signing_secret)]
-    names += [beat.url_secret for beat in beats]
+    names += [each.url_secret for each in beats]
+    names += [service.url_secret for service in notify.apprise.values()]
     paths = map(Path, config.certificates())
     return set(filter(None, names)) | {p.name for p in paths if p.parent == Path("secrets")}
 

@@ -1,5 +1,6 @@
-"""Adding and removing a site's webhooks and brokers, with their secrets kept out of the config."""
+"""Adding and removing a site's notification targets, with their secrets kept out of the config."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,10 @@ from urllib.parse import unquote, urlsplit
 from common.config.file import editing, entry, validate
 from common.config.folder import Site
 from common.config.notifications import (
+    SECTIONS,
     HeartbeatConfig,
-    MqttConfig,
-    WebhookConfig,
+    Target,
+    TargetKind,
     check_web_address,
 )
 from common.config.site import SiteConfig
@@ -20,7 +22,16 @@ from fusion_server.notify.notices import tls_context
 from fusion_server.notify.webhook import new_signing_secret
 from viewfuse.site.editing import PendingSecrets, delete_entry, delete_unused_secrets
 
-_FORMS = "https://HOST/PATH for a webhook, or mqtt://USER@HOST:PORT or mqtts://... for a broker"
+_FORMS = (
+    "https://HOST/PATH for a webhook, mqtt://USER@HOST:PORT or mqtts://... for a broker, or an "
+    "Apprise address such as tgram://TOKEN/CHAT"
+)
+# Teams, Google Chat, Discord and Slack. Most of them drop or refuse a webhook's JSON.
+_CHAT_ADDRESS = re.compile(
+    r"https://([\w.-]+\.)?(logic\.azure\.\w+|(power|apps)platform\.[\w.]+|webhook\.office\.com"
+    r"|chat\.googleapis\.com|discord(app)?\.com|hooks\.slack\.com(?=/services/))[:/]",
+    re.IGNORECASE,
+)
 
 
 def add_target(
@@ -31,14 +42,26 @@ def add_target(
     *,
     scenes: Sequence[str] = (),
     certificate: Path | None = None,
-) -> WebhookConfig | MqttConfig:
-    """A webhook's address always goes to a secret file: no rule can tell a token from a path."""
+    kind: TargetKind | None = None,
+    **options: object,
+) -> Target:
+    """An address always goes to a secret file: no rule can tell a token from a path.
+
+    `kind` follows from the address unless it is given. `options` are further settings.
+    """
     _check_name(name)
     address = address.strip()
-    if address.lower().startswith(("mqtt://", "mqtts://")):
-        section, (settings, secrets) = "mqtt", _broker(address, ask_password)
+    kind = kind or _kind_of(address)
+    if options.get("home_assistant") and kind != "mqtt":
+        raise InputError("--home-assistant needs its broker's address, as mqtt://USER@HOST.")
+    if kind == "mqtt":
+        settings, secrets = _broker(address, ask_password)
+    elif kind == "apprise":
+        settings, secrets = {}, _apprise_secrets(address)
     else:
-        section, settings, secrets = "webhooks", {}, _webhook_secrets(address)
+        settings, secrets = {}, _webhook_secrets(address)
+        options.pop("pictures", None)  # A webhook gets none anyway.
+    settings |= {key: value for key, value in options.items() if value is not None}
     if scenes:
         settings["scenes"] = list(scenes)
     with editing(site.config_path) as document:
@@ -49,7 +72,7 @@ def add_target(
             config.scene(scene)
         pending = PendingSecrets(site)
         settings |= _secret_settings(site, pending, name, secrets, certificate)
-        entry(document, "notifications", section)[name] = settings
+        entry(document, "notifications", SECTIONS[kind])[name] = settings
         config = validate(document, site.config_path)
         pending.write()
     return config.notifications.targets[name]
@@ -59,8 +82,7 @@ def remove_target(site: Site, name: str) -> None:
     """Its secret files go too, unless something else uses them."""
     with editing(site.config_path) as document:
         before = validate(document, site.config_path)
-        is_webhook = isinstance(find_target(before, name), WebhookConfig)
-        section = entry(document, "notifications", "webhooks" if is_webhook else "mqtt")
+        section = entry(document, "notifications", SECTIONS[find_target(before, name).kind])
         delete_entry(section, name)
     delete_unused_secrets(site, before)
 
@@ -110,12 +132,12 @@ def _heartbeat_server(config: SiteConfig, server: str | None) -> str:
     return server
 
 
-def find_target(config: SiteConfig, name: str) -> WebhookConfig | MqttConfig:
+def find_target(config: SiteConfig, name: str) -> Target:
     _check_name(name)
     targets = config.notifications.targets
     if name not in targets:
         known = ", ".join(targets) or "none"
-        raise InputError(f'The site has no webhook or broker "{name}". It has: {known}.')
+        raise InputError(f'The site has no notification target "{name}". It has: {known}.')
     return targets[name]
 
 
@@ -124,7 +146,23 @@ def _check_name(name: str) -> None:
         check_name(name)
     except ValueError as error:
         # The text is not repeated: it may be an address with a token, in the wrong place.
-        raise InputError(f"Give the webhook or broker a name, like pager: {error}.") from None
+        raise InputError(f"Give the target a name, like pager: {error}.") from None
+
+
+def _kind_of(address: str) -> TargetKind:
+    scheme = address.lower().partition("://")[0]
+    if scheme in ("mqtt", "mqtts"):
+        return "mqtt"
+    is_web = scheme in ("http", "https") and not _CHAT_ADDRESS.match(address)
+    return "webhook" if is_web or "://" not in address else "apprise"
+
+
+def _apprise_secrets(address: str) -> dict[str, str]:
+    from fusion_server.notify.apprise_process import UNUSABLE, service_at
+
+    if not address.isprintable() or service_at(address) is None:
+        raise InputError(f"{UNUSABLE} For a receiver of your own, give --kind webhook.")
+    return {"url_secret": address}
 
 
 def _webhook_secrets(address: str) -> dict[str, str]:

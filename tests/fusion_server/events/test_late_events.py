@@ -197,11 +197,17 @@ def test_mqtt_says_nothing_of_a_scene_until_it_has_started(site, tmp_path, monke
     broker = Mosquitto(tmp_path / "broker")
     add_broker(site, "home", broker.port)
     with broker.running(), broker.subscription() as messages, running_store(site) as (_, store):
-        eventually(lambda: messages and store.gaps("yard"), "it is online, and blind")
-        assert [text for _, text in messages] == ["online"]
+        eventually(lambda: len(messages) >= 7 and store.gaps("yard"), "it is online, and blind")
+        starting = {topic.rpartition("/")[2]: text for topic, text in messages}
+        assert starting == {
+            "availability": "online",
+            "event": "None",
+            "armed": "ON",
+            "snooze": "OFF",
+        }
         with ScriptedEdge(site, "yard/north"):
-            eventually(lambda: len(messages) >= 3, "the scene's topics")
-    (_, state), (topic, coverage) = messages[1:3]
+            eventually(lambda: len(messages) >= 9, "the scene's topics")
+    (_, state), (topic, coverage) = messages[7:9]
     assert (state, topic) == ("learning", "viewfuse/scenes/yard/coverage")
     assert json.loads(coverage) == {"north": {"coverage": 0, "cause": "learning"}}
 

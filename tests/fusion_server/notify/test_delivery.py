@@ -95,7 +95,8 @@ def test_the_documented_code_accepts_a_real_request_and_no_altered_one(site, mon
 def test_the_documented_notice_is_what_is_sent(monkeypatch):
     monkeypatch.setattr(time, "time", lambda: 1773454507.31)
     event = made_up_event("plaza", 1773454507.2, id="20260314-021507-9f2c41d7", closed=False)
-    notice = notices.of_event(notices.Sender("main", "https://console.example"), event)
+    sender = notices.Sender("main", "https://console.example", {"plaza": "Europe/Berlin"})
+    notice = notices.of_event(sender, event)
     assert json.loads(notice.body) == json.loads(example("json"))
 
 
