@@ -101,5 +101,16 @@ DETECTORS: dict[str, DetectorEntry] = {
 }
 """In order of precedence: where models disagree on a shared setting, the first one's holds."""
 
+ACTIVITY, CLOSED = "activity", "closed"
+"""Reasons that follow from the time of day. Each is also the name under which it is scored."""
+
+REASONS: dict[str, ReasonText] = {
+    **{reason: text for entry in DETECTORS.values() for reason, text in entry.reasons.items()},
+    ACTIVITY: ReasonText("Activity at a quiet hour", "more moved than is usual at this hour"),
+    CLOSED: ReasonText(
+        "Movement in closed hours", "someone or something moved in closed hours", rank=2
+    ),
+}
+
 FIRST_DETECTOR = ("crowd",)
 """What runs in a scene whose config names no detectors, and with `--preset paper` alone."""

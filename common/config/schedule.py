@@ -1,4 +1,4 @@
-"""A scene's weekly arming schedule, which follows the wall clock of a time zone."""
+"""Periods of the week, and a scene's arming schedule. They follow the wall clock of a time zone."""
 
 import bisect
 import itertools
@@ -6,9 +6,10 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, lru_cache
+from typing import Annotated
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from common.settings import Settings
 
@@ -22,7 +23,7 @@ _FORM = "Write a period as days and 24-hour times, like `mon-fri 18:00-07:00` or
 
 @dataclass(frozen=True, slots=True)
 class Period:
-    """One armed period of a weekly schedule."""
+    """One period of a weekly schedule."""
 
     days: tuple[int, ...]
     """The days on which it starts; Monday is 0."""
@@ -56,49 +57,57 @@ class Period:
         return f"{','.join(DAYS[day][:3] for day in self.days)} {start}-{end}"
 
 
+def _known_zone(name: str) -> str:
+    zone = _zones().get(name.strip().lower().replace(" ", "_"))
+    if zone is None:
+        raise ValueError("this is no time zone. Name one like Europe/Berlin or UTC")
+    return zone
+
+
+def _readable(periods: tuple[str, ...]) -> tuple[str, ...]:
+    # Without quotes, YAML reads `[sat,sun 22:00-06:00]` as all of Saturday, and Sunday night.
+    for text, following in itertools.pairwise(periods):
+        if re.fullmatch(r"[a-zA-Z-]+", text) and re.search(r"[a-zA-Z].*\d", following):
+            raise ValueError(
+                f'it is unclear whether "{text}" is a whole day or belongs to the next period. '
+                f'Write "{text} 00:00-24:00", or join the days with spaces'
+            )
+    for text in periods:
+        Period.parse(text)
+    return periods
+
+
+TimeZone = Annotated[str, AfterValidator(_known_zone)]
+Periods = Annotated[
+    tuple[str, ...],
+    Field(min_length=1, max_length=100),
+    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+    AfterValidator(_readable),
+]
+
+
+def covers(periods: tuple[str, ...], local: datetime) -> bool:
+    """Whether a time of the wall clock lies in one of these periods."""
+    return bool(_week(periods)[_minute_of_week(local)])
+
+
 class ScheduleConfig(Settings):
     """A scene's weekly arming schedule."""
 
-    time_zone: str
-    """The zone whose wall clock the periods follow, such as `Europe/Berlin`."""
+    time_zone: TimeZone
+    """The zone whose wall clock the periods follow, such as `Europe/Berlin`. It may be left out
+    if the scene has one."""
 
-    armed: tuple[str, ...] = Field(min_length=1, max_length=100)
+    armed: Periods
     """When events notify: periods such as `mon-fri 18:00-07:00` (into the next morning) and
     `sat,sun` (whole days). At other times events are only stored."""
-
-    @field_validator("time_zone")
-    @classmethod
-    def _known_zone(cls, name: str) -> str:
-        zone = _zones().get(name.strip().lower().replace(" ", "_"))
-        if zone is None:
-            raise ValueError("this is no time zone. Name one like Europe/Berlin or UTC")
-        return zone
-
-    @field_validator("armed", mode="before")
-    @classmethod
-    def _one_or_many(cls, armed: object) -> object:
-        return [armed] if isinstance(armed, str) else armed
-
-    @field_validator("armed")
-    @classmethod
-    def _readable(cls, armed: tuple[str, ...]) -> tuple[str, ...]:
-        # Without quotes, YAML reads `[sat,sun 22:00-06:00]` as all of Saturday, and Sunday night.
-        for text, following in itertools.pairwise(armed):
-            if re.fullmatch(r"[a-zA-Z-]+", text) and re.search(r"[a-zA-Z].*\d", following):
-                raise ValueError(
-                    f'it is unclear whether "{text}" is a whole day or belongs to the next period. '
-                    f'Write "{text} 00:00-24:00", or join the days with spaces'
-                )
-        for text in armed:
-            Period.parse(text)
-        return armed
 
     @property
     def periods(self) -> tuple[Period, ...]:
         return tuple(map(Period.parse, self.armed))
 
     def is_armed(self, time_s: float) -> bool:
-        return bool(_week(self.armed)[_minute_of_week(self._local(time_s))])
+        return covers(self.armed, self._local(time_s))
 
     def next_change_s(self, time_s: float) -> float | None:
         """When the scene is next armed or disarmed; None if it is always armed."""

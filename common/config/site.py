@@ -5,8 +5,9 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from common.config.hours import ClosedHours, Sensitivity
 from common.config.notifications import NotificationsConfig
-from common.config.schedule import ScheduleConfig
+from common.config.schedule import ScheduleConfig, TimeZone
 from common.config.sources import is_address, is_local_camera, split_password, token_secrets
 from common.config.training import LearningConfig, TrainingSettings
 from common.errors import InputError
@@ -180,18 +181,22 @@ class SceneConfig(Settings):
     wait_s: float = Field(0.25, ge=0, le=2)
     """How long a fused frame waits for a view, beyond that view's recent lag."""
 
+    time_zone: TimeZone | None = None
+    """The zone of the scene's wall clock, such as `Europe/Berlin`. If unset, that of its
+    `schedule`, or else the server's own."""
+
     schedule: ScheduleConfig | None = None
     """When the scene's events notify. Always, if unset."""
+
+    closed: tuple[ClosedHours, ...] = Field((), max_length=20)
+    """When and where any person or vehicle raises `closed`, also before there is a model."""
+
+    sensitivity: Sensitivity = Sensitivity()
 
     training: TrainingSettings = TrainingSettings()
     learning: LearningConfig = LearningConfig()
     recipe: MotionRecipe = MotionRecipe()
     replay: ReplayConfig = ReplayConfig()
-
-    @property
-    def time_zone(self) -> str | None:
-        """The zone of the scene's local time. None stands for the server's own."""
-        return self.schedule.time_zone if self.schedule else None
 
     @property
     def detector_training(self) -> TrainingSettings:
@@ -216,6 +221,39 @@ class SceneConfig(Settings):
         if not isinstance(detectors, list | tuple):
             return detectors
         return list(dict.fromkeys(str(name).lower() for name in detectors))
+
+    @field_validator("closed", mode="before")
+    @classmethod
+    def _periods_alone_close_everything(cls, closed: object) -> object:
+        if isinstance(closed, list) and closed and all(isinstance(each, str) for each in closed):
+            return [{"periods": closed}]
+        if isinstance(closed, str):
+            return [{"periods": closed}]
+        return [closed] if isinstance(closed, dict) else closed
+
+    @model_validator(mode="before")
+    @classmethod
+    def _the_schedule_takes_the_zone(cls, given: object) -> object:
+        if not (isinstance(given, dict) and given.get("time_zone")):
+            return given
+        if isinstance(schedule := given.get("schedule"), dict) and not schedule.get("time_zone"):
+            return {**given, "schedule": {**schedule, "time_zone": given["time_zone"]}}
+        return given
+
+    @model_validator(mode="after")
+    def _the_scene_takes_the_zone(self) -> Self:
+        if self.schedule and not self.time_zone:
+            object.__setattr__(self, "time_zone", self.schedule.time_zone)
+        return self
+
+    @model_validator(mode="after")
+    def _zones_name_known_cameras(self) -> Self:
+        if unknown := {camera for each in self.closed for camera in each.zones} - {*self.cameras}:
+            raise ValueError(
+                f'`closed` has zones for camera "{min(unknown)}", which the scene would not have. '
+                "Correct or remove those zones first"
+            )
+        return self
 
     @model_validator(mode="after")
     def _weights_fit_the_cameras(self) -> Self:

@@ -11,7 +11,7 @@ from pydantic import Field, JsonValue
 from common.features.descriptor import ExtractorSettings
 from common.features.motion import MOTION_SIZE
 from common.features.trajectories import BehaviourRecipe
-from common.registry import DETECTORS, EXTRACTORS
+from common.registry import ACTIVITY, DETECTORS, EXTRACTORS
 from common.settings import Masks, Settings
 
 _RELEASED = "trajectories"
@@ -73,7 +73,8 @@ class Recipe(MotionRecipe):
 
     def for_detectors(self, detectors: Iterable[str]) -> Self:
         """A copy with just these detectors' extractors. One that it lacks gets its defaults."""
-        names = (name for detector in detectors for name in DETECTORS[detector].extractors)
+        entries = (DETECTORS[detector] for detector in detectors if detector != ACTIVITY)
+        names = (name for entry in entries for name in entry.extractors)
         return self.with_extractors({n: self.settings_of(n) or _settings_class(n)() for n in names})
 
     @property

@@ -9,6 +9,7 @@ import resource
 import socket
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
@@ -24,14 +25,22 @@ from common.runtime.files import remove_partial_files
 from common.runtime.process import start_child
 from common.runtime.worker import Backoff, Worker, repeating
 from fusion_server.control.channel import ControlServer
-from fusion_server.control.requests import EventRequests, ModelRequests, ServerRequests
+from fusion_server.control.requests import (
+    EventRequests,
+    HoursRequests,
+    ModelRequests,
+    ServerRequests,
+)
 from fusion_server.control.web import listen, serving
+from fusion_server.detectors.activity.model import ActivityModel
 from fusion_server.events.commands import EventService
 from fusion_server.events.handler import EventHandler
 from fusion_server.ingest.loop import IngestLoop, ScoreLog
 from fusion_server.ingest.service import FusionService, ServerConfigReader
+from fusion_server.learning.activity import ActivityLearner, ActivityService
 from fusion_server.learning.scheduler import LearningService, TrainingScheduler
 from fusion_server.metrics.endpoints import StatusCollector, StoreCollector, metrics_app
+from fusion_server.models.model_file import load_model, members
 from fusion_server.models.recipes import fit_file_to_scene
 from fusion_server.models.store import LiveModel, ModelStore
 from fusion_server.scoring.pipeline import warm_up
@@ -80,6 +89,9 @@ def serve(
         scheduler = TrainingScheduler(service, events)
         service.observers.append(scheduler)
         events.on_mark.append(lambda event: scheduler.marks_changed(event.scene))
+        activity = ActivityService(service, events)
+        service.observers.append(activity)
+        events.on_mark.append(lambda event: activity.marks_changed(event.scene))
 
         reading = threading.Lock()
 
@@ -96,12 +108,14 @@ def serve(
 
         handlers: dict[type, object] = {
             EventRequests: events,
+            HoursRequests: activity,
             ModelRequests: LearningService(service, scheduler),
         }
         console = ConsoleProcess(service, pages, handlers, reload_config)
         stack.callback(console.close)
         service.faults |= {
             "store": lambda: events.storage().fault,
+            "week": lambda: activity.fault,
             "console": lambda: console.fault,
             "logins": lambda: console.logins_fault,
         }
@@ -158,6 +172,10 @@ def _store_given_models(
         if config.scene(scene).server == server
         for model in fit_file_to_scene(path, scene, config.scene(scene))
     ]
+    for scene, path in models:
+        week = members(load_model(path))[-1]
+        if isinstance(week, ActivityModel) and config.scene(scene).server == server:
+            ActivityLearner(site.scene_state(scene)).supply(week, config.scene(scene), time.time())
     unstored = []
     for scene, model in fitted:
         model_store = ModelStore(site.scene_state(scene))

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from common.config.hours import ClosedHours, Sensitivity
 from common.settings import Masks
 from fusion_server.domain.events import Verdict
 from fusion_server.domain.reports import ModelVersion, Preview, TrainingState
@@ -66,6 +67,34 @@ class EventMetrics:
     heartbeat_error: str | None
     """None if no heartbeat address has been called."""
     targets: Sequence[TargetState]
+
+
+@dataclass(frozen=True, slots=True)
+class LearnedWeek:
+    """What one view has learned of each half hour, from Monday 00:00."""
+
+    usual: Sequence[float | None]
+    """The share of the picture with movers at its busiest. Null while the hour is not judged."""
+    days: Sequence[int]
+    """On how many days that rests."""
+
+
+@dataclass(frozen=True, slots=True)
+class SceneHours:
+    """All of a scene that follows its wall clock. A null `time_zone` is the server's own."""
+
+    time_zone: str | None
+    local_time: str
+    closed: Sequence[ClosedHours]
+    sensitivity: Sensitivity
+    false_events_per_day: float
+    weeks: Mapping[str, LearnedWeek]
+
+
+class HoursRequests(Protocol):
+    """The request for a scene's learned week, closed hours and sensitivity."""
+
+    def hours(self, scene: str) -> SceneHours: ...
 
 
 class EventRequests(Protocol):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from common.registry import DETECTORS, ReasonText
+from common.registry import ACTIVITY, CLOSED, REASONS, ReasonText
 from common.settings import DetectorName
 from fusion_server.domain.frames import BREAK_S, Cause, FrameScore, FusedFrame
 
@@ -99,13 +99,17 @@ class EventTracker:
         """Scores of different detectors say little against each other, so rank comes first.
 
         A reason of a higher rank must last as long as it would to raise an event of its own.
+        What moved and that it was the wrong hour are both worth knowing, so both causes stay.
         """
+        by_hour = candidate.detector in (ACTIVITY, CLOSED)
+        others = tuple(c for c in event.causes if (c.reason in (ACTIVITY, CLOSED)) != by_hour)
         naming = rank_of(candidate.causes), candidate.score
         held_s = candidate.time_s - self._above_since_s[reason_of(candidate.causes)]
         if naming <= self._naming or (naming[0] > self._naming[0] and held_s < HOLD_S - 0.005):
-            return event
+            is_new = others and others == event.causes
+            return replace(event, causes=others + candidate.causes) if is_new else event
         self._naming = naming
-        return replace(event, peak_s=candidate.time_s, causes=candidate.causes)
+        return replace(event, peak_s=candidate.time_s, causes=candidate.causes + others)
 
     def _holds(self, frame: FusedFrame, top: FrameScore) -> bool:
         """Whether new pictures have been abnormal for long enough.
@@ -136,7 +140,6 @@ class EventTracker:
         return [replace(event, closed=True)] if event else []
 
 
-_WORDS = {reason: text for entry in DETECTORS.values() for reason, text in entry.reasons.items()}
 _OTHERWISE = ReasonText(
     "Unusual movement", "the movement was unlike what the scene has learned", rank=0
 )
@@ -153,11 +156,11 @@ def reason_of(causes: Sequence[Cause]) -> str:
 
 def rank_of(causes: Sequence[Cause]) -> int:
     """How telling the reason of these causes is."""
-    return _WORDS.get(reason_of(causes), _OTHERWISE).rank
+    return REASONS.get(reason_of(causes), _OTHERWISE).rank
 
 
 def headline_of(reason: str) -> str:
-    return _WORDS.get(reason, _OTHERWISE).headline
+    return REASONS.get(reason, _OTHERWISE).headline
 
 
 def headline(causes: Sequence[Cause]) -> str:
@@ -170,7 +173,7 @@ def explanation(causes: Sequence[Cause]) -> str:
     if not causes:
         return f"{_OTHERWISE.seen.capitalize()}."
     first = causes[0]
-    seen = _WORDS.get(first.reason, _OTHERWISE).seen
+    seen = REASONS.get(first.reason, _OTHERWISE).seen
     text = f"{seen.capitalize()}, {_place(first.region)} of the picture from {first.view}."
     if others := list(dict.fromkeys(c.view for c in causes if c.view != first.view)):
         names = " and ".join(filter(None, (", ".join(others[:-1]), others[-1])))

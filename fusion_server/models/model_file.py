@@ -19,7 +19,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError,
 
 from common.errors import InputError
 from common.features.recipe import Recipe
-from common.registry import DETECTORS
+from common.registry import ACTIVITY, DETECTORS
 from common.runtime.files import replacing
 from fusion_server.detectors.interfaces import Model, Scorer
 from fusion_server.domain.frames import FrameScore, FusedFrame, highest
@@ -90,7 +90,7 @@ def combine(models: Sequence[Model]) -> Model:
 
 
 def members(model: Model) -> Sequence[Model]:
-    """The model of each detector."""
+    """The model of each detector, and then the learned week if there is one."""
     return model.models if isinstance(model, CombinedModel) else [model]
 
 
@@ -196,7 +196,7 @@ def _read_header(text: bytes, path: Path) -> _Header:
                 "again, or use the viewfuse that made it."
             ) from None
         raise
-    if not DETECTORS.keys() >= set(header.detector.split(JOINER)):
+    if not {*DETECTORS, ACTIVITY} >= set(header.detector.split(JOINER)):
         raise InputError(
             f"{path} is damaged, or holds a detector that this viewfuse lacks. Upgrade this one."
         )

@@ -8,7 +8,7 @@ from common.config.site import SceneConfig
 from common.errors import InputError
 from common.features.masking import masks_beyond
 from common.features.recipe import MotionRecipe, Recipe
-from common.registry import DETECTORS
+from common.registry import ACTIVITY, DETECTORS
 from common.settings import DetectorName
 from common.text import listed
 from fusion_server.detectors.interfaces import Model
@@ -51,7 +51,7 @@ def known_views(model: Model, recipes: Mapping[str, Recipe]) -> frozenset[str]:
 
 def fit_file_to_scene(path: Path, name: str, scene: SceneConfig) -> list[Model]:
     """A file's models, made ready for a scene. It must run at least one of their detectors."""
-    models = members(load_model(path))
+    models = [model for model in members(load_model(path)) if model.detector != ACTIVITY]
     used = [model for model in models if model.detector in scene.detectors] or models
     fitted = [fit_to_scene(model, str(path), name, scene) for model in used]
     if unused := [model.detector for model in models if model.detector not in scene.detectors]:

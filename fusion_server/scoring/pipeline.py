@@ -8,10 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from common.features.descriptor import Descriptor
+from common.registry import ACTIVITY
 from common.settings import DetectorName
+from fusion_server.detectors.activity.model import ActivityModel
+from fusion_server.detectors.activity.scorer import HoursScorer
 from fusion_server.detectors.interfaces import Model, Scorer
-from fusion_server.domain.events import Event, EventTracker
-from fusion_server.domain.frames import FrameScore, FusedFrame
+from fusion_server.domain.events import RELEASE, Event, EventTracker
+from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 
 _WARM_UP_FRAMES = 45
 
@@ -22,9 +25,11 @@ class ScoredFrame:
 
     frame: FusedFrame
     frame_scores: tuple[FrameScore, ...]
-    """One for each detector that could score the frame."""
+    """One for each detector that could score the frame, and at times `activity` or `closed`."""
     events: tuple[Event, ...]
     """The events that this frame raised or closed."""
+    gain: float = 1.0
+    """The factor by which the sensitivity has multiplied the scores."""
 
     @property
     def score(self) -> float | None:
@@ -35,14 +40,17 @@ class ScoringPipeline:
     """The scorers and the event tracker of one stream of fused frames.
 
     With `on_failure`, a scorer's error is reported there, and a new scorer takes its place.
+    `hours` holds the learned week, the closed hours and the sensitivity.
     """
 
     def __init__(
         self,
         models: Iterable[Model] = (),
         on_failure: Callable[[DetectorName, Exception], None] | None = None,
+        hours: HoursScorer | None = None,
     ) -> None:
         self._on_failure = on_failure
+        self.hours = hours or HoursScorer()
         self.tracker = EventTracker()
         self._models: list[tuple[Model, Collection[str] | None]] = []
         self._scorers: dict[DetectorName, Scorer] = {}
@@ -53,7 +61,12 @@ class ScoringPipeline:
         self, models: Iterable[Model], views: Mapping[DetectorName, Collection[str]] | None = None
     ) -> None:
         """Swap the models, each held to some of its `views`. An open event stays open."""
-        self._models = [(model, views and views[model.detector]) for model in models]
+        self._models = []
+        for model in models:
+            if isinstance(model, ActivityModel):
+                self.hours.use(model.weeks)
+            else:
+                self._models.append((model, views and views[model.detector]))
         self._scorers = {}
         # Scorers smooth over time; a new one is shown the last seconds, so there is no gap.
         self.warm(list(self._recent))
@@ -68,17 +81,39 @@ class ScoringPipeline:
 
     def add(self, frames: Sequence[FusedFrame]) -> list[ScoredFrame]:
         results = []
-        for frame, frame_scores in zip(frames, self._score_all(frames), strict=True):
+        for frame, own in zip(frames, self._score_all(frames), strict=True):
+            frame_scores, gain = self._with_hours(frame, own)
             if frame_scores:
                 events = self.tracker.add(frame, frame_scores)
             else:
                 events = self.tracker.advance(frame.time_s)
-            results.append(ScoredFrame(frame, frame_scores, tuple(events)))
+            if self.tracker.active:
+                self.hours.note_event()
+            results.append(ScoredFrame(frame, frame_scores, tuple(events), gain))
         self._recent.extend(frames)
         return results
 
     def finish(self) -> list[Event]:
         return self.tracker.finish()
+
+    def _with_hours(
+        self, frame: FusedFrame, own: tuple[FrameScore, ...]
+    ) -> tuple[tuple[FrameScore, ...], float]:
+        try:
+            by_hour, gain = self.hours.add(frame)
+        except Exception as error:
+            if self._on_failure is None:
+                raise
+            self._on_failure(ACTIVITY, error)
+            return own, 1.0
+        if gain != 1:
+            own = tuple(_scaled(each, gain) for each in own)
+        if by_hour is None:
+            return own, gain
+        # A view with a score counts as watched, which one that only the hour judges is not.
+        watched = {view for each in own for view in each.view_scores}
+        by_view = {view: score for view, score in by_hour.view_scores.items() if view in watched}
+        return (*own, replace(by_hour, view_scores=by_view)), gain
 
     def _score_all(self, frames: Sequence[FusedFrame]) -> list[tuple[FrameScore, ...]]:
         if not frames or not self._models:
@@ -113,6 +148,15 @@ def warm_up(model: Model) -> None:
         for view, recipe in model.recipes.items()
     }
     model.scorer().score([FusedFrame(0.0, views)])
+
+
+def _scaled(own: FrameScore, gain: float) -> FrameScore:
+    by_view = {view: score * gain for view, score in own.view_scores.items()}
+    score, causes = own.score * gain, own.causes
+    # A scorer need not explain what is under its own threshold.
+    if not causes and by_view and score >= RELEASE:
+        causes = (Cause(max(by_view, key=by_view.__getitem__), "movement", (0.0, 0.0, 1.0, 1.0)),)
+    return FrameScore(own.time_s, own.detector, score, by_view, causes)
 
 
 def _only(frame: FusedFrame, views: Collection[str] | None) -> FusedFrame:

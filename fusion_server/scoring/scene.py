@@ -19,6 +19,7 @@ from common.link.messages import (
     decode,
 )
 from common.settings import DetectorName
+from fusion_server.detectors.activity.scorer import HoursScorer
 from fusion_server.detectors.interfaces import Model
 from fusion_server.domain.events import Event
 from fusion_server.domain.frames import SILENCE_S, FrameScore, highest
@@ -70,7 +71,7 @@ class Scene:
         self.known_views: dict[DetectorName, frozenset[str]] = {}
         """For each detector that runs, the views that its live model can score."""
         self.learning = LearningStatus()
-        self.pipeline = ScoringPipeline(on_failure=self._note_failure)
+        self.pipeline = ScoringPipeline((), self._note_failure, HoursScorer(records=True))
         self._lost_model = lost_model
         self._failing: set[DetectorName] = set()
         """The detectors that have given no score since they last failed."""
@@ -144,7 +145,7 @@ class Scene:
         if not self._backlog and any(
             now_s - unscored.spans[0].found_s >= _RECONNECT_S for unscored in views.values()
         ):
-            pipeline = ScoringPipeline(on_failure=self._note_failure)
+            pipeline = ScoringPipeline((), self._note_failure, self.pipeline.hours.without_state())
             pipeline.use(self._running_models(), self.known_views)
             self._backlog = BacklogScorer(
                 views, pipeline, self._aligner.rate_hz, self.config.time_zone
@@ -319,6 +320,7 @@ class Scene:
         self._lost_model &= len(models) < len(self.config.detectors)
         self._failing.clear()
         self._find_obstacles()
+        self.pipeline.hours.configure(self.config.closed, self.config.sensitivity)
         self.pipeline.use(models, self.known_views)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import viewfuse
+from fusion_server.detectors.activity.movers import compile_movers
 from viewfuse.demo.crowd import mill
 from viewfuse.demo.render import Renderer
 from viewfuse.demo.world import CAMERAS
@@ -35,6 +36,7 @@ def compile_kernels() -> None:
         ]
         viewfuse.scan(model, dict.fromkeys(take, disturbed), fps=_FPS)
     viewfuse.describe(frames[:40], fps=_FPS, detector="behaviour")
+    compile_movers()
 
 
 if __name__ == "__main__":

@@ -6,11 +6,12 @@ The command's options override a site's config, which overrides the defaults.
 import difflib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from common.config.file import read_config
@@ -18,10 +19,13 @@ from common.config.folder import Site
 from common.config.site import SceneConfig
 from common.config.training import TrainingSettings
 from common.errors import InputError
+from common.features.descriptor import Descriptor
 from common.features.recipe import MotionRecipe, Recipe
-from common.registry import DETECTORS, FIRST_DETECTOR
+from common.registry import ACTIVITY, DETECTORS, FIRST_DETECTOR
 from common.settings import DetectorName, Masks
 from common.text import clock, counted, duration, listed
+from fusion_server.detectors.activity.model import train_week
+from fusion_server.detectors.activity.week import DAYS_NEEDED
 from fusion_server.detectors.interfaces import (
     MIN_TRAINING_S,
     Model,
@@ -29,6 +33,7 @@ from fusion_server.detectors.interfaces import (
     TrainingTake,
 )
 from fusion_server.detectors.training import train_model
+from fusion_server.domain.frames import FusedFrame
 from fusion_server.models.model_file import combine, members
 from viewfuse.offline.describing import DescribedTake, TakeExtractor, each_detector, runnable
 from viewfuse.offline.progress import Progress
@@ -38,6 +43,7 @@ from viewfuse.offline.tracks.view import TrackFile
 
 Polygons = Sequence[Sequence[Sequence[float]]]
 EVERY_VIEW = "*"
+_LEAD_S = 3.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +62,7 @@ class TrainingOptions:
     def for_takes(self, takes: Iterable[Take], progress: Progress) -> "TrainingOptions":
         """With only the detectors that suit these takes and can run on this host."""
         detectors = self.detectors
-        views = (view for take in takes for view in take.views.values())
-        if not self.detectors_named and any(isinstance(view, TrackFile) for view in views):
+        if not self.detectors_named and _has_tracks(takes):
             detectors = tuple(name for name, entry in DETECTORS.items() if entry.reads_tracks)
         return replace(self, detectors=runnable(detectors, progress))
 
@@ -243,13 +248,59 @@ def fit(
     share = settings.shared_among(len(detectors))
     takes = [TrainingTake(each.take.name, each.only(recipes).frames) for each in described]
     models = each_detector(detectors, lambda d: train_model(d, takes, recipes, share), progress)
-    return combine(list(models.values()))
+    model = combine(list(models.values()))
+    if settings.preset == "paper":
+        return model
+    dated = [
+        each for each in described if each.take.start_s is not None and not _has_tracks([each.take])
+    ]
+    footage = (part for each in dated for part in _normal_parts(each, recipes, model))
+    week = train_week(footage, recipes) if _may_fill_an_hour(dated) else None
+    stretches = (s for each in dated for view in each.unscored.values() for s in view)
+    if week and progress and any(stretch.reason == "frozen" for stretch in stretches):
+        progress.note("for what is usual at each hour, a frozen picture counts as an empty view.")
+    return combine([*models.values(), week]) if week else model
+
+
+def _has_tracks(takes: Iterable[Take]) -> bool:
+    return any(isinstance(view, TrackFile) for take in takes for view in take.views.values())
+
+
+def _may_fill_an_hour(dated: Sequence[DescribedTake]) -> bool:
+    """Three days need two midnights between their first instant and their last."""
+    ends = [each.take.clock_at(at_s) for each in dated for at_s in (0, each.take.duration_s)]
+    days = [end.toordinal() for end in ends if end]
+    return max(days, default=0) - min(days, default=0) >= DAYS_NEEDED - 1
+
+
+def _normal_parts(
+    described: DescribedTake, recipes: Mapping[str, Recipe], model: Model
+) -> Iterator[Iterable[FusedFrame]]:
+    """The frames that training kept, and stillness where the picture was frozen.
+
+    A recorder saves space on an empty room by repeating its picture, and that must count as empty.
+    """
+    take = described.take
+    dropped = [each for each in model.summary.dropped if each.take == take.name]
+    yield (
+        frame
+        for frame in described.only(recipes).frames()
+        if not any(e.start_s - _LEAD_S <= frame.time_s <= e.end_s + _LEAD_S for e in dropped)
+    )
+    for view, own_name in zip(described.files, take.views, strict=True):
+        for each in described.unscored.get(own_name, ()):
+            if each.reason == "frozen" and view in recipes:
+                still = np.zeros(recipes[view].motion_size, np.float16)
+                yield (
+                    FusedFrame(at_s, {view: Descriptor(at_s, still)}, take.clock_at(at_s))
+                    for at_s in np.arange(each.start_s, each.end_s, 0.5).tolist()
+                )
 
 
 def summary_lines(model: Model, takes: Sequence[Take] = ()) -> list[str]:
     """The lines that `train` prints about what a model learned from."""
     summary, views = model.summary, list(model.recipes)
-    detectors = [each.detector for each in members(model)]
+    detectors = [each.detector for each in members(model) if each.detector != ACTIVITY]
     lines = [
         f"Learned from {duration(summary.seconds)} of normal footage in "
         f"{counted(summary.takes, 'take')}: {counted(summary.frames, 'frame')}, "
