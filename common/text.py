@@ -1,6 +1,7 @@
 """Formatting numbers and names for messages."""
 
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Container, Iterable, Sequence
 
 _MOST_LISTED = 8
 
@@ -40,10 +41,8 @@ def _is_unsafe(code: int) -> bool:
     return code < 0x20 or 0x7F <= code < 0xA0 or 0xD800 <= code < 0xE000
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """Columns lined up, the first to the left. No cell is ever cut to fit a terminal."""
+def table(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> str:
+    """Columns lined up to the right, but for those in `left`. No cell is cut to fit a terminal."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in rows
-    )
+    aligners = [str.ljust if column in left else str.rjust for column in range(len(widths))]
+    return "\n".join("   ".join(map(operator.call, aligners, row, widths)).rstrip() for row in rows)

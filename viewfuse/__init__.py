@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from common.errors import InputError
 
 if TYPE_CHECKING:
-    from viewfuse.api import describe, evaluate, load, save, scan, train
+    from viewfuse.api import describe, evaluate, load, review, save, scan, train
 
-__all__ = ["InputError", "describe", "evaluate", "load", "save", "scan", "train"]
+__all__ = ["InputError", "describe", "evaluate", "load", "review", "save", "scan", "train"]
 
 
 def __getattr__(name: str) -> object:

@@ -1,45 +1,31 @@
 """The Python interface. `import viewfuse` offers these names, and loads them on first use."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from common.errors import InputError
-from common.features.descriptor import Numbers
-from common.features.descriptor_file import DescriptorFile
-from common.registry import FIRST_DETECTOR
+from common.features.recipe import MotionRecipe
 from common.runtime.files import typed_path
+from common.text import listed
 from fusion_server.detectors.interfaces import Model
 from fusion_server.models.model_file import load_model, save_model
 from viewfuse.evaluation.dataset import open_dataset
 from viewfuse.evaluation.measures import Evaluation, evaluate_dataset
-from viewfuse.offline.describing import TakeExtractor, runnable_part
+from viewfuse.offline.describing import DescribedTake, TakeExtractor, runnable_part
+from viewfuse.offline.descriptors import DescribedFrames, Descriptors
 from viewfuse.offline.progress import Progress
-from viewfuse.offline.scanning import Scan, check_views, scan_take
+from viewfuse.offline.scanning import ScanList, check_views, scan_take
 from viewfuse.offline.takes import GivenTake, GivenTakes, Start, Take, note_unused_fps, open_takes
-from viewfuse.offline.training import choose_options, train_takes
+from viewfuse.offline.training import TrainingOptions, choose_options, train_takes
+from viewfuse.reviewing.page import check_folder, write_folder
+from viewfuse.reviewing.result import Review, review_takes
 
 PathLike = str | os.PathLike[str]
-
-
-@dataclass(frozen=True, slots=True)
-class Descriptors:
-    """One view's descriptors, a row for each frame that was analysed."""
-
-    frames: NDArray[np.int64]
-    times_s: NDArray[np.float64]
-    motion: NDArray[np.float32]
-    """The crowd detector's numbers, shape (frames, numbers)."""
-    behaviour: Sequence[dict[str, Numbers]]
-    """The extractors' tables for each frame. Empty if the detectors read only `motion`."""
-    start: datetime | None = None
-    """The scene's local time at the take's time 0, if it is known."""
 
 
 def describe(
@@ -52,18 +38,19 @@ def describe(
     progress: bool = False,
     **options: Any,
 ) -> dict[str, Descriptors]:
-    """The numbers that each view's edge would send, by default for the crowd detector alone.
+    """The numbers that each view's edge would send. `train` and `scan` take them as a take.
 
     The options are those of `train`.
     """
-    options["detector"] = options.get("detector") or FIRST_DETECTOR
     shown, training = Progress(progress), choose_options(**options)
     opened = open_takes(take, fps=fps, views=views, start=start, join=join, progress=shown)
     if len(opened) != 1:
         raise InputError(f"describe takes one take, not {len(opened)}. Call it for each.")
+    recipes = training.for_takes(opened, shown).recipes(list(opened[0].views))
     with TakeExtractor(shown) as extractor:
-        (described,) = extractor.describe(opened, training.recipes(list(opened[0].views)))
-        return {view: _in_memory(file, opened[0]) for view, file in described.files.items()}
+        (described,) = extractor.describe(opened, recipes)
+        named = zip(described.files, opened[0].views, strict=True)
+        return {view: _in_memory(described, view, own_name) for view, own_name in named}
 
 
 def train(
@@ -78,15 +65,17 @@ def train(
 ) -> Model:
     """Learn what is normal from one take or several.
 
-    A take is a path as `viewfuse train` accepts it, an array of frames, or a mapping from each
-    view's name to either. The options are `detector`, `preset`, `false_events_per_day`, `scorer`,
+    A take is a path as `viewfuse train` accepts it, an array of frames, a mapping from each view's
+    name to either, or what `describe` returned.
+
+    The options are `detector`, `preset`, `false_events_per_day`, `scorer`,
     `mu`, `nu`, `sigma`, `masks`, `site`, `scene`, `max_rate_hz` and `width_px`. `detector` is one
     name or a list of names; without it, every detector that suits the takes is used.
     """
     shown, training = Progress(progress), choose_options(**options)
     opened = open_takes(takes, fps=fps, views=views, start=start, join=join, progress=shown)
     note_unused_fps(opened, fps, shown)
-    return train_takes(opened, training, shown)
+    return train_takes(opened, _as_described(training, opened, options), shown)
 
 
 def save(model: Model, path: PathLike) -> None:
@@ -107,7 +96,7 @@ def scan(
     start: Start | Sequence[Start] | None = None,
     join: bool | None = None,
     progress: bool = False,
-) -> list[Scan]:
+) -> ScanList:
     """The scores and events of each take, in the order given."""
     shown = Progress(progress)
     loaded = runnable_part(load(model) if isinstance(model, str | os.PathLike) else model, shown)
@@ -118,7 +107,42 @@ def scan(
         TakeExtractor(shown) as extractor,
         closing(extractor.describe(opened, loaded.recipes)) as described,
     ):
-        return [scan_take(loaded, each) for each in described]
+        return ScanList(scan_take(loaded, each) for each in described)
+
+
+def review(
+    takes: GivenTakes,
+    *,
+    top: int = 10,
+    model: Model | PathLike | None = None,
+    out: PathLike | None = None,
+    fps: float | None = None,
+    views: Sequence[str] | None = None,
+    start: Start | Sequence[Start] | None = None,
+    join: bool | None = None,
+    cache: bool = True,
+    progress: bool = False,
+    **options: Any,
+) -> Review:
+    """The `top` most unusual moments, by a model or else by what is usual in these same takes.
+
+    With `out`, that folder gets the page, the clips and `moments.json`. The options are those of
+    `train`.
+    """
+    if model is not None and options:
+        raise InputError(f"a model has its own settings. Leave out model, or {listed(options)}.")
+    shown, training = Progress(progress), choose_options(**options)
+    opened = open_takes(takes, fps=fps, views=views, start=start, join=join, progress=shown)
+    note_unused_fps(opened, fps, shown)
+    if out is not None:
+        check_folder(typed_path(out), opened)
+    loaded = load(model) if isinstance(model, str | os.PathLike) else model
+    found = review_takes(
+        opened, loaded or _as_described(training, opened, options), top, shown, cache
+    )
+    if out is not None:
+        write_folder(found, typed_path(out), shown)
+    return found
 
 
 def evaluate(
@@ -137,8 +161,30 @@ def evaluate(
     return evaluate_dataset(opened, training, shown, cache=cache)
 
 
-def _in_memory(file: DescriptorFile, take: Take) -> Descriptors:
-    rows = list(file)
+def _as_described(
+    training: TrainingOptions, takes: Sequence[Take], options: Mapping[str, Any]
+) -> TrainingOptions:
+    """What the options leave open follows the first take, if `describe` returned that."""
+    views = takes[0].views.items()
+    described = {name: view.described for name, view in views if isinstance(view, DescribedFrames)}
+    if not described or training.scene:
+        return training
+    first = next(iter(described.values()))
+    open_fields = (name for name in MotionRecipe.model_fields if options.get(name) is None)
+    motion = {name: getattr(first.recipe, name) for name in open_fields}
+    masks = {name: each.recipe.masks for name, each in described.items() if each.recipe.masks}
+    suited = tuple(name for name in training.detectors if name in first.detectors)
+    return replace(
+        training,
+        detectors=training.detectors if training.detectors_named else suited,
+        motion=training.motion.model_copy(update=motion),
+        masks=training.masks or masks,
+    )
+
+
+def _in_memory(described: DescribedTake, view: str, own_name: str) -> Descriptors:
+    take, file = described.take, described.files[view]
+    rows, source = list(file), take.views[own_name]
     return Descriptors(
         frames=np.array([row.frame for row in rows], np.int64),
         times_s=np.array([row.time_s for row in rows], np.float64),
@@ -147,4 +193,11 @@ def _in_memory(file: DescriptorFile, take: Take) -> Descriptors:
         ),
         behaviour=[dict(row.tables or {}) for row in rows] if file.recipe.extractor_names else [],
         start=take.clock_at(0),
+        after_cut=np.array([row.after_cut for row in rows], np.bool_),
+        take=take.name,
+        recipe=file.recipe,
+        fps=source.fps,
+        duration_s=source.duration_s,
+        damaged=source.damaged,
+        unscored=described.unscored.get(own_name, ()),
     )

@@ -5,10 +5,12 @@ backwards and come in bursts.
 """
 
 import bisect
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -147,6 +149,12 @@ class IndexedRecording:
     @property
     def damaged(self) -> int:
         return len(self._damaged)
+
+    def separate_reader(self) -> Self:
+        """A copy for another thread, with its own count of damaged frames."""
+        reader = copy.copy(self)
+        reader._damaged = set()
+        return reader
 
     def time_of(self, index: int) -> float:
         if self.has_timestamps:

@@ -29,6 +29,7 @@ _NOT_FOOTAGE = frozenset({"tty", "hls", "dash", "concat", "bin", "xbin", "adf", 
 _MAX_PIXELS = 64_000_000
 _RAW_STREAM_FPS = 25.0
 _TRIAL_PACKETS = 8
+_SEEK_FROM_PACKETS = 1000
 # A device whose clock was never set writes 1904, 1970 or 2000.
 _EARLIEST_S = datetime(2001, 1, 1, tzinfo=UTC).timestamp()
 
@@ -57,12 +58,17 @@ class VideoFile(IndexedRecording):
             header_s = (stream.duration or 0) * tick_s or (container.duration or 0) / av.time_base
             self.stamped_s = _stamped_start(container)
             lengths = set()
+            offsets, stamps = array("q"), array("q")
             for packet in _packets(container, stream):
                 lengths.add(packet.duration if math.isnan(tick_s) else None)
                 shown_s.append(math.nan if packet.pts is None else packet.pts * tick_s)
                 decoded_s.append(math.nan if packet.dts is None else packet.dts * tick_s)
                 is_key.append(packet.is_keyframe)
                 is_frame.append(not packet.is_discard)
+                if packet.is_keyframe:
+                    offset, stamp = _place_of(packet)
+                    offsets.append(offset)
+                    stamps.append(stamp)
             self._drops_silently = stream.codec_context.name in ("h264", "hevc")
             reorders = stream.codec_context.has_b_frames
             # A raw stream's shorter packets are fields. VP8 has packets that are never shown.
@@ -80,6 +86,7 @@ class VideoFile(IndexedRecording):
         self._positions = np.full(len(framed), -1, np.int32)
         self._positions[framed] = table.positions
         self._keys = np.flatnonzero(keys & framed)
+        self._key_places = np.column_stack([offsets, stamps])[framed[keys]]
         # AVI and raw streams do not say in which order frames are shown: only the decoder knows.
         self._order_is_known = not reorders or bool(
             np.isfinite(stamps_s).all() and np.any(np.diff(table.positions) < 0)
@@ -183,13 +190,11 @@ class VideoFile(IndexedRecording):
         begin = int(earlier[-1]) if len(earlier) else 0
         sent = shown = int(np.count_nonzero(self._positions[:begin] >= 0))
         damaged_until = -1
-        with self._open() as (container, stream):
+        with self._packets_from(begin) as (stream, following):
             decoder = stream.codec_context
             # The file may have grown since it was opened.
-            packets = zip(map(int, self._positions), _packets(container, stream), strict=False)
-            for position, packet in itertools.chain(
-                itertools.islice(packets, begin, None), [(-1, None)]
-            ):
+            packets = zip(map(int, self._positions[begin:]), following, strict=False)
+            for position, packet in itertools.chain(packets, [(-1, None)]):
                 sent += position >= 0
                 skippable = decoder.codec.intra_only and position >= start
                 if skippable and wants and not wants(self.time_of(position)):
@@ -206,6 +211,31 @@ class VideoFile(IndexedRecording):
                     if not frame.is_corrupt:
                         yield index, frame, index <= damaged_until
                         damaged_until = min(damaged_until, index + REORDER_FRAMES)
+
+    @contextmanager
+    def _packets_from(
+        self, begin: int
+    ) -> Iterator[tuple[VideoStream, Iterator["av.Packet[VideoStream]"]]]:
+        """The packets from a keyframe on, given its number among them.
+
+        A seek counts only if it leads to the very packet that was indexed. Raw streams and files
+        whose clock starts afresh are read from their start.
+        """
+        if begin >= _SEEK_FROM_PACKETS:
+            key = int(self._keys.searchsorted(begin))
+            offset, stamp = self._key_places[key].tolist()
+            with self._open() as (container, stream):
+                found = None
+                packets = _packets(container, stream)
+                with suppress(av.FFmpegError):
+                    # Some formats land after the time asked for, so the keyframe before is asked.
+                    container.seek(int(self._key_places[max(key - 1, 0), 1]), stream=stream)
+                    found = next((p for p in packets if _place_of(p)[0] >= offset), None)
+                if found is not None and offset >= 0 and _place_of(found) == (offset, stamp):
+                    yield stream, itertools.chain([found], packets)
+                    return
+        with self._open() as (container, stream):
+            yield stream, itertools.islice(_packets(container, stream), begin, None)
 
     @contextmanager
     def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
@@ -242,6 +272,12 @@ def _decoded(
         return note_aspect(stream.codec_context.decode(packet), stream.sample_aspect_ratio)
     except av.FFmpegError:
         return None
+
+
+def _place_of(packet: "av.Packet[VideoStream]") -> tuple[int, int]:
+    """The packet's byte offset in its file, or -1, and its timestamp."""
+    stamp = packet.dts if packet.pts is None else packet.pts
+    return -1 if packet.pos is None or stamp is None else packet.pos, stamp or 0
 
 
 def _stamped_start(container: InputContainer) -> float | None:

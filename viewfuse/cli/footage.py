@@ -1,4 +1,4 @@
-"""The commands for recorded footage, `train`, `scan` and `evaluate`, and their shared options."""
+"""The commands for recorded footage, `review`, `train`, `scan` and `evaluate`."""
 
 import inspect
 import json
@@ -196,6 +196,52 @@ def _open_takes(
     )
     note_unused_fps(opened, fps, progress)
     return opened
+
+
+def review(
+    takes: Takes,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the page in.")],
+    top: Annotated[int, typer.Option(metavar="N", help="How many moments to show.")] = 10,
+    model: Annotated[
+        Path | None,
+        _method("--model", metavar="MODEL", help="Score by this model, and learn nothing."),
+    ] = None,
+    fps: Fps = None,
+    views: Views = None,
+    start: Start = None,
+    join: Join = None,
+    mask: Mask = None,
+    cache: Cache = True,
+    detector: DetectorOption = None,
+    site: SiteFolder = None,
+    scene: Scene = None,
+) -> None:
+    """Show the most unusual moments of a recording, with clips. It needs no model or labels.
+
+    Examples:
+      viewfuse review --out friday friday.mp4
+      viewfuse review --out night --top 20 /media/frigate/recordings/2026-03-02
+      viewfuse review --out friday --model door.model friday.mp4
+    """
+    from fusion_server.models.model_file import load_model
+    from viewfuse.offline.progress import Progress
+    from viewfuse.reviewing.page import check_folder, write_folder
+    from viewfuse.reviewing.result import review_takes
+
+    if model and (mask or detector or site or scene):
+        raise InputError(
+            "a model has its own masks and detectors.\n"
+            "Leave out --model, or else --mask, --detector, --site and --scene."
+        )
+    basis = (
+        load_model(model) if model else _training_options(mask, detector, site=site, scene=scene)
+    )
+    progress = Progress(shown=True)
+    opened = _open_takes(takes, fps, views, start, join, progress)
+    check_folder(out, opened)
+    found = review_takes(opened, basis, top, progress, cache)
+    page = write_folder(found, out, progress)
+    print(*found.lines(), f"Open {page.resolve().as_uri()}", sep="\n")
 
 
 @with_training_options

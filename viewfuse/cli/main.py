@@ -18,7 +18,7 @@ from viewfuse.cli.arming import arm, disarm, mute_app
 from viewfuse.cli.camera import camera_app, probe
 from viewfuse.cli.demo import demo
 from viewfuse.cli.deploy import backup, deploy, export, restore
-from viewfuse.cli.footage import evaluate, scan, train
+from viewfuse.cli.footage import evaluate, review, scan, train
 from viewfuse.cli.notify import notify_app
 from viewfuse.cli.paper import paper_app
 from viewfuse.cli.serve import edge, fusion, init, status, up
@@ -50,6 +50,7 @@ def _viewfuse(
     """Learn normal movement across several cameras, and report when it stops being normal.
 
     Examples:
+      viewfuse review --out friday friday.mp4
       viewfuse demo
       viewfuse train --out plaza.model footage/train/*
       viewfuse scan --model plaza.model footage/test/*
@@ -57,7 +58,7 @@ def _viewfuse(
 
 
 _PANELS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
-    "Try it": {"demo": demo},
+    "Try it": {"review": review, "demo": demo},
     "Recorded footage": {"train": train, "scan": scan, "evaluate": evaluate, "paper": paper_app},
     "Watch a site": {
         "probe": probe,

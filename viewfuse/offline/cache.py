@@ -23,6 +23,7 @@ from common.registry import EXTRACTORS
 from common.runtime.files import PARTIAL_SUFFIX, replace_text
 from edge_node.sources.folder import frame_files
 from edge_node.sources.recordings import Recording
+from viewfuse.offline.pieces import RecordingPiece
 from viewfuse.offline.segments import JoinedRecording
 from viewfuse.offline.tracks.view import TrackFile
 from viewfuse.offline.unscored import UnscoredStretch
@@ -34,6 +35,7 @@ _DESCRIBING = (
     "common.features.descriptor_file",
     "edge_node.pipeline.frame_pipeline",
     "edge_node.sources.recordings",
+    "viewfuse.offline.pieces",
     "viewfuse.offline.segments",
     "viewfuse.offline.tracks.view",
     "viewfuse.offline.unscored",
@@ -66,29 +68,32 @@ class DescriptorCache:
         tempfile.TemporaryFile(dir=folder).close()
         self.folder = folder
         self._max_bytes = max_bytes
+        self._asked: set[Path] = set()
         # Here, before any worker asks: Python 3.11's parser can fail when threads share it.
         self._code = _code_digest()
 
-    def path(self, view: Recording | TrackFile, recipe: Recipe) -> Path:
+    def path(self, view: Recording | RecordingPiece | TrackFile, recipe: Recipe) -> Path:
         source = view.path.resolve()
-        shape = (
-            str(source),
-            view.first,
-            view.frame_count,
-            view.fps,
-            view.duration_s,
-            recipe.model_dump_json(),
-        )
+        parts = [s.path for s in view.segments] if isinstance(view, JoinedRecording) else [source]
+        if isinstance(view, RecordingPiece):
+            cut: tuple[object, ...] = (view.span, view.skipped_s)
+            if isinstance(view.whole, JoinedRecording):
+                placed = view.whole.parts_between(view.span.from_s, view.span.end_s)
+                cut, parts = (*cut, *placed.values()), list(placed)
+        else:
+            cut = (view.first, view.frame_count, view.duration_s)
+        shape = (str(source), cut, view.fps, recipe.model_dump_json())
         key = hashlib.sha256(self._code + ascii(shape).encode())
-        pieces = [s.path for s in view.segments] if isinstance(view, JoinedRecording) else [source]
-        for piece in pieces:
-            for path in [piece / n for n in frame_files(piece)] if piece.is_dir() else [piece]:
+        for part in parts:
+            for path in [part / n for n in frame_files(part)] if part.is_dir() else [part]:
                 with contextlib.suppress(OSError):
                     file = path.stat()
                     key.update(
                         ascii((path, file.st_size, file.st_mtime_ns, file.st_ctime_ns)).encode()
                     )
-        return self.folder / f"{key.hexdigest()[:32]}{SUFFIX}"
+        entry = self.folder / f"{key.hexdigest()[:32]}{SUFFIX}"
+        self._asked.add(entry)
+        return entry
 
     def find(self, path: Path) -> DescribedView | None:
         """An entry, if it is whole."""
@@ -111,7 +116,10 @@ class DescriptorCache:
         replace_text(path.with_suffix(".json"), record)
 
     def prune(self) -> None:
-        """Drop what was used longest ago until the rest fits, and what killed runs left."""
+        """Drop what was used longest ago until the rest fits, and what killed runs left.
+
+        This run's entries stay whatever their size, so that a long run that was stopped resumes.
+        """
         entries = []
         for path in self.folder.iterdir():
             # Another run may be pruning too.
@@ -124,7 +132,7 @@ class DescriptorCache:
         kept = 0
         for _, size, path in sorted(entries, reverse=True):
             kept += size
-            if kept > self._max_bytes:
+            if kept > self._max_bytes and path not in self._asked:
                 path.with_suffix(".json").unlink(missing_ok=True)
                 path.unlink(missing_ok=True)
 

@@ -34,6 +34,8 @@ from fusion_server.models.model_file import combine, members
 from fusion_server.scoring.align import fuse
 from viewfuse.offline.arrays import FrameArray
 from viewfuse.offline.cache import DescribedView, DescriptorCache, cache_folder
+from viewfuse.offline.descriptors import DescribedFrames
+from viewfuse.offline.pieces import RecordingPiece
 from viewfuse.offline.progress import Advance, Progress
 from viewfuse.offline.segments import JoinedRecording
 from viewfuse.offline.takes import Take, View
@@ -101,17 +103,17 @@ class TakeExtractor:
             self._cache.prune()
 
     def describe(
-        self, takes: Sequence[Take], recipes: Mapping[str, Recipe]
+        self, takes: Sequence[Take], recipes: Mapping[str, Recipe], title: str | None = None
     ) -> Generator[DescribedTake, None, None]:
         """Each take as soon as it is ready, in order. A lone recipe serves any lone view."""
         views = [view for take in takes for view in take.views.values()]
-        cores = min(_cores(), _MOST_THREADS)
+        cores = min(usable_cores(), _MOST_THREADS)
         # Each core has a view of its own, and OpenCV's own threads would only spin beside them.
         threads_before = cv2.getNumThreads()
         cv2.setNumThreads(1)
         stop = threading.Event()
         total_s = sum(view.duration_s for view in views)
-        title = (
+        title = title or (
             f"Reading {counted(len(takes), 'take')}, {duration(sum(t.duration_s for t in takes))}"
         )
         # Three views on two cores end sooner side by side than two and then one.
@@ -158,7 +160,8 @@ class TakeExtractor:
                 advance(view.duration_s)
                 return found
             path = entry.with_name(path.name)
-        done_s, log = 0.0, UnscoredLog()
+        from_s = view.span.from_s if isinstance(view, RecordingPiece) else 0.0
+        done_s, log = from_s, UnscoredLog()
         try:
             with (
                 closing(DescriptorWriter(path, recipe)) as writer,
@@ -176,8 +179,10 @@ class TakeExtractor:
         except BaseException:
             path.unlink(missing_ok=True)
             raise
-        advance(view.duration_s - done_s)
+        advance(from_s + view.duration_s - done_s)
         unscored = tuple(log.stretches)
+        if isinstance(view, DescribedFrames):
+            unscored = view.described.unscored
         if self._cache and entry:
             self._cache.keep(path, entry, view.damaged, unscored)
         return DescribedView(DescriptorFile(entry or path), view.damaged, unscored)
@@ -225,7 +230,7 @@ def _check_extractors(detector: str) -> None:
         create_extractor(name, recipe)
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -235,7 +240,7 @@ def _results(
     view: View, recipe: Recipe, spare_core: bool
 ) -> Generator[tuple[float, FrameResult], None, None]:
     """Each frame's time and result."""
-    if isinstance(view, TrackFile):
+    if isinstance(view, TrackFile | DescribedFrames):
         for descriptor in view.descriptors(recipe):
             yield descriptor.time_s, FrameResult(descriptor, "ok", is_usable=True)
         return
@@ -243,7 +248,7 @@ def _results(
     if unavailable := pipeline.describer.extractors.unavailable:
         raise UnavailableError(next(iter(unavailable.values())))
     with ExitStack() as stack:
-        if spare_core and isinstance(view, VideoFile | JoinedRecording):
+        if spare_core and isinstance(view, VideoFile | JoinedRecording | RecordingPiece):
             ahead = stack.enter_context(closing(_read_ahead(view.frames(width_px=recipe.width_px))))
             frames = _wanted(ahead, pipeline)
         else:

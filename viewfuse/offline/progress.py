@@ -21,13 +21,14 @@ class Progress:
 
     def __init__(self, shown: bool = False) -> None:
         self._console = Console(stderr=True, highlight=False, soft_wrap=True) if shown else None
-        self._noted: set[str] = set()
+        self.notes: dict[str, None] = {}
+        """What was noted so far, in order."""
 
     def note(self, text: str) -> None:
         """Print, once, something that the user would not expect."""
-        if text in self._noted:
+        if text in self.notes:
             return
-        self._noted.add(text)
+        self.notes[text] = None
         if self._console:
             self._console.print(Text.assemble(("note: ", "yellow"), text))
         else:

@@ -21,12 +21,13 @@ from fusion_server.domain.frames import SILENCE_S, Cause, highest
 from fusion_server.models.model_file import members
 from fusion_server.scoring.pipeline import ScoringPipeline
 from viewfuse.offline.describing import DescribedTake
+from viewfuse.offline.display import PlotMark, PlotTrace, html_table, notebook_html, score_plot
 from viewfuse.offline.outputs import spreadsheet_text
 from viewfuse.offline.progress import Progress
 from viewfuse.offline.segments import JoinedRecording
 from viewfuse.offline.takes import Take
 from viewfuse.offline.tracks.view import TrackFile
-from viewfuse.offline.unscored import UnscoredStretch
+from viewfuse.offline.unscored import UnscoredStretch, unscored_lines
 
 _BATCH_FRAMES = 512
 
@@ -41,7 +42,7 @@ class TakeScore:
     view_scores: Mapping[str, float]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class Scan:
     """One take's scores and events. The arrays have one entry for each frame that was scored."""
 
@@ -71,6 +72,42 @@ class Scan:
         near = min(int(np.searchsorted(self.times_s, time_s)), len(self.times_s) - 1)
         clock: datetime = self.clock_times[near].item()
         return clock + timedelta(seconds=round(time_s - self.times_s[near], 3))
+
+    def __repr__(self) -> str:
+        found = f"highest score {self.scores.max():.2f}" if len(self.scores) else "NOT JUDGED"
+        partly = ", partly NOT JUDGED" * bool(self.unscored and len(self.scores))
+        events = counted(len(self.events), "event")
+        return f"<Scan {self.take}, {duration(self.duration_s)}: {events}, {found}{partly}>"
+
+    def _repr_html_(self) -> str | None:
+        return ScanList([self])._repr_html_()
+
+
+class ScanList(list[Scan]):
+    """A list of scans, which a notebook shows as one plot and one table of events."""
+
+    def _repr_html_(self) -> str | None:
+        traces, notes = [], []
+        rows: list[list[str]] = []
+        for scan in self:
+            marks = []
+            for event in scan.events:
+                number, at = str(len(rows) + 1), scan.clock_at(event.start_s)
+                when = f"{clock(event.start_s)} to {clock(event.end_s)}"
+                when += f" ({at:%Y-%m-%d %H:%M:%S})" if at else ""
+                causes = causes_phrase(event, len(scan.view_scores) > 1)
+                rows.append([number, f"{event.peak:.2f}", scan.take, when, causes])
+                marks.append(PlotMark(number, event.peak_s, event.peak))
+            unscored = [each for stretches in scan.unscored.values() for each in stretches]
+            notes += unscored_lines(scan.take, unscored, "was NOT JUDGED")
+            notes += [f"{scan.take}: NOT JUDGED."] * (not len(scan.scores))
+            series = scan.times_s, scan.scores, unscored, marks
+            traces.append(PlotTrace(scan.take, scan.duration_s, scan.clock_at, *series))
+        if not traces:
+            return None
+        title = f"{counted(len(rows), 'event')} in {listed(scan.take for scan in self)}"
+        table = html_table(["#", "peak", "take", "when", "reason"], rows)
+        return notebook_html(title, score_plot(traces), table, notes)
 
 
 def check_views(
@@ -199,12 +236,14 @@ def event_fields(
         "views": list(event.views),
         "peak_s": round(event.peak_s, 6),
         "detectors": list(event.detectors),
-        "causes": [
-            {"view": c.view, "reason": c.reason, "region": [round(float(x), 3) for x in c.region]}
-            for c in event.causes
-        ],
+        "causes": [cause_fields(cause) for cause in event.causes],
         **clocks,
     }
+
+
+def cause_fields(cause: Cause) -> dict[str, Any]:
+    region = [round(float(edge), 3) for edge in cause.region]
+    return {"view": cause.view, "reason": cause.reason, "region": region}
 
 
 class ScanOutput:
@@ -315,12 +354,12 @@ def _motionless(described: DescribedTake) -> list[str]:
 def causes_phrase(event: Event, several_views: bool) -> str:
     """Such as `speed at the top left of north`."""
     return "; ".join(
-        f"{cause.reason} {_place(cause)}" + (f" of {cause.view}" if several_views else "")
+        f"{cause.reason} {place_phrase(cause)}" + (f" of {cause.view}" if several_views else "")
         for cause in event.causes
     )
 
 
-def _place(cause: Cause) -> str:
+def place_phrase(cause: Cause) -> str:
     left, top, right, bottom = cause.region
     if (right - left) * (bottom - top) > 0.6:
         return "across the picture"

@@ -4,11 +4,13 @@ A day may be ten thousand files. Each is opened when its turn comes, and only it
 """
 
 import bisect
+import copy
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import cv2
 import numpy as np
@@ -109,6 +111,17 @@ class JoinedRecording:
         number = self._placement_at(from_s)
         placed = self._placed[number]
         return placed.begin_s < until_s and from_s < placed.end_s
+
+    def separate_reader(self) -> Self:
+        """A copy for another thread. `parts_between` must have reached the recording's end."""
+        reader = copy.copy(self)
+        reader._damaged, reader._opened = {}, None
+        return reader
+
+    def parts_between(self, from_s: float, until_s: float) -> dict[Path, float]:
+        """The segments that lie in this time, each with the time of its first frame."""
+        first, last = (self._placement_at(self.skipped_s + s) for s in (from_s, until_s))
+        return {p.path: p.offset_s - self.skipped_s for p in self._placed[first : last + 1]}
 
     def has_frame(self, index: int) -> bool:
         while not (self._placed and index < self._placed[-1].frames.stop):

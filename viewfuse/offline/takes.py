@@ -27,6 +27,8 @@ from edge_node.sources.recordings import (
 )
 from edge_node.sources.video import UnreadableError, VideoFile
 from viewfuse.offline.arrays import FrameArray, Frames, is_frames
+from viewfuse.offline.descriptors import DescribedFrames, Descriptors
+from viewfuse.offline.pieces import RecordingPiece
 from viewfuse.offline.progress import Progress
 from viewfuse.offline.recorders import (
     Cameras,
@@ -46,7 +48,7 @@ MAX_VIEWS = 32
 LONE_VIEW = "camera"
 """The name of a single view that has none of its own."""
 
-View = Recording | FrameArray | TrackFile
+View = Recording | RecordingPiece | FrameArray | TrackFile
 _V = TypeVar("_V")
 
 _SPLITS = ("train", "test", "training", "testing")
@@ -118,7 +120,7 @@ class Take:
         return next(iter(self.views.values()))
 
 
-Source = str | os.PathLike[str] | Frames
+Source = str | os.PathLike[str] | Frames | Descriptors
 GivenTake = Take | Source | Mapping[str, Source]
 GivenTakes = GivenTake | Iterable[GivenTake]
 Opened = tuple[Take, Cut | None]
@@ -267,6 +269,8 @@ def _starts(start: Start | Sequence[Start] | None, takes: Sequence[object]) -> l
 def _dated(take: Take, start_s: float | None = None) -> Take:
     """The take with its start, given when its recording began, or else as that recording says."""
     lead = next(iter(take.views.values()))
+    if start_s is None and isinstance(lead, DescribedFrames) and lead.described.start:
+        start_s = parse_start(lead.described.start)
     if isinstance(lead, FrameArray):
         return replace(take, start_s=start_s)
     if start_s is None and not isinstance(lead, JoinedRecording):
@@ -315,7 +319,7 @@ def note_unused_fps(takes: Iterable[Take], fps: float | None, progress: Progress
 
 
 def _several(given: GivenTakes) -> Iterable[GivenTake]:
-    if isinstance(given, Take | str | os.PathLike | Mapping) or is_frames(given):
+    if isinstance(given, Take | str | os.PathLike | Mapping | Descriptors) or is_frames(given):
         return [given]
     if not isinstance(given, Iterable):
         raise InputError(f"a take is a path, frames or a mapping of views, not {given!r}.")
@@ -476,6 +480,8 @@ def _open_sources(
                 (views[view],) = recorded.views.values()
             else:
                 views[view] = _open_view(cut, fps)
+        elif isinstance(source, Descriptors):
+            name, views[view] = source.take, DescribedFrames(source)
         elif is_frames(source):
             views[view] = FrameArray(source, fps)
         else:

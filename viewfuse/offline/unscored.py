@@ -12,6 +12,7 @@ _EXPLANATIONS = {
     "frozen": "the picture is frozen",
     "turned_away": "the camera shows another view than at the start",
     "unsteady": "the camera is being moved or covered, or the picture jumps",
+    "missing": "nothing was recorded, or under one picture a second",
 }
 
 
@@ -22,7 +23,10 @@ class UnscoredStretch:
     start_s: float
     end_s: float
     reason: str
-    """`dark`, `frozen`, `turned_away`, or `unsteady` if it ended before a fault had a name."""
+    """`dark`, `frozen`, `turned_away`, or `unsteady` if it ended before a fault had a name.
+
+    A review also has `missing`, for a gap in the recording.
+    """
 
 
 class UnscoredLog:

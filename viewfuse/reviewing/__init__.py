@@ -1,0 +1,1 @@
+"""`viewfuse review`: the most unusual moments of a recording, with no model or labels."""
