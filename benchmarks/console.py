@@ -3,6 +3,8 @@
 A real server scores the generated crowd's descriptors from this process, over real sockets. A
 further process asks the console for all that open pages ask for, as often as they do. The year is
 an event a day in each of 170 scenes. Each round runs every condition, so drift favours none.
+
+First, the history's answers are timed on a year of 100 scenes, beside the plain list of events.
 """
 
 import argparse
@@ -21,8 +23,11 @@ import psutil
 
 from benchmarks.load import LoadSender, allow_many_sockets, dropped, scores_since
 from benchmarks.report import print_table, spread
+from fusion_server.store.moments import QUOTAS
 from fusion_server.store.records import Evidence, Stamp
+from fusion_server.store.weekly_report import Week
 from tests.support.console import console_url, with_token
+from tests.support.history import made_up_moment, store_moments, store_series
 from tests.support.scripted import FPS, calm, make_site, serving
 from tests.support.stored import made_up_event, store_events
 
@@ -31,6 +36,8 @@ SCENES = (17, 170)
 ROUNDS, SETTLE_S, MEASURE_S = 2, 3, 10
 CONSOLES = 20
 YEAR = 170 * 365
+DAY_S = 86_400
+HISTORY_SCENES, HISTORY_ROUNDS = 100, 7
 
 # Whether the store holds a year, how many consoles are open, and whether one exports that year.
 CONDITIONS = {
@@ -166,14 +173,67 @@ def rows_for(folder, count, options):
         yield count * len(VIEWS), name, *scoring, status_ms if CONDITIONS[name][1] else ""
 
 
+def year_of_moments(scene, now_s, random):
+    """As many as the quotas keep of a calm scene."""
+    ages_s = [*(quota.age_s for quota in QUOTAS), 365 * DAY_S]
+    for quota, (young_s, old_s) in zip(QUOTAS, itertools.pairwise(ages_s), strict=True):
+        for age_s in np.arange(young_s + 60, old_s, quota.period_s / quota.ordinary):
+            yield made_up_moment(scene, now_s - age_s, random.beta(4, 9))
+
+
+def history_rows(folder):
+    scenes, now_s = [f"s{number}" for number in range(HISTORY_SCENES)], time.time()
+    site = make_site(folder / "history", dict.fromkeys(scenes, VIEWS), trained=False)
+    state, random = site.server_state("main"), np.random.default_rng(0)
+    store_events(state, year_of_events(scenes))
+    store_moments(state, (m for scene in scenes for m in year_of_moments(scene, now_s, random)))
+    for number, scene in enumerate(scenes):
+        for days, step_s in ((365, 600), (30, 60), (1, 10), (0.05, 1)):
+            store_series(site, scene, now_s - days * DAY_S, now_s, step_s, seed=number)
+    spans_s = {"hour": 3600, "day": DAY_S, "month": 30 * DAY_S, "year": 365 * DAY_S}
+    last = {name: f"since_s={now_s - span_s}&until_s={now_s}" for name, span_s in spans_s.items()}
+    nights = "daily_from=22:00&daily_until=06:00&time_zone=Europe/Berlin"
+    asked = {
+        "50 newest events, for comparison": "/events",
+        **{f"timeline of the site, one {name}": f"/timeline?{last[name]}" for name in last},
+        "timeline of a scene, one year": f"/timeline?scene=s7&{last['year']}",
+        "most unusual of the site, one day": f"/moments?{last['day']}",
+        "most unusual of the site, one year": f"/moments?{last['year']}",
+        "the same, only nights": f"/moments?{last['year']}&{nights}",
+        "the same, only under the threshold": f"/moments?{last['year']}&raised=false",
+        "most unusual of a scene, one year": f"/moments?scene=s7&{last['year']}",
+        "count of events by camera and reason": "/events/count?camera=north&reason=speed",
+        "search in notes": "/events?note=van",
+        "others like an event": "/events/{event}/similar",
+        "weekly report of the site": f"/report?week={Week.at(now_s, None).previous.monday}",
+    }
+    with serving(site) as server, with_token(site, "operator") as client:
+        event = client.get("/events?limit=1").json()["events"][0]["id"]
+        console = [server.child("fusion_server.console")]
+        for name, path in asked.items():
+            waits_ms, before_s = [], cpu_s(console)
+            for _ in range(HISTORY_ROUNDS):
+                answer = client.get(path.format(event=event)).raise_for_status()
+                waits_ms.append(1000 * answer.elapsed.total_seconds())
+            cpu_ms = 1000 * (cpu_s(console) - before_s)[0] / HISTORY_ROUNDS
+            yield name, spread(waits_ms, 0), f"{cpu_ms:.0f}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenes", nargs="*", type=int, help="5 or more, of three cameras each")
     parser.add_argument("--rounds", type=int, default=ROUNDS)
     parser.add_argument("--seconds", type=int, default=MEASURE_S)
     parser.add_argument("--consoles-only", action="store_true", help="skip the two baselines")
+    parser.add_argument("--history-only", action="store_true", help="only time the history")
     options = parser.parse_args()
     allow_many_sockets()
+    if not options.consoles_only:
+        with tempfile.TemporaryDirectory() as folder:
+            header = [f"a year of {HISTORY_SCENES} scenes", "answers in, ms", "console's CPU, ms"]
+            print_table(header, list(history_rows(Path(folder))))
+    if options.history_only:
+        return
     print(f"{options.rounds} rounds of {options.seconds} s at {FPS} fps: median (range).")
     print(f"A year is {YEAR:,} events. Delay is from sending a frame's views to its score.\n")
     rows = []

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from common.config.hours import ClosedHours, Sensitivity
 from common.config.notifications import NotificationsConfig
+from common.config.recorder_links import RecorderTemplate
 from common.config.schedule import ScheduleConfig, TimeZone
 from common.config.sources import is_address, is_local_camera, split_password, token_secrets
 from common.config.training import LearningConfig, TrainingSettings
@@ -48,6 +49,9 @@ class CameraConfig(Settings):
 
     pictures: bool = True
     """With `false`, no picture or clip ever leaves this camera's edge."""
+
+    recorder_url: RecorderTemplate | None = None
+    """This camera's address in your own recorder, in place of the site's `recorder_url`."""
 
     @field_validator("source", mode="before")
     @classmethod
@@ -294,6 +298,10 @@ class SiteConfig(Settings):
 
     scenes: dict[Name, SceneConfig] = Field(default_factory=dict)
     """The places that are watched, by name."""
+
+    recorder_url: RecorderTemplate | None = None
+    """The address at which your own recorder plays an event, with fields such as `{camera}`,
+    `{start_s}` and `{end_s}`. Events then link to it."""
 
     storage: StorageConfig = StorageConfig()
     notifications: NotificationsConfig = NotificationsConfig()

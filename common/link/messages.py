@@ -126,6 +126,8 @@ class EvidenceRequest(_Control):
     kind: Literal["live", "picture", "clip"]
     start_s: float = 0.0
     end_s: float = 0.0
+    flow: bool = True
+    """Whether a live picture has the flow drawn on it."""
 
 
 class EvidencePiece(_Control):

@@ -1,6 +1,6 @@
 """Answering the server's requests for evidence, in threads that descriptors never wait for.
 
-Pictures are JPEG, with the flow drawn on live ones. Clips are H.264 in MP4.
+Pictures are JPEG, with the flow drawn on live ones if asked. Clips are H.264 in MP4.
 """
 
 import io
@@ -220,7 +220,7 @@ class EvidenceResponder:
         elif request.kind == "picture":
             yield self._picture(footage, request.start_s)
         elif (shot := footage.newest()) and abs(self._now_s() - shot[0]) <= 2 * _NEAR_S[-1]:
-            yield shot[0], jpeg(shot[1], camera.velocity())
+            yield shot[0], jpeg(shot[1], camera.velocity() if request.flow else None)
         else:
             raise _RefusalError("No pictures are coming from the camera.")
 

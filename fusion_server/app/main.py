@@ -35,6 +35,7 @@ from fusion_server.control.web import listen, serving
 from fusion_server.detectors.activity.model import ActivityModel
 from fusion_server.events.commands import EventService
 from fusion_server.events.handler import EventHandler
+from fusion_server.events.weekly_notice import REPORT_CHECK_S, WeeklyReporter
 from fusion_server.ingest.loop import IngestLoop, ScoreLog
 from fusion_server.ingest.service import FusionService, ServerConfigReader
 from fusion_server.learning.activity import ActivityLearner, ActivityService
@@ -106,10 +107,12 @@ def serve(
             poll_config()
             service.call(lambda: None)
 
+        learning = LearningService(service, scheduler)
+        reporter = WeeklyReporter(event_handler, events, learning)
         handlers: dict[type, object] = {
             EventRequests: events,
             HoursRequests: activity,
-            ModelRequests: LearningService(service, scheduler),
+            ModelRequests: learning,
         }
         console = ConsoleProcess(service, pages, handlers, reload_config)
         stack.callback(console.close)
@@ -121,6 +124,7 @@ def serve(
         }
         stack.enter_context(serving(metrics_app(service.registry, service.status), metrics))
         stack.enter_context(repeating("the config", 1.0, poll_config))
+        stack.enter_context(repeating("the weekly report", REPORT_CHECK_S, reporter.check))
         log.info(
             "edges connect to %s; metrics are at http://%s/metrics; the console is at %s",
             endpoint(bind or own.link_bind, own.link_port),

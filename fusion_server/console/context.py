@@ -27,7 +27,7 @@ from fusion_server.control.requests import EventRequests, ModelRequests, ServerR
 from fusion_server.domain.status import SceneStatus
 from fusion_server.store.evidence_files import EvidenceFiles
 from fusion_server.store.queries import ReadOnlyDatabase, StoreReader
-from fusion_server.store.records import Blindness
+from fusion_server.store.records import Blindness, NotFoundError, SceneBrief
 
 _MOST_NAMED = 3
 _STATES = ("blind", "degraded", "learning", "watching")
@@ -172,11 +172,18 @@ class ConsoleContext:
         self.server: ServerRequests = client.proxy(ServerRequests)
         folder = site.server_state(server)
         database = ReadOnlyDatabase(folder, self.events.report_damage)
-        self.store = StoreReader(database, EvidenceFiles(folder))
+        self.store = StoreReader(database, EvidenceFiles(folder), site)
         self.status = StatusCache(self.events)
         self.logins = logins
         self.cookies = SessionCookies(logins.secret, lambda: self.url)
         self.throttle = LoginThrottle(logins, self.cookies)
+
+    def scenes(self, only: str | None = None) -> tuple[list[str], dict[str, SceneBrief]]:
+        """The scenes that a timeline or a report covers, in order, and all of the server's."""
+        served = self.events.scenes()
+        if only is not None and only not in served:
+            raise NotFoundError("This server has no such scene.")
+        return [only] if only else sorted(served, key=_natural_sort_key), served
 
     def audit(self, who: str, action: str, **details: str) -> None:
         """Record an action. If the server is stuck it is logged, so that users can still log in."""

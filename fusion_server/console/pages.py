@@ -21,8 +21,8 @@ STATIC = Path(__file__).parent / "static"
 
 router = APIRouter(include_in_schema=False)
 
-_SECTIONS = ("", "scenes", "events", "gaps", "models", "settings")
-_TEMPLATES = Environment(
+_SECTIONS = ("", "scenes", "events", "gaps", "history", "report", "models", "settings")
+TEMPLATES = Environment(
     loader=PackageLoader("fusion_server.console"),
     autoescape=True,
     trim_blocks=True,
@@ -37,7 +37,7 @@ _MODULES = sorted(
 
 
 def render(request: Request, template: str, status: int = 200, **values: object) -> HTMLResponse:
-    html = _TEMPLATES.get_template(template).render(root=request.state.root, **values)
+    html = TEMPLATES.get_template(template).render(root=request.state.root, **values)
     return HTMLResponse(html, status)
 
 

@@ -36,6 +36,7 @@ from fusion_server.store.records import (
     NotFoundError,
     Override,
     QuietState,
+    SceneBrief,
     Stamp,
     StorageState,
     StoredEvent,
@@ -62,7 +63,7 @@ class EventService(StoreReader):
     """
 
     def __init__(self, event_handler: EventHandler) -> None:
-        super().__init__(event_handler.database, event_handler.files)
+        super().__init__(event_handler.database, event_handler.files, event_handler.service.site)
         self.on_mark: list[Callable[[StoredEvent], None]] = []
         """Each is called, in the thread that marked, after a mark is set or undone."""
         self._handler = event_handler
@@ -247,6 +248,21 @@ class EventService(StoreReader):
 
     # Scenes
 
+    def scenes(self) -> dict[str, SceneBrief]:
+        shared = self._service.config_snapshot.config.recorder_url
+        return {
+            name: SceneBrief(
+                scene.time_zone,
+                scene.training.false_events_per_day,
+                {
+                    view: template
+                    for view, camera in scene.cameras.items()
+                    if (template := camera.recorder_url or shared)
+                },
+            )
+            for name, scene in self._scenes().items()
+        }
+
     def settings(self, scene: str) -> EditableSettings:
         config = self._scene(scene)
         masks = {name: camera.masks for name, camera in config.cameras.items()}
@@ -332,13 +348,13 @@ class EventService(StoreReader):
             return history.points(since_s).thinned(max(max_points, 2)).trace()
         return Trace((), (), dict.fromkeys(views, ()))
 
-    def live_picture(self, scene: str, camera: str) -> LivePicture:
+    def live_picture(self, scene: str, camera: str, flow: bool = True) -> LivePicture:
         config = self._scene(scene).cameras.get(camera)
         if config is None:
             raise NotFoundError("The scene has no such camera.")
         if not config.pictures:
             raise NoPictureError(PRIVATE)
-        return self._handler.live.get(CameraId(scene, camera))
+        return self._handler.live.get(CameraId(scene, camera), "live" if flow else "plain")
 
     # Notifications and the audit trail
 

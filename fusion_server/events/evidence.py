@@ -22,7 +22,9 @@ from fusion_server.store.records import (
     StoredEvent,
 )
 
-Kind = Literal["live", "picture", "clip"]
+LiveKind = Literal["live", "plain"]
+"""A live picture with the flow drawn on it, or without."""
+Kind = Literal[LiveKind, "picture", "clip"]
 
 RING_S = 50.0
 """How much video an edge holds."""
@@ -40,6 +42,7 @@ class _Limits(NamedTuple):
 
 LIMITS: dict[Kind, _Limits] = {
     "live": _Limits(1 << 20, 2.0, 3.0, b"\xff\xd8\xff", 0),
+    "plain": _Limits(1 << 20, 2.0, 3.0, b"\xff\xd8\xff", 0),
     "picture": _Limits(4 << 20, 8.0, 15.0, b"\xff\xd8\xff", 0),
     "clip": _Limits(32 << 20, 20.0, 150.0, b"ftyp", 4),
 }
@@ -72,7 +75,13 @@ class Transfers:
             return False
         # Random, so that an answer to the server before a restart matches nothing.
         number = secrets.randbits(52)
-        request = EvidenceRequest(request=number, kind=kind, start_s=span_s[0], end_s=span_s[1])
+        request = EvidenceRequest(
+            request=number,
+            kind="live" if kind == "plain" else kind,
+            start_s=span_s[0],
+            end_s=span_s[1],
+            flow=kind != "plain",
+        )
         self._open[camera, kind] = _Transfer(request, done, now_s, now_s)
         self._send(camera, request)
         return True
@@ -278,16 +287,16 @@ class LivePictures:
     `ask` calls back when the edge answers.
     """
 
-    def __init__(self, ask: Callable[[CameraId, Done], None]) -> None:
+    def __init__(self, ask: Callable[[CameraId, LiveKind, Done], None]) -> None:
         self._ask = ask
-        self._feeds: dict[CameraId, _Feed] = {}
+        self._feeds: dict[tuple[CameraId, LiveKind], _Feed] = {}
         self._requests_s: deque[float] = deque([-math.inf], maxlen=MAX_REQUESTS_PER_S)
         self._answered = threading.Condition()
 
-    def get(self, camera: CameraId) -> LivePicture:
+    def get(self, camera: CameraId, kind: LiveKind = "live") -> LivePicture:
         with self._answered:
             now_s = time.monotonic()
-            feed = self._feeds.setdefault(camera, _Feed())
+            feed = self._feeds.setdefault((camera, kind), _Feed())
             # With many cameras in view each gets its share, or the first would take all.
             interval_s = max(INTERVAL_S, len(self._feeds) / MAX_REQUESTS_PER_S)
             feed.wanted_s = now_s
@@ -295,7 +304,7 @@ class LivePictures:
             if due and now_s - self._requests_s[0] >= 1:
                 self._requests_s.append(now_s)
                 feed.asking, feed.asked_s = True, now_s
-                self._ask(camera, partial(self._arrived, feed))
+                self._ask(camera, kind, partial(self._arrived, feed))
             self._answered.wait_for(lambda: not feed.asking, feed.asked_s + _WAIT_S - now_s)
             # An old picture would look like a calm scene.
             if feed.picture is None or now_s - feed.answered_s > _STALE_S + interval_s:

@@ -17,7 +17,13 @@ from common.link.messages import EvidencePiece
 from common.runtime.worker import Worker
 from fusion_server.domain.events import Event
 from fusion_server.domain.status import SceneStatus
-from fusion_server.events.evidence import NO_EDGE, EvidenceFetcher, LivePictures, Transfers
+from fusion_server.events.evidence import (
+    NO_EDGE,
+    EvidenceFetcher,
+    LiveKind,
+    LivePictures,
+    Transfers,
+)
 from fusion_server.events.gap_monitor import GapMonitor
 from fusion_server.events.history import HistoryRecorder, SeriesWriter
 from fusion_server.events.recorder import EventRecorder, LateEvent, LateEventCollector
@@ -368,6 +374,14 @@ class EventHandler:
         while not self._closed.wait(_OVERRIDES_POLL_S):
             self.overrides.refresh(self.database, self.writer)
 
+    def send_weekly_report(
+        self, make: Callable[[tuple[str, ...] | None], Notice | None], until_s: float
+    ) -> None:
+        """Send each target the weekly report that `make` gives for its scenes. For any thread."""
+        rows, deliveries = self.notifier.address_report(make)
+        sent = self.flags.put("reported", "", Flag("", until_s))
+        self._post_commit.store_then([sent, *rows], deliveries)
+
     def late_alerts(self) -> list[tuple[str, float]]:
         """When each scene's late event happened, if it was just found."""
         alerts, now_s = list(self._late_alerts.items()), time.monotonic()
@@ -394,13 +408,13 @@ class EventHandler:
         with contextlib.suppress(NotAnsweringError):
             self.service.call_soon(work)
 
-    def _ask_live(self, camera: CameraId, done: Done) -> None:
+    def _ask_live(self, camera: CameraId, kind: LiveKind, done: Done) -> None:
         now_s = time.time()
         scene = self.service.scenes.get(camera.scene)
         known = scene.cameras.get(camera.camera) if scene else None
         if known is None or known.state(now_s) == "no_edge":
             done(Failed(NO_EDGE, answered=False))
-        elif not self.transfers.ask(camera, "live", (now_s, now_s), now_s, done):
+        elif not self.transfers.ask(camera, kind, (now_s, now_s), now_s, done):
             done(Failed("The camera is busy.", answered=False))
 
     # Resuming after a restart

@@ -59,7 +59,7 @@ class MomentFinder:
         """The caller takes the finished seconds and the moments from these two lists."""
         self._second: SecondSummary | None = None
         self._holding: deque[tuple[float, float]] = deque()
-        self._event_until_s = -math.inf
+        self._frame_s = self._event_until_s = -math.inf
         self._judged: deque[SecondSummary] = deque(maxlen=APART_S)
         self._unjudged: deque[SecondSummary] = deque()
 
@@ -68,9 +68,12 @@ class MomentFinder:
         if second is None or second.time_s != int(time_s):
             if second and time_s < second.time_s:  # The clock was set back.
                 self.finish()
+            elif second and int(time_s) == second.time_s + 2 and time_s - self._frame_s <= BREAK_S:
+                # At one frame a second, jitter leaves out a second that was watched all the same.
+                self.seconds.append(replace(second, time_s=second.time_s + 1))
             self._end_second(int(time_s))
             second = self._second = SecondSummary(int(time_s), _activity(scored.frame))
-        top = None
+        self._frame_s, top = time_s, None
         for frame_score in scored.frame_scores:
             # A rule such as closed hours also scores, but does not make a view watched.
             if frame_score.detector in DETECTORS:
@@ -85,7 +88,7 @@ class MomentFinder:
         if lasts or any(not event.closed for event in scored.events):
             self._event_until_s, held = time_s, math.inf
         if held > second.held:
-            second.held, second.top, second.gain = held, top, getattr(scored, "gain", 1.0)
+            second.held, second.top, second.gain = held, top, scored.gain
 
     def finish(self) -> None:
         """The stream has ended, or paused for long."""
@@ -219,7 +222,7 @@ class HistoryRecorder:
                 seen=True,
                 scored=bool(second.scored_views),
                 complete=second.scored_views >= scene.cameras.keys(),
-                snoozed=quiet == "snoozed",
+                snoozed=quiet in ("snoozed", "muted"),
                 disarmed=quiet == "disarmed",
             )
             self._series.add(scene.name, second.time_s, summary)

@@ -109,10 +109,12 @@ class Notifier:
             ]
         )
 
-    def address_report(self, make: Callable[[tuple[str, ...] | None], Notice]) -> Addressed:
+    def address_report(self, make: Callable[[tuple[str, ...] | None], Notice | None]) -> Addressed:
         """`make` gives the weekly report of a target's scenes, where None stands for all."""
         return self._route(
-            lambda _, target: [make(target.scenes)] if target.takes("report.weekly") else ()
+            lambda _, target: (
+                [*filter(None, [make(target.scenes)])] if target.takes("report.weekly") else ()
+            )
         )
 
     def undelivered_scenes(self) -> set[str]:

@@ -1,11 +1,12 @@
 """Hours of the day in a time zone, as a condition in SQL."""
 
 import bisect
-import time
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
+
+from common.errors import InputError
 
 _DAY_S = 86_400
 _FIRST_S = 1_577_836_800
@@ -21,8 +22,24 @@ class DailyHours:
     """Both count from midnight. If they are equal, they stand for the whole day."""
     time_zone: str
 
+    @classmethod
+    def between(cls, first: time | None, until: time | None, time_zone: str | None) -> "DailyHours":
+        """A time that is not given is midnight."""
+        try:
+            zone = ZoneInfo(time_zone or "")
+        except (KeyError, ValueError, OSError):
+            raise InputError(
+                "Times of day need a `time_zone`, like Europe/Berlin or UTC."
+            ) from None
+        from_s, until_s = (
+            t.hour * 3600 + t.minute * 60 + t.second if t else 0 for t in (first, until)
+        )
+        return cls(from_s, until_s, zone.key)
+
     def condition(self, column: str) -> str:
-        first_s, changes = _offsets(self.time_zone, int(time.time() // _DAY_S) + 2)
+        first_s, changes = _offsets(
+            self.time_zone, int(datetime.now(UTC).timestamp() // _DAY_S) + 2
+        )
         cases = "".join(f"WHEN {column} >= {at_s} THEN {s} " for at_s, s in reversed(changes))
         offset = f"CASE {cases}ELSE {first_s} END" if changes else str(first_s)
         length_s = (self.until_s - self.from_s) % _DAY_S or _DAY_S

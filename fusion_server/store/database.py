@@ -142,6 +142,17 @@ STEPS: tuple[tuple[str, ...], ...] = (
             cancelled_s REAL
         )""",
     ),
+    (
+        """CREATE TABLE model_changes (
+            scene TEXT NOT NULL,
+            time_s REAL NOT NULL,
+            detector TEXT NOT NULL,
+            version INTEGER NOT NULL,
+            description TEXT NOT NULL,
+            notes TEXT NOT NULL,
+            PRIMARY KEY (scene, time_s, version)
+        )""",
+    ),
 )
 
 

@@ -18,6 +18,7 @@ FlagKind = Literal[
     "blind_told",
     "degraded_told",
     "scraped",
+    "reported",
 ]
 
 

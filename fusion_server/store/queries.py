@@ -1,23 +1,17 @@
-"""Reading stored events, gaps, evidence and the audit trail, and zipping an event. Any process."""
+"""Reading stored events, moments, timelines, gaps, evidence and the audit trail. Any process."""
 
-import contextlib
-import csv
-import io
-import json
 import math
 import sqlite3
-import time
-import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict
 from pathlib import Path
 
+from common.config.folder import Site
 from common.errors import DamagedDatabaseError
 from common.runtime.sqlite import open_read_only
 from fusion_server.store import event_table, gaps, moments, ranking
 from fusion_server.store.database import Database
-from fusion_server.store.evidence_files import EvidenceFiles, file_name
+from fusion_server.store.evidence_files import EvidenceFiles
 from fusion_server.store.records import (
     AuditEntry,
     EventFilter,
@@ -25,9 +19,12 @@ from fusion_server.store.records import (
     EvidenceKind,
     Gap,
     NotFoundError,
+    SceneBrief,
     StoredEvent,
-    Trace,
 )
+from fusion_server.store.score_series import ScoreSeries
+from fusion_server.store.timeline import Timeline, timeline
+from fusion_server.store.weekly_report import Week, WeeklyReport, weekly_report
 
 MAX_PAGE = 500
 
@@ -56,9 +53,10 @@ class ReadOnlyDatabase(Database):
 class StoreReader:
     """A reader of what is on the disk. Changes that wait for the disk are not in it yet."""
 
-    def __init__(self, database: Database, files: EvidenceFiles) -> None:
+    def __init__(self, database: Database, files: EvidenceFiles, site: Site) -> None:
         self._database = database
-        self._files = files
+        self.files = files
+        self._site = site
 
     def events(
         self, filter: EventFilter = _ALL, cursor: str | None = None, limit: int = 50
@@ -98,24 +96,34 @@ class StoreReader:
     def evidence_path(self, event: StoredEvent, view: str, kind: EvidenceKind) -> Path:
         for evidence in event.evidence:
             if (evidence.view, evidence.kind) == (view, kind):
-                path = self._files.path(event.id, evidence)
+                path = self.files.path(event.id, evidence)
                 if evidence.state == "ready" and path.is_file():
                     return path
                 raise NotFoundError(f"There is no {kind} from {view}. {evidence.note}".strip())
         raise NotFoundError("The event has no such view.")
 
-    def download(self, event: StoredEvent, trace: Trace) -> Iterator[bytes]:
-        """A zip file, piece by piece."""
-        buffer = _ChunkBuffer()
-        made = max(time.gmtime(event.raised_s)[:6], (1980, 1, 1, 0, 0, 0))
-        with zipfile.ZipFile(buffer, "w") as archive:
-            for name, data in _contents(event, trace, self._files):
-                member = zipfile.ZipInfo(f"{event.scene}-{event.id}/{name}", made)
-                member.external_attr = 0o100644 << 16
-                # Clips do not shrink, but some readers cannot stream a member that is only stored.
-                archive.writestr(member, data, zipfile.ZIP_DEFLATED, compresslevel=0)
-                yield buffer.drain()
-        yield buffer.drain()
+    def timeline(
+        self, scenes: Sequence[str], span_s: tuple[float, float], most: int, now_s: float, of: int
+    ) -> Timeline:
+        """In about `most` buckets, for some `of` the server's scenes."""
+        series = {name: ScoreSeries(self._site.scene_state(name)) for name in scenes}
+        with self._database.reading() as connection:
+            return timeline(connection, series, span_s, most, now_s, of)
+
+    def weekly_report(
+        self,
+        served: Mapping[str, SceneBrief],
+        week: Week,
+        now_s: float,
+        only: Collection[str] | None = None,
+    ) -> WeeklyReport:
+        scenes = {
+            name: (brief, ScoreSeries(self._site.scene_state(name)))
+            for name, brief in served.items()
+            if only is None or name in only
+        }
+        with self._database.reading() as connection:
+            return weekly_report(connection, scenes, week, now_s, len(served))
 
     def gaps(
         self,
@@ -153,32 +161,3 @@ class StoreReader:
 
 def _page_size(limit: int) -> int:
     return max(1, min(limit, MAX_PAGE))
-
-
-class _ChunkBuffer(io.RawIOBase):
-    def __init__(self) -> None:
-        self._written: list[bytes] = []
-
-    def write(self, data: bytes, /) -> int:  # type: ignore[override]
-        self._written.append(bytes(data))
-        return len(data)
-
-    def drain(self) -> bytes:
-        written, self._written = self._written, []
-        return b"".join(written)
-
-
-def _contents(
-    event: StoredEvent, trace: Trace, files: EvidenceFiles
-) -> Iterator[tuple[str, bytes]]:
-    described = {"version": 1, **asdict(event), "views": event.views}
-    yield "event.json", json.dumps(described, indent=2).encode()
-    table = io.StringIO()
-    rows = csv.writer(table)
-    rows.writerow(["time_s", "score", *(f"score_{view}" for view in trace.view_scores)])
-    rows.writerows(zip(trace.times_s, trace.scores, *trace.view_scores.values(), strict=True))
-    yield "trace.csv", table.getvalue().encode()
-    for evidence in event.evidence:
-        if evidence.state == "ready":
-            with contextlib.suppress(FileNotFoundError):
-                yield file_name(evidence), files.path(event.id, evidence).read_bytes()

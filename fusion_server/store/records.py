@@ -253,6 +253,16 @@ class QuietState:
 
 
 @dataclass(frozen=True, slots=True)
+class SceneBrief:
+    """The settings of a scene that its reports and its events' downloads need."""
+
+    time_zone: str | None
+    false_events_per_day: float
+    recorder_urls: Mapping[str, str]
+    """By camera: the address template of the site's own recorder, where there is one."""
+
+
+@dataclass(frozen=True, slots=True)
 class LivePicture:
     """A camera's current picture, with its capture time."""
 

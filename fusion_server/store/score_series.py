@@ -37,6 +37,21 @@ POINT = np.dtype(
     ]
 )
 _COUNTS = ("seen_s", "scored_s", "complete_s", "snoozed_s", "disarmed_s", "near_misses")
+_BUCKETS_S = (
+    1,
+    2,
+    5,
+    10,
+    20,
+    30,
+    60,
+    120,
+    300,
+    600,
+    1200,
+    1800,
+    *(3600 * n for n in (1, 2, 6, 12)),
+)
 _HIGHEST = 60_000.0
 _ARRIVAL_S = 8.0
 
@@ -75,8 +90,8 @@ def bucket_s(since_s: float, until_s: float, most: int, now_s: float) -> int:
     wanted_s = max((until_s - since_s) / most, 1)
     kept = [s for s, n in KEPT_FILES.items() if now_s - since_s <= (n - 1) * FILE_POINTS * s]
     kept = kept or [max(KEPT_FILES)]
-    step_s = max((s for s in kept if s <= wanted_s), default=kept[0])
-    return step_s * math.ceil(wanted_s / step_s)
+    whole_days_s = 86_400 * math.ceil(wanted_s / 86_400)
+    return next((s for s in _BUCKETS_S if s >= max(wanted_s, kept[0])), whole_days_s)
 
 
 class ScoreSeries:

@@ -4,7 +4,8 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time
+from functools import partial
 from itertools import islice
 from typing import Annotated, Any, Literal
 
@@ -12,16 +13,20 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import FileResponse, StreamingResponse
 from pydantic import Field
 
+from common.config.recorder_links import recorder_link
 from common.settings import DetectorName
 from fusion_server.console.context import Anyone, Console
+from fusion_server.console.download import CHECKSUMS, Handover, zipped
 from fusion_server.console.schemas import Event, Schema
 from fusion_server.domain.events import Verdict, headline
+from fusion_server.store.daily_hours import DailyHours
 from fusion_server.store.queries import MAX_PAGE
-from fusion_server.store.records import EventFilter, EvidenceKind, StoredEvent, Trace
+from fusion_server.store.records import EventFilter, EvidenceKind, SceneBrief, StoredEvent, Trace
 
 router = APIRouter(prefix="/events", tags=["Events"])
 
 _EVIDENCE_TYPES = {"picture": "image/jpeg", "clip": "video/mp4"}
+_RECORDER_MARGIN_S = 5.0
 
 
 class Search(Schema):
@@ -38,11 +43,30 @@ class Search(Schema):
     acknowledged: bool | None = None
     kept: bool | None = None
     quiet: bool | None = None
-    """It alerted nobody, its scene being snoozed or not armed."""
+    """It alerted nobody: its scene was snoozed or not armed, or it was never raised."""
+    raised: bool | None = None
+    """False is for moments under the threshold, which are listed once someone has handled them."""
+    camera: str | None = Field(None, min_length=1, max_length=100)
+    """One of the views that drove it."""
+    reason: str | None = Field(None, min_length=1, max_length=100)
+    """One of those that `/reasons` lists."""
+    note: str | None = Field(None, max_length=200)
+    """Words that are all in its notes, in any order, case and accents aside."""
+    daily_from: time | None = None
+    """On each day, raised at this time or later, like `22:00`."""
+    daily_until: time | None = None
+    """On each day, raised before this time. It may be earlier than `daily_from`."""
+    time_zone: str | None = Field(None, max_length=100)
+    """The zone of those two times, like `Europe/Berlin`."""
 
     @property
     def filter(self) -> EventFilter:
-        return EventFilter(**self.model_dump(include=set(Search.model_fields)))
+        daily = {"daily_from", "daily_until", "time_zone"}
+        plain = self.model_dump(include=set(Search.model_fields) - daily)
+        if self.daily_from is None and self.daily_until is None:
+            return EventFilter(**plain)
+        hours = DailyHours.between(self.daily_from, self.daily_until, self.time_zone)
+        return EventFilter(**plain, hours=hours)
 
 
 class PagedSearch(Search):
@@ -59,6 +83,12 @@ class EventPage(Schema):
     events: list[Event]
     next: str | None
     """The cursor of the page of older events, if there are any."""
+
+
+class RankedEvents(Schema):
+    """Events and moments, the best match first."""
+
+    events: list[Event]
 
 
 class EventCount(Schema):
@@ -134,6 +164,30 @@ def get_trace(event: str, console: Console) -> Trace:
     return console.events.trace(event)
 
 
+@router.get("/{event}/similar")
+def list_similar(event: str, console: Console, request: Request) -> RankedEvents:
+    """Events and moments of the same scene, reason and view. Place, score and hour order them."""
+    found = console.store.similar(console.events.event(event))
+    return RankedEvents(events=[Event.of(each, request.state.root) for each in found])
+
+
+@router.get("/{event}/recorder")
+def get_recorder_links(event: str, console: Console) -> dict[str, str]:
+    """By camera: where the site's own recorder shows the event, if `recorder_url` is set."""
+    found = console.events.event(event)
+    return _recorder_links(found, console.events.scenes().get(found.scene))
+
+
+def _recorder_links(event: StoredEvent, scene: SceneBrief | None) -> dict[str, str]:
+    if scene is None:
+        return {}
+    span_s = event.start_s - _RECORDER_MARGIN_S, event.end_s + _RECORDER_MARGIN_S
+    return {
+        camera: recorder_link(template, event.scene, camera, span_s, scene.time_zone)
+        for camera, template in scene.recorder_urls.items()
+    }
+
+
 @router.get(
     "/{event}/views/{view}/{kind}",
     response_class=FileResponse,
@@ -149,10 +203,18 @@ def get_evidence(event: str, view: str, kind: EvidenceKind, console: Console) ->
     "/{event}/download", response_class=StreamingResponse, responses=_file_of("application/zip")
 )
 def download_event(event: str, console: Console, caller: Anyone) -> StreamingResponse:
-    """The event with its trace, pictures and clips."""
-    found = console.events.event(event)
-    pieces = console.store.download(found, console.events.trace(event))
-    console.audit(caller.name, "downloaded", scene=found.scene, event=event)
+    """The event with its trace, pictures and clips, a summary for people, and checksums."""
+    found, trace = console.events.event(event), console.events.trace(event)
+    brief = console.events.scenes().get(found.scene)
+    url, time_zone = f"{console.url}/events/{event}", brief.time_zone if brief else None
+    handover = Handover(caller.name, url, time_zone, _recorder_links(found, brief))
+    audit = partial(console.audit, caller.name, scene=found.scene, event=event)
+    audit("downloaded")
+
+    def on_sealed(checksum: str) -> None:
+        audit("finished a download", detail=f"SHA-256 of {CHECKSUMS}: {checksum}")
+
+    pieces = zipped(found, trace, console.store.files, handover, on_sealed)
     return _attachment(pieces, f"viewfuse-{event}.zip", "application/zip")
 
 

@@ -37,11 +37,11 @@ def ring_of(packets, ring=None):
     return ring
 
 
-def ask(footage, kind, start_s=0.0, end_s=0.0, velocity=None):
+def ask(footage, kind, start_s=0.0, end_s=0.0, velocity=None, flow=True):
     camera = SimpleNamespace(footage=footage, is_behind=False, velocity=lambda: velocity)
     responder = EvidenceResponder(lambda: camera, None, lambda: START_S)
     request = EvidenceRequest(
-        request=7, kind=kind, start_s=START_S + start_s, end_s=START_S + end_s
+        request=7, kind=kind, start_s=START_S + start_s, end_s=START_S + end_s, flow=flow
     )
     pieces = list(responder.answer(request))
     assert [(p.request, p.index, p.last) for p in pieces] == [
@@ -110,6 +110,7 @@ def test_the_live_picture_has_arrows_where_things_move(tmp_path):
     assert drawn[180:, :200].mean() > 0.02
     assert not drawn[:170].any()
     assert not drawn[:, 210:].any()
+    assert ask(ring, "live", velocity=velocity, flow=False).data == ask(ring, "live").data
 
 
 def test_what_cannot_be_had_is_refused_with_the_reason(tmp_path):

@@ -1,9 +1,13 @@
 """What the API does, on a real server with a scripted edge."""
 
 import csv
+import hashlib
 import io
+import json
+import subprocess
 import time
 import zipfile
+from datetime import datetime
 
 import pytest
 
@@ -20,6 +24,7 @@ pytestmark = pytest.mark.live
 
 START_S = round(time.time()) - 86400
 CLIP = Evidence("north", "clip", "ready", size=1000)
+RECORDER = "recorder_url: https://nvr.example/{camera}?t={start_s}\n"
 OLD = [
     made_up_event(
         "yard",
@@ -46,7 +51,9 @@ def server(tmp_path_factory, receiver):
     ModelStore(site.scene_state("atrium")).supply(model_of("north"))
     add_users(site, ada="admin")
     add_webhook(site, "pager", receiver.url)
-    site.config_path.write_text(site.config_path.read_text() + "# a remark of the owner's\n")
+    site.config_path.write_text(
+        site.config_path.read_text() + RECORDER + "# a remark of the owner's\n"
+    )
     store_events(site.server_state("main"), OLD)
     with (
         serving(site) as server,
@@ -139,8 +146,56 @@ def test_a_clip_can_be_sought_and_an_event_kept_and_downloaded(server, api):
     assert part.headers["content-type"] == "video/mp4"
     api.put(f"{path}/keep").raise_for_status()
     assert [e["id"] for e in api.get("/events?kept=true").json()["events"]] == [OLD[3].id]
-    names = zipfile.ZipFile(io.BytesIO(api.get(f"{path}/download").content)).namelist()
-    assert any(name.endswith(".mp4") for name in names)
+
+
+def test_a_download_has_the_evidence_a_summary_and_checksums_that_are_audited(api, tmp_path):
+    event = OLD[7]
+    api.post(f"/events/{event.id}/notes", json={"text": "<script>Zoë</script>"}).raise_for_status()
+    zipfile.ZipFile(io.BytesIO(api.get(f"/events/{event.id}/download").content)).extractall(
+        tmp_path
+    )
+    folder = tmp_path / f"yard-{event.id}"
+    checked = subprocess.check_output(["sha256sum", "-c", "SHA256SUMS"], cwd=folder, text=True)
+    assert checked.split()[::2] == ["event.json:", "trace.csv:", "north.mp4:", "summary.html:"]
+    sealed = hashlib.sha256((folder / "SHA256SUMS").read_bytes()).hexdigest()
+    assert api.get("/audit").json()[0]["detail"].endswith(sealed)
+
+    assert (folder / "north.mp4").read_bytes() == bytes(CLIP.size)
+    rows = csv.DictReader(io.StringIO((folder / "trace.csv").read_text()))
+    assert max(float(row["score_north"]) for row in rows) == 1.7
+    raised = json.loads((folder / "event.json").read_text())["clock"]["raised"]
+    assert datetime.fromisoformat(raised).timestamp() == event.raised_s
+    summary = (folder / "summary.html").read_text()
+    link = f"https://nvr.example/north?t={event.raised_s - 6}"
+    assert api.get(f"/events/{event.id}/recorder").json()["north"] == link
+    for text in (raised[:19].replace("T", " "), "&lt;script&gt;Zoë", "Unusually fast", link):
+        assert text in summary
+
+
+def test_the_timeline_has_the_live_scores_and_the_report_the_model_that_went_live(api):
+    def recent(**more):
+        period = {"since_s": time.time() - 300, "until_s": time.time(), **more}
+        return api.get("/timeline", params=period).json()
+
+    eventually(lambda: 1 in recent(scene="atrium")["watched"], "a second is written")
+    assert 0 < max(filter(None, recent()["activity"])) < 1
+    eventually(lambda: api.get("/report?scene=atrium").json()["scenes"][0]["learned"], "the model")
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "words"),
+    [
+        ("/timeline?since_s=5&until_s=5", 400, "ends after it begins"),
+        ("/timeline?since_s=0&until_s=1e10", 400, "five years"),
+        ("/timeline?since_s=0&until_s=9&scene=..", 404, "no such scene"),
+        ("/moments?daily_from=22:00", 400, "time_zone"),
+        ("/events?daily_from=22:00&time_zone=../Europe", 400, "time_zone"),
+        ("/report?week=0001-01-01", 400, "week"),
+    ],
+)
+def test_a_period_that_makes_no_sense_is_refused(api, path, status, words):
+    answer = api.get(path)
+    assert (answer.status_code, words in answer.json()["detail"]) == (status, True)
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])

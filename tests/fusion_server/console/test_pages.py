@@ -13,6 +13,7 @@ from fusion_server.console.access.logins import login_link
 from fusion_server.store.records import Evidence
 from tests.support.browser import PHONE, chromium, tab, until
 from tests.support.console import PASSWORD, add_users, console_url, stranger, with_token
+from tests.support.history import made_up_moment, store_moments, store_series
 from tests.support.processes import eventually, free_port
 from tests.support.scripted import make_site, serving
 from tests.support.stored import made_up_event, store_events
@@ -24,6 +25,8 @@ LONG = "a-scene-with-a-name-that-is-as-long-as-any-name-is-allowed-to-b"
 NOON = (datetime.now(UTC) - timedelta(days=2)).replace(hour=12, minute=0, second=7)
 PRIVATE = (Evidence("north", "picture", "private"), Evidence("north", "clip", "private"))
 EVENT, OTHER = (made_up_event(s, NOON.timestamp(), evidence=PRIVATE) for s in ("plaza", LONG))
+NIGHT_S = NOON.replace(hour=2, second=0).timestamp()
+MOMENTS = [made_up_moment("plaza", NIGHT_S + 1500 * n, 0.9 - n / 10) for n in (-0.5, 1, 2)]
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 COUNT_TONES = """
   window.tones = 0;
@@ -38,6 +41,8 @@ def server(tmp_path_factory):
     site = make_site(tmp_path_factory.mktemp("pages") / "site", scenes, trained=False)
     add_users(site, ada="admin", night="operator")
     store_events(site.server_state("main"), [EVENT, OTHER])
+    store_moments(site.server_state("main"), MOMENTS)
+    store_series(site, "plaza", NIGHT_S - 7200, NIGHT_S + 7200, 60)
     with serving(site) as server:
         yield server
 
@@ -75,7 +80,7 @@ def test_an_alerts_link_leads_through_the_login_to_the_event_in_the_viewers_zone
         expect(page.get_by_text("No picture leaves this camera")).to_be_visible()
 
 
-def test_every_page_fits_a_phone_with_the_alarm_on_top(visit):
+def test_every_page_fits_a_phone_with_the_alarm_in_sight(visit):
     pages = {
         "/": "scenes are blind",
         f"/scenes/{LONG}": "This scene is blind",
@@ -83,6 +88,8 @@ def test_every_page_fits_a_phone_with_the_alarm_on_top(visit):
         f"/scenes/{LONG}/schedule": "Always armed",
         "/events": "2 events",
         "/gaps": "Still going on",
+        "/history": "No moment is on record",
+        f"/report?scene={LONG}": "No new model",
         f"/events/{OTHER.id}": "Why it was raised",
         "/events/none": "There is no such event",
         f"/models/{LONG}": "No model yet",
@@ -177,6 +184,52 @@ def test_a_schedule_is_set_and_an_operator_can_snooze_but_not_change_it(visit, s
         expect(page.get_by_text("night snoozed this scene")).to_be_visible()
         page.get_by_role("link", name="Schedule").click()
         expect(page.get_by_text("Administrators can change the schedule.")).to_be_visible()
+
+
+def test_no_banner_moves_the_page(visit, server):
+    def places():
+        return [page.locator(part).first.bounding_box()["y"] for part in ("h1", ".views")]
+
+    with visit("/scenes/plaza") as page, with_token(server.site, "operator") as api:
+        expect(page.locator(".alarm.event")).to_be_visible()
+        api.delete("/scenes/plaza/snooze").raise_for_status()
+        expect(page.get_by_text("snoozed this scene")).to_have_count(0)
+        before = places()
+        api.put("/scenes/plaza/snooze", json={"seconds": 60}).raise_for_status()
+        expect(page.get_by_text("snoozed this scene")).to_be_visible()
+        assert places() == before
+        api.delete("/scenes/plaza/snooze").raise_for_status()
+        page.context.set_offline(True)
+        expect(page.get_by_text("Reconnecting").or_(page.locator(".alarm.lost"))).to_be_visible()
+        assert places() == before
+
+
+def test_an_hour_of_the_night_is_looked_into_and_a_moment_of_it_marked(visit, server):
+    day = f"{NOON:%Y-%m-%d}"
+    with visit("/history", "night", timezone_id="Asia/Kolkata") as page:
+        page.locator("select[name=scene]").select_option("plaza")
+        page.get_by_label("From", exact=True).fill(f"{day}T07:30")
+        page.get_by_label("To", exact=True).fill(f"{day}T08:30")
+        expect(page.locator(".moment .tag")).to_have_text(["Score 0.80", "Score 0.70"])
+        assert f"from={day}T07%3A30%2B05%3A30" in page.url
+        page.reload()
+        page.get_by_label("Each day from").fill("08:00")
+        expect(page.locator(".moment .tag")).to_have_text(["Score 0.70"])
+        page.locator(".moment").get_by_role("button", name="Real").click()
+        expect(page.get_by_role("button", name="Real", pressed=True)).to_be_visible()
+
+        box = page.locator(".lanes").bounding_box()
+        page.mouse.move(box["x"] + 88 + (box["width"] - 88) * 0.76, box["y"] + 80)
+        page.mouse.down()
+        page.mouse.move(box["x"] + box["width"] - 1, box["y"] + 80)
+        page.mouse.up()
+        expect(page.get_by_label("From", exact=True)).to_have_value(f"{day}T08:15")
+
+        page.locator(".moment > a").click()
+        expect(page.locator(".heading")).to_contain_text("Under the threshold")
+        expect(page.locator(".moment .tag").first).to_have_text("Score 0.80")
+    marked = with_token(server.site, "operator").get("/events?verdict=real").json()["events"]
+    assert [event["id"] for event in marked] == [MOMENTS[2].id]
 
 
 def test_a_form_on_another_site_cannot_act_with_the_login(visit, server):

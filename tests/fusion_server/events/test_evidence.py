@@ -160,7 +160,9 @@ def test_an_early_clip_is_not_given_up_for_one_that_lacks_the_beginning(site):
 
 def test_a_wall_of_live_pictures_is_held_to_one_rate():
     asked = []
-    live = LivePictures(lambda camera, done: asked.append(done(Failed("None.", answered=True))))
+    live = LivePictures(
+        lambda camera, kind, done: asked.append(done(Failed("None.", answered=True)))
+    )
     started_s = time.monotonic()
     for number in range(200):
         with pytest.raises(NoPictureError):
@@ -184,6 +186,8 @@ def test_viewers_share_live_pictures_and_a_private_camera_is_never_asked(site):
             pictures = list(pool.map(lambda _: store.live_picture(*NORTH), range(200)))
         assert all(picture.jpeg.startswith(JPEG) for picture in pictures)
         assert len(north) <= 1 + 2 * (time.monotonic() - started_s)
+        store.live_picture(*NORTH, flow=False)
+        assert (north[0].flow, north[-1].kind, north[-1].flow) == (True, "live", False)
         with pytest.raises(NoPictureError, match="no pictures"):
             store.live_picture(*EAST)
         with pytest.raises(NoPictureError, match="not connected"):

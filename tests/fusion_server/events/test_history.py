@@ -49,10 +49,10 @@ def scored(start_s, seconds, bumps, view="north"):
 
 
 @pytest.fixture
-def reader(state):
+def reader(site, state):
     state.mkdir(parents=True, exist_ok=True)
     with closing(Database(state)) as database:
-        yield StoreReader(database, EvidenceFiles(state))
+        yield StoreReader(database, EvidenceFiles(state), site)
 
 
 def test_a_moment_is_a_held_peak_that_is_apart_from_higher_ones_and_from_events():

@@ -1,9 +1,5 @@
-import csv
-import io
-import json
 import sqlite3
 import time
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -141,18 +137,6 @@ def test_keeping_is_refused_when_it_would_crowd_out_new_events(site, state):
         with pytest.raises(InputError, match="max_gb"):
             store.keep(events[2].id, True, "ann")
         assert store.keep(events[0].id, False, "ann").kept is None
-
-
-def test_a_download_holds_the_event_its_trace_and_its_clips(store):
-    archive = zipfile.ZipFile(
-        io.BytesIO(b"".join(store.download(store.event(NEW), store.trace(NEW))))
-    )
-    files = {name.removeprefix(f"plaza-{NEW}/"): archive.read(name) for name in archive.namelist()}
-    assert files.keys() == {"event.json", "trace.csv", "north.mp4"}
-    assert files["north.mp4"] == bytes(300_000)
-    assert json.loads(files["event.json"])["causes"][0]["reason"] == "chase"
-    rows = list(csv.DictReader(io.StringIO(files["trace.csv"].decode())))
-    assert max(float(row["score_north"]) for row in rows) == 1.7
 
 
 def test_what_does_not_exist_is_not_found(store):

@@ -64,7 +64,7 @@ def test_a_file_that_was_cut_short_loses_only_its_end(tmp_path):
 
 @pytest.mark.parametrize(
     ("age_s", "span_s", "expected_s"),
-    [(60, 60, 1), (DAY_S, DAY_S, 240), (3 * DAY_S, 60, 10), (200 * DAY_S, 3600, 600)],
+    [(60, 60, 1), (DAY_S, DAY_S, 300), (3 * DAY_S, 60, 10), (200 * DAY_S, 3600, 600)],
 )
 def test_buckets_are_as_fine_as_what_is_still_kept(age_s, span_s, expected_s):
     assert bucket_s(EDGE_S - age_s, EDGE_S - age_s + span_s, 360, EDGE_S) == expected_s

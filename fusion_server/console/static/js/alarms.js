@@ -1,4 +1,4 @@
-// The alarm bars. They stay on top of every page, and sound, until they are acknowledged.
+// The alarm bars. They lie over the foot of every page, and sound, until they are acknowledged.
 
 import { link, path, post, root } from "./api.js";
 import { act } from "./dialogs.js";

@@ -9,6 +9,12 @@ const NO_TRACE = { times_s: [], scores: [], view_scores: {} };
 
 export const viewColour = (views, name) => `var(--view-${[...views].sort().indexOf(name) % 6})`;
 
+/** From 0 to 1: linear up to the threshold and logarithmic above it, so a high peak flattens nothing. */
+export const scoreScale = (score, highest) =>
+  score <= 1
+    ? Math.max(score, 0) * THRESHOLD_HEIGHT
+    : THRESHOLD_HEIGHT + (1 - THRESHOLD_HEIGHT) * Math.min(Math.log(score) / Math.log(highest), 1);
+
 export class Chart {
   element = Object.assign(document.createElement("div"), { className: "chart" });
   #shown = null;
@@ -48,16 +54,11 @@ export class Chart {
     const peakOf = (scores) => Math.max(...scores.filter((_, index) => trace.times_s[index] >= from_s));
     const lines = [trace.scores, ...(this.small ? [] : Object.values(trace.view_scores))];
     const highest = Math.max(2, 1.05 * Math.max(...lines.map(peakOf)));
-    // Linear up to the threshold and logarithmic above it, so a high peak flattens nothing.
-    const rise = (score) =>
-      score <= 1
-        ? Math.max(score, 0) * THRESHOLD_HEIGHT
-        : THRESHOLD_HEIGHT + (1 - THRESHOLD_HEIGHT) * Math.min(Math.log(score) / Math.log(highest), 1);
     const share = (value) => Math.min(Math.max(value, 0), 1);
     return {
       ...{ width, height, left, top, bottom, highest },
       x: (time_s) => left + share((time_s - from_s) / (to_s - from_s)) * (width - left),
-      y: (score) => bottom - rise(score) * (bottom - top),
+      y: (score) => bottom - scoreScale(score, highest) * (bottom - top),
       timeAt: (x) => from_s + share((x - left) / (width - left)) * (to_s - from_s),
     };
   }

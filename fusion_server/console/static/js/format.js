@@ -15,6 +15,9 @@ export const second = formatter({ ...MINUTE, second: "2-digit" });
 export const zoned = formatter({ ...MINUTE, second: "2-digit", timeZoneName: "short" });
 export const date = formatter({ ...DAY, year: "numeric" });
 export const fullTime = formatter({ dateStyle: "full", timeStyle: "long" });
+export const dayOfMonth = formatter({ day: "numeric", month: "short" });
+export const month = formatter({ month: "short" });
+export const year = formatter({ year: "numeric" });
 const shortDate = formatter(DAY);
 
 export const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
@@ -51,6 +54,9 @@ export function ago(time_s) {
 }
 
 export const score = (value) => (value == null ? "–" : value.toFixed(value < 10 ? 2 : 1));
+
+/** Rounded down, so that 100% means all. */
+export const percent = (share) => `${Math.floor(share * 1000 + 1e-6) / 10}%`;
 
 export const counted = (n, noun) => `${n.toLocaleString()} ${noun}${n === 1 ? "" : "s"}`;
 

@@ -4,9 +4,11 @@ import { startPolling } from "./live.js";
 import { eventPage } from "./pages/event.js";
 import { eventsPage } from "./pages/events.js";
 import { gapsPage } from "./pages/gaps.js";
+import { historyPage } from "./pages/history.js";
 import { masksPage } from "./pages/masks.js";
 import { modelsPage } from "./pages/models.js";
 import { overviewPage } from "./pages/overview.js";
+import { reportPage } from "./pages/report.js";
 import { scenePage } from "./pages/scene.js";
 import { schedulePage } from "./pages/schedule.js";
 import { settingsPage } from "./pages/settings.js";
@@ -28,6 +30,8 @@ startRouter([
   [/^\/events$/, eventsPage],
   [/^\/events\/([^/]+)$/, eventPage],
   [/^\/gaps$/, gapsPage],
+  [/^\/history$/, historyPage],
+  [/^\/report$/, reportPage],
   [/^\/models(?:\/([^/]+))?$/, modelsPage],
   [/^\/settings(?:\/([^/]+))?$/, settingsPage],
   [/^/, missingPage],

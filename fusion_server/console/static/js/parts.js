@@ -81,6 +81,9 @@ export function meter(score, colour) {
   return h("span.meter", { class: score >= 1 && "over", style, "aria-hidden": true });
 }
 
+/** A peak of the score that raised no event. */
+export const isMoment = (event) => event.quiet === "moment";
+
 export function eventBadges(event) {
   const verdict = event.mark?.verdict;
   return [
@@ -91,7 +94,8 @@ export function eventBadges(event) {
     !verdict && !event.acknowledged && !event.quiet && event.closed && badge("new", "bell", "New"),
     !verdict && event.acknowledged && badge("", "check", "Acknowledged"),
     event.found_late && badge("degraded", "undo", "Found late"),
-    event.quiet && badge("", "quiet", event.quiet === "snoozed" ? "Snoozed" : "Not armed"),
+    isMoment(event) && badge("", "history", "Under the threshold"),
+    event.quiet && !isMoment(event) && badge("", "quiet", event.quiet === "snoozed" ? "Snoozed" : "Not armed"),
     event.kept && badge("", "keep", "Kept"),
   ];
 }
@@ -165,7 +169,7 @@ export function loaded({ data, error, refresh }, view) {
     return empty("blind", "Not found", error.message, h("a.button", { href: link`/` }, "Go to the overview"));
   }
   if (data) {
-    const old = error?.status > 401 && notice("degraded", "degraded", `This may be out of date. ${error.message}`);
+    const old = error?.status > 401 && notice("degraded floating", "degraded", `This may be out of date. ${error.message}`);
     return [old, view(data)];
   }
   if (!error) return loading();

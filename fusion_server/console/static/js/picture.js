@@ -9,6 +9,15 @@ const STALE_MS = 5000;
 // A browser opens six connections to a server, and the status must never wait for one.
 const MOST_AT_ONCE = 3;
 
+/** Whether live pictures have the flow drawn on them. Each browser remembers its own choice. */
+export const arrows = {
+  shown: localStorage.getItem("arrows") !== "off",
+  toggle() {
+    this.shown = !this.shown;
+    localStorage.setItem("arrows", this.shown ? "on" : "off");
+  },
+};
+
 const waiting = new Set();
 let fetching = 0;
 
@@ -51,7 +60,7 @@ export class LivePicture {
     this.#busy = true;
     const before = this.#problem();
     try {
-      const blob = await get(this.address, { timeoutS: 5 });
+      const blob = await get(this.address + (arrows.shown ? "" : "?flow=false"), { timeoutS: 5 });
       const old = this.#image.src;
       if (this.#image.isConnected) this.#image.src = URL.createObjectURL(blob);
       URL.revokeObjectURL(old);

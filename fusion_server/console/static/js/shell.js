@@ -13,13 +13,17 @@ import { sound } from "./sound.js";
 const SECTIONS = [
   ["Overview", "overview", "/", /^\/($|scenes)/],
   ["Events", "list", "/events", /^\/events/],
+  ["History", "history", "/history", /^\/(history|report|gaps)/],
   ["Models", "models", "/models", /^\/models/],
   ["Settings", "settings", "/settings", /^\/settings/],
 ];
 
 export function startShell() {
   mount(document.querySelector("#bar"), topBar);
-  mount(document.querySelector("#alarms"), () => [alarmBars(), soundBar()]);
+  const alarms = document.querySelector("#alarms");
+  mount(alarms, () => [alarmBars(), soundBar()]);
+  // The page grows at its end by what the alarms cover, which moves nothing.
+  new ResizeObserver(() => document.documentElement.style.setProperty("--alarms", `${alarms.offsetHeight}px`)).observe(alarms);
   mount(document.querySelector("main"), () => {
     const content = pageContent();
     const { count, tone } = unacknowledged();

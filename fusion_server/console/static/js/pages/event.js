@@ -4,9 +4,11 @@ import { apiUrl, link, path, post, put, remove } from "../api.js";
 import { Chart } from "../chart.js";
 import { act } from "../dialogs.js";
 import { h } from "../dom.js";
+import { inAddress, queryOf } from "../filters.js";
 import * as format from "../format.js";
 import { icon } from "../icons.js";
 import { isAdmin, live } from "../live.js";
+import { momentCards } from "../moments.js";
 import * as parts from "../parts.js";
 import { Player } from "../player.js";
 
@@ -18,6 +20,8 @@ const NO_EVIDENCE = {
   missing: "The camera gave nothing",
 };
 
+const lack = (file) => file?.state !== "ready" && (file?.note || NO_EVIDENCE[file?.state ?? "missing"]);
+
 export function eventPage(page, id) {
   page.title = "Event";
   const address = path`/events/${id}`;
@@ -26,6 +30,8 @@ export function eventPage(page, id) {
   const when = () => `${live.status?.revision} ${ticks}`;
   const stored = page.resource(address, { when });
   const trace = page.resource(`${address}/trace`, { when: () => `${ticks} ${stored.data?.settled}` });
+  const similar = page.resource(`${address}/similar`, { when: () => stored.data?.closed });
+  const recorder = page.resource(`${address}/recorder`, { when: () => stored.data?.closed });
   const player = new Player(page);
   const chart = new Chart(page, { onSeek: (time_s) => player.seek(time_s) });
   let [enlarged, showRegion] = [null, true];
@@ -37,7 +43,7 @@ export function eventPage(page, id) {
     const video = clip?.url && player.video(clip, event);
     const media = video && !video.error ? video : picture?.url && h("img", { src: picture.url, alt: `${view} during the event` });
     if (video && picture?.url && !video.poster) video.poster = picture.url;
-    const why = video?.error ? "This browser cannot play the clip" : !video && (clip?.note || NO_EVIDENCE[clip?.state ?? "missing"]);
+    const why = video?.error ? "This browser cannot play the clip" : !video && lack(clip ?? picture);
     const during = !video || (player.time_s >= event.start_s - 0.2 && player.time_s <= event.end_s + 0.2);
     return h(
       "button.shot",
@@ -108,22 +114,25 @@ export function eventPage(page, id) {
     const models = Object.entries(event.model_versions).map(([detector, version]) => `${detector} model ${version}`);
     const by = (stamp) => stamp && [`${stamp.who}, `, format.time(stamp.time_s)];
     return parts.panel(
-      "Why it was raised",
+      parts.isMoment(event) ? "What stood out" : "Why it was raised",
       null,
       h(
         ".padded.stack",
         h("p", event.explanation),
         event.interrupted && h("p.soft", "The server stopped during this event, so it may have lasted longer."),
         event.found_late && h("p.soft", "It happened while the scene was not watched, and was found late in what the edges had kept."),
-        event.quiet && h("p.soft", `Nobody was alerted: the scene was ${event.quiet === "snoozed" ? "snoozed" : "not armed"}.`),
+        parts.isMoment(event) && h("p.soft", "The score stayed under the threshold, so no event was raised and no clip was saved."),
+        event.quiet && !parts.isMoment(event) && h("p.soft", `Nobody was alerted: the scene was ${event.quiet === "snoozed" ? "snoozed" : "not armed"}.`),
         parts.facts([
           ["Began", format.time(event.start_s)],
-          !event.found_late && ["Raised", `${format.duration(event.raised_s - event.start_s)} later`],
-          ["Lasted", [format.duration(event.end_s - event.start_s), !event.closed && " so far"]],
+          !event.found_late && !parts.isMoment(event) && ["Raised", `${format.duration(event.raised_s - event.start_s)} later`],
+          !parts.isMoment(event) && ["Lasted", [format.duration(event.end_s - event.start_s), !event.closed && " so far"]],
           ["Peak score", format.score(event.peak)],
           models.length && ["Scored by", h("a", { href: link`/models/${event.scene}` }, format.listed(models))],
           event.acknowledged && ["Acknowledged", by(event.acknowledged)],
           event.kept && ["Kept", by(event.kept)],
+          ...Object.entries(recorder.data ?? {}).map(([camera, href]) =>
+            [`Recording of ${camera}`, h("a", { href, target: "_blank", rel: "noreferrer", "data-reload": true }, "Open in your recorder")]),
         ]),
       ),
     );
@@ -150,6 +159,7 @@ export function eventPage(page, id) {
     page.title = `${event.scene}: ${event.headline}`;
     const views = [...new Set([...event.evidence.map((each) => each.view), ...event.views])].sort();
     const large = enlarged ?? event.cover?.view ?? event.views[0] ?? views[0];
+    const around = queryOf({ scene: event.scene, from: inAddress(event.start_s - 600), to: inAddress(event.end_s + 600) });
     const keep = () => change(() => (event.kept ? remove : put)(`${address}/keep`));
     return [
       parts.heading([h("a", { href: link`/scenes/${event.scene}` }, event.scene), ": ", event.headline], {
@@ -158,6 +168,7 @@ export function eventPage(page, id) {
         text: [format.time(event.raised_s, `${format.day(event.raised_s)}, ${format.zoned(event.raised_s)}`), ` · ${format.ago(event.raised_s)}`],
         actions: [
           h("a.button", { href: link`/scenes/${event.scene}` }, icon("camera"), "See it live"),
+          h("a.button", { href: `${link`/history`}?${around}` }, icon("history"), "Around it"),
           h("button", { "aria-pressed": Boolean(event.kept), title: "A kept event is never deleted", onclick: keep }, icon("keep"), "Keep"),
           h("a.button", { href: apiUrl(`${address}/download`), download: true }, icon("download"), "Download"),
         ],
@@ -170,6 +181,11 @@ export function eventPage(page, id) {
           timeline(event, views),
         ),
         h(".stack", verdict(event), why(event), notes(event)),
+      ),
+      parts.panel(
+        "Others like this",
+        event.causes.length > 0 && h("a", { href: `${link`/events`}?${queryOf({ scene: event.scene, camera: event.causes[0].view, reason: event.causes[0].reason })}` }, "All with this camera and reason"),
+        parts.loaded(similar, ({ events }) => (events.length ? momentCards(events, { scene: false }) : parts.empty("history", "Nothing like it is on record"))),
       ),
     ];
   }

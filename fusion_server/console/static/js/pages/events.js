@@ -3,11 +3,11 @@
 import { acknowledgeAll } from "../alarms.js";
 import { apiUrl, link } from "../api.js";
 import { h } from "../dom.js";
+import { Filters, queryOf } from "../filters.js";
 import * as format from "../format.js";
 import { icon } from "../icons.js";
 import { live } from "../live.js";
 import * as parts from "../parts.js";
-import { setQuery } from "../router.js";
 
 const SHOWN = {
   "": ["All events", {}],
@@ -17,49 +17,44 @@ const SHOWN = {
   false: ["Marked false", { verdict: "false" }],
   drill: ["Marked drill", { verdict: "drill" }],
   kept: ["Kept", { kept: true }],
-  quiet: ["Snoozed or not armed", { quiet: true }],
+  quiet: ["Snoozed or not armed", { quiet: true, raised: true }],
+  moments: ["Under the threshold", { raised: false }],
 };
-const FILTERS = ["scene", "show", "from", "to", "peak"];
+const FILTERS = ["scene", "show", "from", "to", "daily_from", "daily_to", "camera", "reason", "note", "peak"];
 
 export function eventsPage(page) {
   page.title = "Events";
-  const { query } = page;
-  const value = (name) => query.get(name) ?? "";
-  const changed = { when: () => live.status?.revision };
-  const list = page.resource(() => `/events?${apiQuery(query, { cursor: value("older") })}`, changed);
-  // Counting a year of events costs more than listing a page, so it is done less often.
-  const total = page.resource(() => `/events/count?${apiQuery(query)}`, { when: () => list.data?.events[0]?.id });
-  let filtersOpen = FILTERS.some(value);
-
-  function change(values) {
-    for (const [name, text] of Object.entries({ older: "", ...values })) {
-      if (text) query.set(name, text);
-      else query.delete(name);
-    }
-    setQuery(query);
+  const filters = new Filters(page, (values) => {
     list.refresh();
     total.refresh();
     if ("older" in values) scrollTo(0, 0);
-  }
+  });
+  const { value } = filters;
+  const change = (values) => filters.change(values);
+  const apiQuery = (more) => queryOf({ ...filters.search(), note: value("note"), min_peak: value("peak"), ...SHOWN[value("show")]?.[1], ...more });
+  const changed = { when: () => live.status?.revision };
+  const list = page.resource(() => `/events?${apiQuery({ cursor: value("older") })}`, changed);
+  // Counting a year of events costs more than listing a page, so it is done less often.
+  const total = page.resource(() => `/events/count?${apiQuery()}`, { when: () => list.data?.events[0]?.id });
+  let filtersOpen = FILTERS.some(value);
 
   const clear = () => change(Object.fromEntries(FILTERS.map((name) => [name, ""])));
-  const bound = (name) => ({ name, onchange: (event) => change({ [name]: event.target.value }) });
 
-  function filters() {
-    const names = new Set([...(live.status?.scenes ?? []).map((scene) => scene.name), value("scene")]);
-    const scenes = [["", "All scenes"], ...[...names].filter(Boolean).sort().map((name) => [name, name])];
-    const input = (name, props) => h("input", { ...bound(name), ...props, value: value(name) });
-    return h(
+  const fields = () =>
+    h(
       ".filters",
       { role: "search", class: filtersOpen && "open" },
-      parts.field("Scene", parts.select(bound("scene"), scenes, value("scene"))),
-      parts.field("Show", parts.select(bound("show"), Object.entries(SHOWN).map(([key, [text]]) => [key, text]), value("show"))),
-      parts.field("From", input("from", { type: "date" })),
-      parts.field("To", input("to", { type: "date" })),
-      parts.field("Peak from", input("peak", { type: "number", min: 1, step: "any", placeholder: "1.0" })),
-      FILTERS.some(value) && h("button.plain", { onclick: clear }, icon("close"), "Clear"),
+      filters.scene(),
+      filters.select("show", "Show", Object.entries(SHOWN).map(([key, [text]]) => [key, text])),
+      filters.camera(),
+      filters.reason(),
+      filters.input("note", "In a note", { type: "search", maxlength: 200, placeholder: "Any words" }),
+      filters.input("peak", "Peak from", { type: "number", min: 0, step: "any", placeholder: "1.0" }),
+      filters.time("from", "From"),
+      filters.time("to", "To"),
+      filters.daily(),
+      h("button.plain", { onclick: clear, disabled: !FILTERS.some(value) }, icon("close"), "Clear"),
     );
-  }
 
   function listView({ events, next }) {
     if (!events.length && FILTERS.some(value)) {
@@ -82,7 +77,7 @@ export function eventsPage(page) {
   }
 
   const exported = (kind) =>
-    h("a.button", { href: apiUrl(`/events/export.${kind}?${apiQuery(query)}`), download: true }, icon("download"), kind.toUpperCase());
+    h("a.button", { href: apiUrl(`/events/export.${kind}?${apiQuery()}`), download: true }, icon("download"), kind.toUpperCase());
 
   return () => [
     parts.heading("Events", {
@@ -94,23 +89,7 @@ export function eventsPage(page) {
         acknowledgeAll("button.phone"),
       ],
     }),
-    filters(),
+    fields(),
     parts.loaded(list, listView),
   ];
-}
-
-function apiQuery(query, more) {
-  const midnight = (day, daysLater) => {
-    const date = new Date(`${day}T00:00`);
-    return date.setDate(date.getDate() + daysLater) / 1000 || null;
-  };
-  const values = {
-    scene: query.get("scene"),
-    since_s: query.get("from") && midnight(query.get("from"), 0),
-    until_s: query.get("to") && midnight(query.get("to"), 1),
-    min_peak: query.get("peak"),
-    ...SHOWN[query.get("show")]?.[1],
-    ...more,
-  };
-  return new URLSearchParams(Object.entries(values).filter(([, value]) => value != null && value !== ""));
 }

@@ -25,18 +25,9 @@ export function gapsPage(page) {
     scrollTo(0, 0);
   }
 
-  const row = (gap) => [
-    `${gap.scene} ${gap.cameras} ${gap.start_s}`,
-    format.time(gap.start_s),
-    [format.duration((gap.end_s ?? now()) - gap.start_s), gap.end_s == null && h("small.problem", "Still going on")],
-    [h("a", { href: link`/scenes/${gap.scene}` }, gap.scene), h("small", format.listed(gap.cameras))],
-    [parts.CAUSES[gap.cause], gap.partial && h("small", "Some pictures were scored")],
-    gap.scored_late_s > 0 ? format.duration(gap.scored_late_s) : "–",
-  ];
-
   const view = ({ gaps }) => [
     gaps.length
-      ? h(".panel", parts.table(["From", "For", "Where", "Cause", "Scored late"], gaps.map(row)))
+      ? h(".panel", gapTable(gaps))
       : parts.empty("check", "No gap is on record"),
     h(
       ".actions.centred",
@@ -59,3 +50,14 @@ export function gapsPage(page) {
     ];
   };
 }
+
+const row = (gap) => [
+  `${gap.scene} ${gap.cameras} ${gap.start_s}`,
+  format.time(gap.start_s),
+  [format.duration((gap.end_s ?? now()) - gap.start_s), gap.end_s == null && h("small.problem", "Still going on")],
+  [h("a", { href: link`/scenes/${gap.scene}` }, gap.scene), h("small", format.listed(gap.cameras))],
+  [parts.CAUSES[gap.cause], gap.partial && h("small", "Some pictures were scored")],
+  gap.scored_late_s > 0 ? format.duration(gap.scored_late_s) : "–",
+];
+
+export const gapTable = (gaps) => parts.table(["From", "For", "Where", "Cause", "Scored late"], gaps.map(row));

@@ -17,7 +17,7 @@ const LOOKS = ["event", "blind", "degraded", "learning", "watching"];
 
 export function overviewPage(page) {
   page.title = "Overview";
-  const latest = page.resource("/events?limit=6", { when: () => live.status?.revision });
+  const latest = page.resource("/events?raised=true&limit=6", { when: () => live.status?.revision });
   const made = new Map();
   const once = (key, make) => made.get(key) ?? made.set(key, make()).get(key);
   let [only, search] = [null, ""];

@@ -8,7 +8,7 @@ import * as format from "../format.js";
 import { icon } from "../icons.js";
 import { isAdmin, live, now, refreshStatus } from "../live.js";
 import * as parts from "../parts.js";
-import { LivePicture } from "../picture.js";
+import { arrows, LivePicture } from "../picture.js";
 import { followScores } from "../scores.js";
 
 const SPANS = [[120, "2 min"], [600, "10 min"], [1800, "30 min"]];
@@ -18,7 +18,7 @@ export function scenePage(page, name) {
   page.title = name;
   const address = path`/scenes/${name}`;
   const detail = page.resource(address, { everyS: 1 });
-  const events = page.resource(path`/events?scene=${name}&limit=20`, { when: () => live.status?.revision });
+  const events = page.resource(path`/events?scene=${name}&raised=true&limit=20`, { when: () => live.status?.revision });
   const chart = new Chart(page);
   const pictures = new Map();
   let span_s = SPANS[0][0];
@@ -111,11 +111,12 @@ export function scenePage(page, name) {
       parts.heading(name, {
         back: { href: link`/`, text: "Overview" },
         badges: live.stale ? parts.badge("", "lost", "Unknown") : [parts.stateBadge(scene), parts.quietBadge(scene.quiet)],
-        text: !live.stale && scene.state !== "blind" && scene.state !== "learning" && parts.situation(scene),
         actions: [
           scene.quiet.snooze
             ? h("button", { onclick: wake }, icon("bell"), "End snooze")
             : h("button", { onclick: snooze }, icon("quiet"), "Snooze"),
+          h("button", { "aria-pressed": arrows.shown, title: "Draw the movement on the pictures", onclick: () => arrows.toggle() }, "Arrows"),
+          h("a.button", { href: link`/history?scene=${name}` }, icon("history"), "History"),
           h("a.button", { href: link`/scenes/${name}/schedule` }, icon("calendar"), "Schedule"),
           h("a.button", { href: link`/models/${name}` }, icon("models"), "Models"),
         ],
@@ -156,8 +157,11 @@ function notices(scene) {
   const { learning, quiet, state } = scene;
   const relearning = state !== "learning" && !scene.fault && scene.cameras.some((camera) => camera.learning);
   const until = (time_s) => format.moment(time_s, format.minute);
+  const situation = parts.notice(parts.look(scene), parts.look(scene), parts.situation(scene));
+  const calm = parts.look(scene) === "watching";
   return [
     state === "blind" && parts.notice("blind", "blind", h("strong", "This scene is blind. "), parts.situation(scene)),
+    !calm && state !== "blind" && state !== "learning" && situation,
     (state === "learning" || relearning) && parts.notice(
       "learning",
       "learning",
@@ -174,5 +178,6 @@ function notices(scene) {
     ),
     quiet.snooze && parts.notice("", "quiet", `${quiet.snooze.who} snoozed this scene until ${until(quiet.snooze.until_s)}. Its events are stored, but alert nobody.`),
     !quiet.armed && parts.notice("", "calendar", `Its schedule next arms this scene at ${until(quiet.schedule_changes_s)}. Until then its events are stored, but alert nobody.`),
+    calm && situation,
   ];
 }
