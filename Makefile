@@ -4,10 +4,10 @@ BIN := $(VENV)/bin
 # Most tests wait on real processes, so there are more workers than a small machine has cores.
 JOBS ?= 3
 
-.PHONY: help demo quick test lint bench env constraints
+.PHONY: help demo quick test home-assistant lint bench env constraints
 
 help: ## List these commands
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-15s %s\n", $$1, $$2}' Makefile
 
 demo: env ## Run the whole system on a generated crowd (FOOTAGE=DIR for PETS or a data set)
 	$(BIN)/viewfuse demo $(if $(FOOTAGE),--footage "$(FOOTAGE)")
@@ -17,6 +17,14 @@ quick: ## Run the tests that need no root, Docker, footage or other program
 
 test: env ## Run all the tests (TESTS=tests/common for some, JOBS=0 for one at a time)
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n $(JOBS) --dist loadgroup --no-loadscope-reorder $(TESTS)
+
+home-assistant: env ## Test against a real Home Assistant, in its own environment (needs micromamba)
+	test -x build/home-assistant/bin/python || \
+		micromamba create --yes --quiet --no-pyc --prefix $(CURDIR)/build/home-assistant --channel conda-forge python=3.14
+	$(BIN)/uv pip install --quiet --python build/home-assistant/bin/python \
+		homeassistant==2026.12.4 paho-mqtt==2.1.0 aiohasupervisor==0.11.0
+	HOME_ASSISTANT_PYTHON=$(CURDIR)/build/home-assistant/bin/python \
+		$(BIN)/pytest tests/fusion_server/notify/real_home_assistant.py
 
 lint: env ## Check style, types and what may import what
 	$(BIN)/ruff check

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from common.registry import DETECTORS
+from common.registry import REASONS
 from common.settings import Name, Settings
 
 GapNoticeType = Literal["scene.blind", "scene.recovered", "scene.degraded", "scene.gap"]
@@ -60,10 +60,9 @@ class TargetConfig(Settings):
     @field_validator("reasons")
     @classmethod
     def _known_reasons(cls, reasons: tuple[str, ...]) -> tuple[str, ...]:
-        known = {reason for entry in DETECTORS.values() for reason in entry.reasons}
         reasons = tuple(reason.lower().replace("-", "_").replace(" ", "_") for reason in reasons)
-        if not known.issuperset(reasons):
-            raise ValueError(f"a reason is one of {', '.join(sorted(known))}")
+        if set(reasons) - REASONS.keys():
+            raise ValueError(f"a reason is one of {', '.join(sorted(REASONS))}")
         return reasons
 
     @model_validator(mode="after")

@@ -1,8 +1,11 @@
-"""A real HTTP receiver for webhooks, and a real mosquitto with a subscriber."""
+"""A real HTTP receiver for webhooks, a mail server, and a real mosquitto with a subscriber."""
 
+import email
+import email.policy
 import getpass
 import json
 import socket
+import socketserver
 import ssl
 import subprocess
 import threading
@@ -11,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from paho.mqtt import publish
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
@@ -76,6 +80,28 @@ class Receiver:
         self._server.server_close()
 
 
+@contextmanager
+def mail_server():
+    """Gives its port, and a list of the messages that grows."""
+    messages = []
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.wfile.write(b"220 ready\r\n")
+            for line in self.rfile:
+                if line.upper().startswith(b"DATA"):
+                    self.wfile.write(b"354 go on\r\n")
+                    data = b"".join(iter(self.rfile.readline, b".\r\n"))
+                    messages.append(email.message_from_bytes(data, policy=email.policy.default))
+                self.wfile.write(b"221 bye\r\n" if line.upper()[:4] == b"QUIT" else b"250 ok\r\n")
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+        yield server.server_address[1], messages
+        server.shutdown()
+
+
 class Mosquitto:
     """Sessions and retained messages last from one `running` to the next."""
 
@@ -109,12 +135,17 @@ class Mosquitto:
             eventually(lambda: socket.create_connection(address).close() is None, "mosquitto")
             yield self
 
+    def publish(self, topic, text, *, retain=False):
+        publish.single(topic, text, 1, retain, "127.0.0.1", self._own_port)
+
     @contextmanager
     def subscription(self):
         """A list of (topic, text) that grows, from a session that the broker keeps."""
         messages, subscribed = [], threading.Event()
         client = Client(CallbackAPIVersion.VERSION2, "subscriber", clean_session=False)
-        client.on_message = lambda _c, _u, m: messages.append((m.topic, m.payload.decode()))
+        client.on_message = lambda _c, _u, m: messages.append(
+            (m.topic, m.payload.decode("latin-1"))
+        )
         client.on_subscribe = lambda *_: subscribed.set()
         client.connect("127.0.0.1", self._own_port)
         client.subscribe("#", qos=1)
@@ -133,6 +164,13 @@ def add_webhook(site, name, url, **settings):
     secrets = {"url_secret": f"{name}-address", "signing_secret": "signing"}
     with editing(site.config_path) as document:
         entry(document, "notifications", "webhooks")[name] = secrets | settings
+
+
+def add_service(site, name, address, **settings):
+    site.write_secret(f"{name}-address", address)
+    with editing(site.config_path) as document:
+        section = entry(document, "notifications", "apprise")
+        section[name] = {"url_secret": f"{name}-address", **settings}
 
 
 def add_broker(site, name, port, **settings):

@@ -53,11 +53,38 @@ def test_a_brokers_address_becomes_its_settings(site):
 
 
 @pytest.mark.parametrize(
+    ("address", "kind"),
+    [
+        ("tgram://123456789:T0KEN/12345", "apprise"),
+        ("https://chat.googleapis.com/v1/spaces/AAA/messages?key=K&token=T0KEN", "apprise"),
+        (
+            "https://a.logic.azure.com/workflows/ab12/triggers/manual/paths/invoke?sig=T0KEN",
+            "apprise",
+        ),
+        ("https://hooks.slack.com/services/T01/B01/T0KEN", "apprise"),
+        ("https://discord.com.example/T0KEN", "webhook"),
+    ],
+)
+def test_a_chat_services_address_goes_to_apprise_and_stays_secret(site, capsys, address, kind):
+    """Adding a target connects to nothing."""
+    options = "--reason", "Person-Down,speed", "--escalate-after", "5m"
+    runs = [run_here(capsys, "notify", "add", site.folder, "chat", address, *options)]
+    runs.append(run_here(capsys, "notify", "list", site.folder))
+    target = site.read_config().notifications.targets["chat"]
+    assert (target.kind, site.read_secret(target.url_secret)) == (kind, address)
+    assert "only person_down, speed; if not acknowledged for 5 min" in runs[1].stdout
+    assert "T0KEN" not in f"{runs}{site.config_path.read_text()}"
+    remove_target(site, "chat")
+    assert not list(site.folder.glob("secrets/notify-*"))
+
+
+@pytest.mark.parametrize(
     ("name", "address", "scenes", "complaint"),
     [
         ("https://hooks.example/T0KEN", "https://hooks.example", [], "a name"),
         ("pager", "hooks.example/T0KEN", [], "no address"),
         ("pager", "https://hooks.example/T0KEN", ["yard"], 'no scene "yard"'),
+        ("chat", "tgarm://T0KEN/1", [], "Apprise cannot use"),
         ("home", "mqtt://ann:12/T0KEN@broker.example", [], "--password-file"),
         ("home", "mqtt://ann:T0KEN#1@broker.example", [], "--password-file"),
     ],
@@ -82,6 +109,9 @@ def test_a_bad_target_changes_nothing(site, name, address, scenes, complaint):
         ("mqtt", {"host": "b.example", "password": "T0KEN"}, "unknown key"),
         ("mqtt", {"host": "b.example", "topic": "a/#"}, "no . or #"),
         ("mqtt", {"host": "b.example", "certificate": "ca.pem"}, "tls: true"),
+        ("mqtt", {"host": "b.example", "reasons": "fall"}, "person_down"),
+        ("mqtt", {"host": "b.example", "home_assistant": True, "protocol": 3}, "protocol: 5"),
+        ("apprise", {"url_secret": "tgram://T0KEN/1"}, "a name"),
         ("mqtt", {"host": "b.example", "scenes": "plazza"}, 'scene "plazza"'),
     ],
 )
