@@ -44,7 +44,7 @@ def test_threads_and_the_spool_change_no_descriptor(view, tmp_path, monkeypatch,
         for frame in open_recording(view).frames():
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame.luma, format="gray")))
         container.mux(stream.encode())
-    monkeypatch.setattr(describing, "_cores", lambda: cores)
+    monkeypatch.setattr(describing, "usable_cores", lambda: cores)
     expected = plain(filter(None, map(Describer(SMALL).add, open_recording(path).frames())))
     assert len(expected) == 16
     assert described(path, cache=False) == (expected, 0)
