@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-USUAL = ("flow", "scan", "edge", "behaviour", "server", "console", "training")
+USUAL = ("flow", "scan", "review", "edge", "behaviour", "server", "console", "training")
 GENERATED = {"faults", "soak"}
 """These need no public footage."""
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from common.errors import InputError
 from common.features.recipe import Recipe
 from common.settings import DetectorName
+from common.text import duration, listed
 from fusion_server.domain.frames import FrameScore, FusedFrame
 from fusion_server.domain.reports import TrainingSummary
 
@@ -67,3 +68,9 @@ class Model(Protocol):
     def parts(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         """All but the recipes and the summary, as JSON values and as arrays."""
         ...
+
+
+def model_repr(model: Model) -> str:
+    """A model's `__repr__`, which would otherwise print all its arrays."""
+    footage = f"{duration(model.summary.seconds)} of {listed(model.recipes)}"
+    return f"<Model {model.detector}, learned from {footage}>"

@@ -21,7 +21,7 @@ from common.errors import InputError
 from common.features.recipe import Recipe
 from common.registry import ACTIVITY, DETECTORS
 from common.runtime.files import replacing
-from fusion_server.detectors.interfaces import Model, Scorer
+from fusion_server.detectors.interfaces import Model, Scorer, model_repr
 from fusion_server.domain.frames import FrameScore, FusedFrame, highest
 from fusion_server.domain.reports import TrainingSummary
 
@@ -33,6 +33,9 @@ class CombinedModel:
     """The models of several detectors, trained on the same views and kept in one file."""
 
     models: tuple[Model, ...]
+
+    def __repr__(self) -> str:
+        return model_repr(self)
 
     @property
     def detector(self) -> str:

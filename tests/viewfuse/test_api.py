@@ -61,3 +61,23 @@ def test_views_of_unequal_rate_and_length_give_each_frame_one_row(plaza, tmp_pat
 def test_a_mistyped_option_is_named():
     with pytest.raises(viewfuse.InputError, match=r'no setting "sigm"\. The nearest is "sigma"'):
         viewfuse.train("anything", sigm=1)
+
+
+def test_train_and_scan_take_what_describe_returned(plaza):
+    options = {"detector": "crowd", "masks": [[(0, 0), (0.2, 0), (0, 0.2)]]}
+    model = viewfuse.train(viewfuse.describe(plaza / "train/monday", **options))
+    bolt = viewfuse.describe(f"{plaza}/test/bolt@7-", start="2026-03-02T14:00:00", **options)
+    (ours,) = viewfuse.scan(model, bolt)
+    expected = viewfuse.train(plaza / "train/monday", **options)
+    (theirs,) = viewfuse.scan(expected, f"{plaza}/test/bolt@7-", start="2026-03-02T14:00:00")
+    for name in ("take", "frames", "scores", "clock_times", "events", "duration_s"):
+        assert np.array_equal(getattr(ours, name), getattr(theirs, name)), name
+    assert len(ours.events) == 1
+    with pytest.raises(viewfuse.InputError, match="described with other masks"):
+        viewfuse.scan(plaza / "plaza.model", bolt)
+    with pytest.raises(viewfuse.InputError, match="described only for crowd"):
+        viewfuse.train([bolt, bolt], detector="behaviour")
+
+    assert max(len(repr(each)) for each in (model, ours, bolt["View_001"])) < 80
+    html = ours._repr_html_()
+    assert (html.count("<tr>"), "<svg" in html) == (2, True)

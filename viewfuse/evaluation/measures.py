@@ -9,12 +9,14 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import roc_curve
 
 from common.config.training import TrainingSettings
+from common.text import counted
 from fusion_server.detectors.interfaces import Model, TooLittleFootageError
 from fusion_server.domain.events import Event
 from viewfuse.evaluation.dataset import Dataset, Span
 from viewfuse.offline.describing import DescribedTake, TakeExtractor
+from viewfuse.offline.display import html_table
 from viewfuse.offline.progress import Progress
-from viewfuse.offline.scanning import Scan, check_views, scan_take
+from viewfuse.offline.scanning import Scan, ScanList, check_views, scan_take
 from viewfuse.offline.training import TrainingOptions, fit, training_recipes
 
 TOLERANCE_S = 1.0
@@ -31,6 +33,9 @@ class Roc:
     """The share of normal frames at or above each threshold, rising from 0 to 1."""
     true_rate: NDArray[np.float64]
     """The same share of abnormal frames."""
+
+    def __repr__(self) -> str:
+        return f"<Roc: AUC {self.auc:.3f}>"
 
     @property
     def auc(self) -> float:
@@ -96,6 +101,18 @@ class Result:
     abnormal_frames: int
     normal_hours: float
     """The normal test footage that the rate of false events rests on."""
+
+    def __repr__(self) -> str:
+        return f"<Result: {self.summary}>"
+
+    def _repr_html_(self) -> str:
+        scans = ScanList(take.scan for take in self.takes)
+        return f"<p><strong>{self.summary}</strong></p>{scans._repr_html_()}"
+
+    @property
+    def summary(self) -> str:
+        false = counted(self.false_events, "false event")
+        return f"AUC {self.auc:.3f}, found {self.found} of {self.spans}, {false}"
 
     @property
     def auc(self) -> float:
@@ -169,6 +186,13 @@ class Evaluation:
     """Of `model`, which has every view."""
     alone: Mapping[str, Result]
     """Of a model trained on each view by itself. Empty if there is only one."""
+
+    def __repr__(self) -> str:
+        return f"<Evaluation of {self.dataset}: {self.fusion.summary}>"
+
+    def _repr_html_(self) -> str:
+        alone = [(f"{view} alone", result.summary) for view, result in self.alone.items()]
+        return self.fusion._repr_html_() + html_table(["view", "result"], alone)
 
 
 def evaluate_dataset(

@@ -20,6 +20,7 @@ from fusion_server.detectors.behaviour.vocabulary import (
     features_of,
     table_of,
 )
+from fusion_server.detectors.interfaces import model_repr
 from fusion_server.domain.reports import TrainingSummary
 
 VERSION = 1
@@ -35,6 +36,9 @@ class BehaviourModel:
     summary: TrainingSummary
     views: Mapping[str, ViewModel]
     """A view in which training saw too little has no entry, and is not scored."""
+
+    def __repr__(self) -> str:
+        return model_repr(self)
 
     @property
     def detector(self) -> DetectorName:

@@ -25,6 +25,7 @@ from fusion_server.detectors.crowd.levels import (
 )
 from fusion_server.detectors.crowd.marked import MarkedBaseline, MarkedExcessFilter
 from fusion_server.detectors.crowd.one_class import OneClassModel
+from fusion_server.detectors.interfaces import model_repr
 from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 from fusion_server.domain.reports import TrainingSummary
 
@@ -48,6 +49,9 @@ class DefaultModel:
     """The share of the threshold above which evidence adds up."""
     marked: MarkedBaseline | None
     detector: DetectorName = "crowd"
+
+    def __repr__(self) -> str:
+        return model_repr(self)
 
     @property
     def scored_views(self) -> frozenset[str]:

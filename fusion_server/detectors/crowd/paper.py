@@ -14,6 +14,7 @@ from common.settings import DetectorName
 from fusion_server.detectors.calibration import Values, calibrate, sustained
 from fusion_server.detectors.crowd.frames import Flags, FrameBatch
 from fusion_server.detectors.crowd.one_class import OneClassModel
+from fusion_server.detectors.interfaces import model_repr
 from fusion_server.domain.events import HOLD_S
 from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 from fusion_server.domain.reports import TrainingSummary
@@ -64,6 +65,9 @@ class PaperModel:
     events_per_day: float
     detector: DetectorName = "crowd"
     _thresholds: dict[bytes, float] = field(default_factory=dict, compare=False)
+
+    def __repr__(self) -> str:
+        return model_repr(self)
 
     @property
     def scored_views(self) -> frozenset[str]:

@@ -289,3 +289,20 @@ def test_hidden_reference_pictures_of_vp8_take_no_frame_number(tmp_path):
     recording = open_recording(path)
     assert [frame.index for frame in recording.frames()] == list(range(40))
     assert (recording.frame_count, recording.damaged) == (40, 0)
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts", "avi", "h264"])
+def test_frames_far_into_a_file_are_those_that_reading_from_its_start_gives(
+    tmp_path, monkeypatch, suffix
+):
+    monkeypatch.setattr("edge_node.sources.video._SEEK_FROM_PACKETS", 10)
+    path, texture = tmp_path / f"long.{suffix}", np.random.default_rng(0).integers(0, 255, (48, 64))
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libx264", 10, {"g": "12", "bf": "2"}, width=64, height=48)
+        for step in range(90):
+            picture = np.roll(texture, step, axis=1).astype(np.uint8)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="gray")))
+        container.mux(stream.encode())
+    recording = open_recording(path, 10)
+    every = [(frame.index, frame.luma.tobytes()) for frame in recording.frames()]
+    assert [(frame.index, frame.luma.tobytes()) for frame in recording.frames(6.5)] == every[65:]
