@@ -23,6 +23,7 @@ DRIVER = Path(__file__).parents[2] / "support" / "home_assistant.py"
 def home_assistant(folder, port):
     """Gives a function that calls a service, if it is given one, and returns all entities."""
     folder.mkdir()
+    (folder / "configuration.yaml").touch()
     command = [os.environ["HOME_ASSISTANT_PYTHON"], "-I", DRIVER, folder, str(port)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log, **pipes) as hass:
