@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -33,6 +34,7 @@ from fusion_server.control.requests import (
 )
 from fusion_server.control.web import listen, serving
 from fusion_server.detectors.activity.model import ActivityModel
+from fusion_server.domain.status import ServerStatus
 from fusion_server.events.commands import EventService
 from fusion_server.events.handler import EventHandler
 from fusion_server.events.weekly_notice import REPORT_CHECK_S, WeeklyReporter
@@ -109,6 +111,11 @@ def serve(
 
         learning = LearningService(service, scheduler)
         reporter = WeeklyReporter(event_handler, events, learning)
+
+        def status() -> ServerStatus:
+            quiet = {name: q.reason for name, q in events.quiet_states().items() if q.reason}
+            return replace(service.status(), quiet=quiet)
+
         handlers: dict[type, object] = {
             EventRequests: events,
             HoursRequests: activity,
@@ -122,7 +129,7 @@ def serve(
             "console": lambda: console.fault,
             "logins": lambda: console.logins_fault,
         }
-        stack.enter_context(serving(metrics_app(service.registry, service.status), metrics))
+        stack.enter_context(serving(metrics_app(service.registry, status), metrics))
         stack.enter_context(repeating("the config", 1.0, poll_config))
         stack.enter_context(repeating("the weekly report", REPORT_CHECK_S, reporter.check))
         log.info(

@@ -108,7 +108,7 @@ class EventStatus:
     reason: str
     closed: bool
     quiet: bool
-    """It was raised while the scene was snoozed or not armed."""
+    """It was raised while the scene was snoozed, muted or not armed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,3 +153,5 @@ class ServerStatus:
     """Why the latest change to the site folder was not taken; empty if it was."""
     faults: Mapping[str, str] = field(default_factory=dict)
     """For each part of the server, such as `store`, its fault as a sentence; empty if none."""
+    quiet: Mapping[str, str] = field(default_factory=dict)
+    """For each scene whose events now alert nobody: `snoozed`, `muted` or `disarmed`."""

@@ -29,7 +29,7 @@ _HELP = {
     "events_total": "Events raised.",
     "last_event_timestamp_seconds": "When the latest event was raised; 0 before the first.",
     "last_event_quiet": (
-        "1 if the latest event alerts nobody, its scene being snoozed or not armed."
+        "1 if the latest event alerts nobody, its scene being snoozed, muted or not armed."
     ),
     "scene_fault": "1 while a model is lost, or a detector or event handling fails.",
     "fused_frames_total": "Fused frames made.",
@@ -66,14 +66,14 @@ _HELP = {
     "store_bytes": "What events, pictures and clips take.",
     "store_limit_bytes": "The most that they may take.",
     "evidence_missed_total": "Pictures and clips that could not be fetched.",
-    "scene_quiet": "1 while the scene is snoozed or not armed.",
+    "scene_quiet": "1 while the scene is snoozed, muted or not armed.",
     "recovered_event_timestamp_seconds": (
         "When a restart found an event unscraped, or one outlasted a snooze. Absent otherwise."
     ),
     "late_event_timestamp_seconds": (
         "When an event happened that was just found late. Absent after a minute."
     ),
-    "target_up": "0 while the latest attempt to reach a webhook or broker has failed.",
+    "target_up": "0 while the latest attempt to reach a notification target has failed.",
     "outbox_waiting": "Notices not yet delivered.",
     "outbox_oldest_age_seconds": "How long the oldest notice has waited; 0 if none does.",
     "notices_total": "Notices that were delivered, or dropped from a full or outdated outbox.",

@@ -41,7 +41,11 @@ def fetch_status(server: ServerConfig, *, local: bool = False) -> ServerStatus |
 
 
 def describe_server(status: ServerStatus) -> str:
-    lines = [line for scene in status.scenes for line in _scene_lines(scene)]
+    lines = [
+        line
+        for scene in status.scenes
+        for line in _scene_lines(scene, status.quiet.get(scene.name, ""))
+    ]
     lines += [f"fault: {fault}" for fault in status.faults.values() if fault]
     if status.config_error:
         lines.append(f"warning: {status.config_error}")
@@ -55,8 +59,10 @@ def describe_silent_server(scenes: Mapping[str, SceneConfig]) -> str:
     )
 
 
-def _scene_lines(scene: SceneStatus) -> Iterator[str]:
+def _scene_lines(scene: SceneStatus, quiet: str) -> Iterator[str]:
     facts = [scene.state.upper() if scene.state == "blind" else scene.state]
+    if quiet:
+        facts.append("NOT ARMED" if quiet == "disarmed" else quiet.upper())
     if scene.event_active:
         facts.append("EVENT NOW")
     if scene.score is not None:
