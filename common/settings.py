@@ -13,12 +13,15 @@ from pydantic import (
     model_validator,
 )
 
-from common.registry import DETECTORS
+from common.registry import ACTIVITY, CLOSED, DETECTORS
 
 if TYPE_CHECKING:
     DetectorName = str
+    ScoreName = str
 else:
     DetectorName = Literal[tuple(DETECTORS)]
+    # What can raise an event: a detector, or a rule of the hour.
+    ScoreName = Literal[(*DETECTORS, ACTIVITY, CLOSED)]
 Preset = Literal["default", "paper"]
 
 Fraction = Annotated[float, Field(ge=0, le=1)]

@@ -18,6 +18,7 @@ from viewfuse.evaluation.dataset import open_dataset
 from viewfuse.evaluation.measures import Evaluation, evaluate_dataset
 from viewfuse.offline.describing import DescribedTake, TakeExtractor, runnable_part
 from viewfuse.offline.descriptors import DescribedFrames, Descriptors
+from viewfuse.offline.hours import with_hours
 from viewfuse.offline.progress import Progress
 from viewfuse.offline.scanning import ScanList, check_views, scan_take
 from viewfuse.offline.takes import GivenTake, GivenTakes, Start, Take, note_unused_fps, open_takes
@@ -95,14 +96,23 @@ def scan(
     views: Sequence[str] | None = None,
     start: Start | Sequence[Start] | None = None,
     join: bool | None = None,
+    closed: str | Sequence[str] | None = None,
+    sensitivity: int | None = None,
+    site: PathLike | None = None,
+    scene: str | None = None,
     progress: bool = False,
 ) -> ScanList:
-    """The scores and events of each take, in the order given."""
+    """The scores and events of each take, in the order given.
+
+    `closed` is periods such as `"mon-fri 19:00-06:00"`, and `sensitivity` runs from -5 to 5. A
+    `site`'s `scene` gives both, with its zones.
+    """
     shown = Progress(progress)
     loaded = runnable_part(load(model) if isinstance(model, str | os.PathLike) else model, shown)
     opened = open_takes(takes, fps=fps, views=views, start=start, join=join, progress=shown)
     note_unused_fps(opened, fps, shown)
     check_views(opened, list(loaded.recipes), "the model", shown)
+    loaded = with_hours(loaded, opened, shown, closed, sensitivity, site, scene)
     with (
         TakeExtractor(shown) as extractor,
         closing(extractor.describe(opened, loaded.recipes)) as described,

@@ -63,7 +63,11 @@ class Sensitivity(Settings):
     def _one_or_many(cls, during: object) -> object:
         return [during] if isinstance(during, dict) else during
 
+    def own_level(self, local: datetime) -> int | None:
+        """The level of the period in which a time lies, if it lies in one."""
+        return next((e.level for e in reversed(self.during) if covers(e.periods, local)), None)
+
     def gain_at(self, local: datetime | None) -> float:
         """Undated footage lies in no period."""
-        levels = (e.level for e in reversed(self.during) if local and covers(e.periods, local))
-        return gain_of(next(levels, self.level))
+        own = self.own_level(local) if local else None
+        return gain_of(self.level if own is None else own)

@@ -20,7 +20,7 @@ from common.runtime.worker import repeating, worker_faults
 from fusion_server.console import pages
 from fusion_server.console.access.logins import LoginStore, NoSuchLoginError
 from fusion_server.console.access.middleware import AuthMiddleware
-from fusion_server.console.api import admin, events, history, scenes, status
+from fusion_server.console.api import admin, events, history, hours, scenes, status
 from fusion_server.console.context import TOKEN_SCHEME, ConsoleContext
 from fusion_server.console.schemas import API, Schema
 from fusion_server.control.channel import ControlClient, NoAnswerError
@@ -86,7 +86,14 @@ def _application() -> FastAPI:
         # A trace would carry one-time links and passwords to wherever the environment says.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    routers = status.router, scenes.router, events.router, history.router, scenes.models_router
+    routers = (
+        status.router,
+        scenes.router,
+        events.router,
+        history.router,
+        hours.router,
+        scenes.models_router,
+    )
     for router in (*routers, admin.audit_router, admin.router):
         app.include_router(
             router,

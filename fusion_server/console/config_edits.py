@@ -1,6 +1,6 @@
 """The changes that the console makes to `viewfuse.yml`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,6 +8,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from common.config.file import camera_entry, editing, entry, validate
 from common.config.folder import CameraId, Site
+from common.config.hours import ClosedHours, Sensitivity
 from common.config.schedule import ScheduleConfig
 from common.config.site import SiteConfig
 from common.errors import InputError, ViewfuseError
@@ -27,6 +28,30 @@ def confirm_aim(site: Site, camera: CameraId) -> None:
 def set_schedule(site: Site, scene: str, schedule: ScheduleConfig | None) -> None:
     with _section(site, scene) as settings:
         _put(settings, "schedule", schedule and schedule.model_dump(mode="json"))
+        if schedule and settings.get("time_zone"):
+            settings["time_zone"] = schedule.time_zone
+
+
+def set_time_zone(site: Site, scene: str, time_zone: str) -> None:
+    with _section(site, scene) as settings:
+        settings["time_zone"] = time_zone
+        if (schedule := settings.get("schedule")) and schedule.get("time_zone"):
+            settings["schedule"] = {**schedule, "time_zone": time_zone}
+
+
+def set_closed_hours(site: Site, scene: str, closed: Sequence[ClosedHours]) -> None:
+    entries: list[dict[str, object]] = []
+    for each in closed:
+        zones = {view: [*map(_on_one_line, polygons)] for view, polygons in each.zones.items()}
+        entries.append({"periods": list(each.periods), **({"zones": zones} if zones else {})})
+    with _section(site, scene) as settings:
+        _put(settings, "closed", entries)
+
+
+def set_sensitivity(site: Site, scene: str, sensitivity: Sensitivity) -> None:
+    value = sensitivity.model_dump(mode="json") if sensitivity.during else sensitivity.level
+    with _section(site, scene) as settings:
+        _put(settings, "sensitivity", value)
 
 
 @contextmanager

@@ -23,7 +23,12 @@ from fusion_server.console.access.throttle import LoginThrottle
 from fusion_server.console.access.users import Caller, Role
 from fusion_server.console.schemas import Event, SceneGlance, glance
 from fusion_server.control.channel import ControlClient, NoAnswerError
-from fusion_server.control.requests import EventRequests, ModelRequests, ServerRequests
+from fusion_server.control.requests import (
+    EventRequests,
+    HoursRequests,
+    ModelRequests,
+    ServerRequests,
+)
 from fusion_server.domain.status import SceneStatus
 from fusion_server.store.evidence_files import EvidenceFiles
 from fusion_server.store.queries import ReadOnlyDatabase, StoreReader
@@ -169,6 +174,7 @@ class ConsoleContext:
         """The console's address as users open it, which follows the config."""
         self.events: EventRequests = client.proxy(EventRequests)
         self.models: ModelRequests = client.proxy(ModelRequests)
+        self.hours: HoursRequests = client.proxy(HoursRequests)
         self.server: ServerRequests = client.proxy(ServerRequests)
         folder = site.server_state(server)
         database = ReadOnlyDatabase(folder, self.events.report_damage)

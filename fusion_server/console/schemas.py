@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict
 
-from common.settings import DetectorName
+from common.settings import DetectorName, ScoreName
 from fusion_server.domain.events import explanation, headline, headline_of
 from fusion_server.domain.frames import Cause
 from fusion_server.domain.status import (
@@ -70,7 +70,7 @@ class Event(Schema):
     """The views that drove it, strongest first."""
     causes: tuple[Cause, ...]
     """Regions are left, top, right and bottom, in fractions of the picture."""
-    detectors: tuple[DetectorName, ...]
+    detectors: tuple[ScoreName, ...]
     model_versions: dict[DetectorName, int]
     quiet: QuietReason | None
     """Why nobody was alerted, if nobody was."""

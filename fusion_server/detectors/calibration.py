@@ -19,6 +19,7 @@ PEAK_SPACING_S = 3.0
 MAX_EXTRAPOLATION = 5.0
 """A threshold is never set for more than this many times the footage it rests on."""
 
+_ENOUGH_S = 3600.0
 _TAIL_PEAKS = 12
 _FEWEST_PEAKS = 6
 _MAX_DROPPED_SHARE = 0.02
@@ -112,6 +113,17 @@ def calibrate(
     # Whatever the tail says, the footage itself keeps to the budget.
     seen = heights[np.searchsorted(counts, allowed, side="right")]
     return Calibration(float(max(threshold, seen)), supported)
+
+
+def budget_gain(events_per_day: float, seconds: float) -> float:
+    """The factor by which a budget multiplies the scores of a model of this much footage.
+
+    Short footage gives one threshold for every rate that is too low for it to count. There, scores
+    rise by 12% for each tenfold budget instead. One event a day changes nothing, and the effect
+    fades as footage grows, since `calibrate` then follows the budget itself.
+    """
+    enough_s = _ENOUGH_S if events_per_day >= 1 else DAY_S / events_per_day / MAX_EXTRAPOLATION
+    return float(events_per_day ** (0.05 * max(1 - seconds / enough_s, 0.0)))
 
 
 def isolated_outliers(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from common.registry import ACTIVITY, CLOSED, REASONS, ReasonText
-from common.settings import DetectorName
+from common.settings import ScoreName
 from fusion_server.domain.frames import BREAK_S, Cause, FrameScore, FusedFrame
 
 Verdict = Literal["real", "false", "drill"]
@@ -39,10 +39,12 @@ class Event:
     """When the reason that names it scored highest. With one reason, that is the peak's time."""
     causes: tuple[Cause, ...]
     """What was seen at `peak_s`, strongest first. The first has the most telling reason."""
-    detectors: tuple[DetectorName, ...]
+    detectors: tuple[ScoreName, ...]
     closed: bool = False
     found_late: bool = False
     """It was found in descriptors that an edge kept through an outage."""
+    gain: float = 1.0
+    """The factor by which the sensitivity multiplied the scores when it began."""
 
     @property
     def views(self) -> tuple[str, ...]:
@@ -68,7 +70,9 @@ class EventTracker:
     def active(self) -> Event | None:
         return self._event if self._raised else None
 
-    def add(self, frame: FusedFrame, frame_scores: Sequence[FrameScore]) -> list[Event]:
+    def add(
+        self, frame: FusedFrame, frame_scores: Sequence[FrameScore], gain: float = 1.0
+    ) -> list[Event]:
         """Take the detectors' scores of one fused frame."""
         top = max(frame_scores, key=lambda frame_score: frame_score.score)
         now_s = top.time_s
@@ -82,7 +86,7 @@ class EventTracker:
             return changes
         held = self._raised or self._holds(frame, top)
         if (event := self._event) is None:
-            event = Event(now_s, now_s, now_s, 0.0, now_s, top.causes, ())
+            event = Event(now_s, now_s, now_s, 0.0, now_s, top.causes, (), gain=gain)
             self._naming = rank_of(top.causes), top.score
         detectors = tuple(dict.fromkeys((*event.detectors, *(each.detector for each in above))))
         event = replace(event, end_s=now_s, peak=max(event.peak, top.score), detectors=detectors)

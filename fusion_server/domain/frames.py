@@ -6,7 +6,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from common.features.descriptor import Descriptor
-from common.settings import DetectorName
+from common.settings import ScoreName
 
 SILENCE_S = 3.0
 """A view that has been silent for this long is missing: nothing waits for it."""
@@ -51,7 +51,7 @@ class FrameScore:
     """One detector's score for one fused frame. Scores are finite; 1.0 is the threshold."""
 
     time_s: float
-    detector: DetectorName
+    detector: ScoreName
     score: float
     view_scores: Mapping[str, float]
     causes: tuple[Cause, ...] = ()

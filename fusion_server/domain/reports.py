@@ -48,6 +48,8 @@ class TrainingSummary:
     """Isolated outlying stretches that were left out."""
     notes: tuple[str, ...] = ()
     """Sentences for operators: the weights chosen, the size of the model, how it was calibrated."""
+    budget_per_day: float | None = None
+    """The budget with which it was trained offline. A live scene's own models follow its config."""
 
 
 @dataclass(frozen=True, slots=True)

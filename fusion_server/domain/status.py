@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from common.link.messages import Condition, MissCause
-from common.settings import DetectorName
+from common.settings import DetectorName, ScoreName
 
 SceneState = Literal["blind", "learning", "degraded", "watching"]
 
@@ -117,7 +117,7 @@ class SceneStatus:
 
     name: str
     state: SceneState
-    scores: Mapping[DetectorName, float]
+    scores: Mapping[ScoreName, float]
     """Empty when nothing is being scored."""
     cameras: tuple[CameraStatus, ...]
     model_versions: Mapping[DetectorName, int]

@@ -340,6 +340,7 @@ def _stored(scene: Scene, event: Event, quiet: QuietReason | None) -> StoredEven
         model_versions={name: scene.models[name].version for name in scene.known_views},
         quiet=quiet,
         found_late=event.found_late,
+        gain=event.gain,
         evidence=tuple(
             Evidence(view, kind)
             if camera.pictures

@@ -12,6 +12,7 @@ from common.registry import ACTIVITY
 from common.settings import DetectorName
 from fusion_server.detectors.activity.model import ActivityModel
 from fusion_server.detectors.activity.scorer import HoursScorer
+from fusion_server.detectors.calibration import budget_gain
 from fusion_server.detectors.interfaces import Model, Scorer
 from fusion_server.domain.events import RELEASE, Event, EventTracker
 from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
@@ -51,6 +52,9 @@ class ScoringPipeline:
     ) -> None:
         self._on_failure = on_failure
         self.hours = hours or HoursScorer()
+        self.budget_per_day = 1.0
+        """The false-alarm budget, for the models that carry none. It counts from the next `use`."""
+        self._budget_gains: dict[DetectorName, float] = {}
         self.tracker = EventTracker()
         self._models: list[tuple[Model, Collection[str] | None]] = []
         self._scorers: dict[DetectorName, Scorer] = {}
@@ -64,9 +68,11 @@ class ScoringPipeline:
         self._models = []
         for model in models:
             if isinstance(model, ActivityModel):
-                self.hours.use(model.weeks)
+                self.hours = model.scorer()
             else:
                 self._models.append((model, views and views[model.detector]))
+                budget = model.summary.budget_per_day or self.budget_per_day
+                self._budget_gains[model.detector] = budget_gain(budget, model.summary.seconds)
         self._scorers = {}
         # Scorers smooth over time; a new one is shown the last seconds, so there is no gap.
         self.warm(list(self._recent))
@@ -84,7 +90,7 @@ class ScoringPipeline:
         for frame, own in zip(frames, self._score_all(frames), strict=True):
             frame_scores, gain = self._with_hours(frame, own)
             if frame_scores:
-                events = self.tracker.add(frame, frame_scores)
+                events = self.tracker.add(frame, frame_scores, gain)
             else:
                 events = self.tracker.advance(frame.time_s)
             if self.tracker.active:
@@ -138,6 +144,8 @@ class ScoringPipeline:
             self._on_failure(model.detector, error)
             return [None] * len(frames)
         self._scorers[model.detector] = scorer
+        if (gain := self._budget_gains[model.detector]) != 1:
+            return [each and _scaled(each, gain) for each in frame_scores]
         return frame_scores
 
 

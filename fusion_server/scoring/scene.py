@@ -146,6 +146,7 @@ class Scene:
             now_s - unscored.spans[0].found_s >= _RECONNECT_S for unscored in views.values()
         ):
             pipeline = ScoringPipeline((), self._note_failure, self.pipeline.hours.without_state())
+            pipeline.budget_per_day = self.pipeline.budget_per_day
             pipeline.use(self._running_models(), self.known_views)
             self._backlog = BacklogScorer(
                 views, pipeline, self._aligner.rate_hz, self.config.time_zone
@@ -321,6 +322,7 @@ class Scene:
         self._failing.clear()
         self._find_obstacles()
         self.pipeline.hours.configure(self.config.closed, self.config.sensitivity)
+        self.pipeline.budget_per_day = self.config.training.false_events_per_day
         self.pipeline.use(models, self.known_views)
 
 

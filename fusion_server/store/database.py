@@ -153,6 +153,7 @@ STEPS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (scene, time_s, version)
         )""",
     ),
+    ("ALTER TABLE events ADD COLUMN gain REAL NOT NULL DEFAULT 1",),
 )
 
 

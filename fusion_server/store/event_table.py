@@ -27,7 +27,7 @@ _CAUSES = TypeAdapter(tuple[Cause, ...])
 _EVIDENCE = TypeAdapter(tuple[Evidence, ...])
 _NOTES = TypeAdapter(tuple[Note, ...])
 
-_PLAIN = ("id", "scene", "start_s", "raised_s", "end_s", "peak", "peak_s", "quiet")
+_PLAIN = ("id", "scene", "start_s", "raised_s", "end_s", "peak", "peak_s", "quiet", "gain")
 _SWITCHES = ("closed", "interrupted", "found_late", "settled")
 _NEWEST_FIRST = "ORDER BY raised_s DESC, id DESC"
 _ALARMING = "acknowledged_s IS NULL AND quiet IS NULL"

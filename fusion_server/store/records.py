@@ -7,7 +7,7 @@ from typing import Literal
 
 from common.config.notifications import TargetKind
 from common.errors import InputError, ViewfuseError
-from common.settings import DetectorName
+from common.settings import DetectorName, ScoreName
 from fusion_server.domain.events import Verdict
 from fusion_server.domain.frames import Cause
 from fusion_server.domain.status import LossCause
@@ -84,7 +84,7 @@ class StoredEvent:
     peak_s: float
     causes: tuple[Cause, ...]
     """What drove the peak, strongest first."""
-    detectors: tuple[DetectorName, ...]
+    detectors: tuple[ScoreName, ...]
     model_versions: Mapping[DetectorName, int]
     closed: bool = False
     interrupted: bool = False
@@ -101,6 +101,8 @@ class StoredEvent:
     acknowledged: Stamp | None = None
     kept: Stamp | None = None
     notes: tuple[Note, ...] = ()
+    gain: float = 1.0
+    """The factor by which the scene's sensitivity multiplied its scores."""
 
     @property
     def views(self) -> tuple[str, ...]:
@@ -135,7 +137,7 @@ class EventFilter:
     since_s: float | None = None
     until_s: float | None = None
     verdict: Verdict | Literal["marked", "unmarked"] | None = None
-    detector: DetectorName | None = None
+    detector: ScoreName | None = None
     min_peak: float | None = None
     acknowledged: bool | None = None
     kept: bool | None = None

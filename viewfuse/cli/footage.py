@@ -292,6 +292,26 @@ def scan(
     views: Views = None,
     start: Start = None,
     join: Join = None,
+    closed: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PERIOD",
+            help="When any person or vehicle is an event: 'mon-fri 19:00-06:00'. May be repeated.",
+        ),
+    ] = None,
+    sensitivity: Annotated[
+        int | None,
+        typer.Option(metavar="LEVEL", help="From -5 to 5; higher raises more. Default: 0."),
+    ] = None,
+    site: Annotated[
+        Path | None,
+        typer.Option(
+            "--site", metavar="SITE", help="Use this site's closed hours and sensitivity."
+        ),
+    ] = None,
+    scene: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The site's scene, if it has several.")
+    ] = None,
 ) -> None:
     """Find the abnormal events in recorded footage. A score of 1.0 is the threshold.
 
@@ -301,6 +321,7 @@ def scan(
     """
     from fusion_server.models.model_file import load_model
     from viewfuse.offline.describing import TakeExtractor, runnable_part
+    from viewfuse.offline.hours import with_hours
     from viewfuse.offline.outputs import check_outputs, is_standard_output, text_output
     from viewfuse.offline.progress import Progress
     from viewfuse.offline.scanning import ScanOutput, check_views
@@ -309,6 +330,7 @@ def scan(
     loaded = runnable_part(load_model(model), progress)
     opened = _open_takes(takes, fps, views, start, join, progress)
     check_views(opened, list(loaded.recipes), str(model), progress)
+    loaded = with_hours(loaded, opened, progress, closed, sensitivity, site, scene)
     inputs = [model, *(path for take in opened for path in take.paths)]
     check_outputs({"--scores": scores, "--events": events}, inputs)
 

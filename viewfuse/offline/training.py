@@ -104,7 +104,7 @@ def choose_options(
     **given: Any,
 ) -> TrainingOptions:
     """`given` are fields of `TrainingSettings` or `MotionRecipe`. None leaves one as it is."""
-    config = _scene(site, scene)
+    config = read_scene(site, scene)
     named = [detector] if isinstance(detector, str) else detector
     wanted = named or _usual_detectors(config, given.get("preset"))
     if unknown := [name for name in wanted if name not in DETECTORS]:
@@ -180,7 +180,7 @@ def _checked(polygons: Polygons) -> Masks:
     return masks
 
 
-def _scene(site: str | os.PathLike[str] | None, name: str | None) -> SceneConfig | None:
+def read_scene(site: str | os.PathLike[str] | None, name: str | None) -> SceneConfig | None:
     if site is None:
         if name is not None:
             raise InputError("--scene names a scene of a site. Give the site's folder with --site.")
@@ -248,9 +248,12 @@ def fit(
     share = settings.shared_among(len(detectors))
     takes = [TrainingTake(each.take.name, each.only(recipes).frames) for each in described]
     models = each_detector(detectors, lambda d: train_model(d, takes, recipes, share), progress)
-    model = combine(list(models.values()))
     if settings.preset == "paper":
-        return model
+        return combine(list(models.values()))
+    models = {
+        name: _with_budget(each, settings.false_events_per_day) for name, each in models.items()
+    }
+    model = combine(list(models.values()))
     dated = [
         each for each in described if each.take.start_s is not None and not _has_tracks([each.take])
     ]
@@ -260,6 +263,12 @@ def fit(
     if week and progress and any(stretch.reason == "frozen" for stretch in stretches):
         progress.note("for what is usual at each hour, a frozen picture counts as an empty view.")
     return combine([*models.values(), week]) if week else model
+
+
+def _with_budget(model: Any, events_per_day: float) -> Model:
+    """Every detector's model is a dataclass."""
+    noted: Model = replace(model, summary=replace(model.summary, budget_per_day=events_per_day))
+    return noted
 
 
 def _has_tracks(takes: Iterable[Take]) -> bool:

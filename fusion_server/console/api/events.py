@@ -14,7 +14,7 @@ from fastapi.responses import FileResponse, StreamingResponse
 from pydantic import Field
 
 from common.config.recorder_links import recorder_link
-from common.settings import DetectorName
+from common.settings import ScoreName
 from fusion_server.console.context import Anyone, Console
 from fusion_server.console.download import CHECKSUMS, Handover, zipped
 from fusion_server.console.schemas import Event, Schema
@@ -38,7 +38,7 @@ class Search(Schema):
     until_s: float | None = None
     """Raised before this instant."""
     verdict: Literal["real", "false", "drill", "marked", "unmarked"] | None = None
-    detector: DetectorName | None = None
+    detector: ScoreName | None = None
     min_peak: float | None = None
     acknowledged: bool | None = None
     kept: bool | None = None

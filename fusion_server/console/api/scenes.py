@@ -10,7 +10,7 @@ from pydantic import Field
 
 from common.config.folder import CameraId
 from common.config.schedule import Period, ScheduleConfig
-from common.settings import DetectorName, Masks
+from common.settings import DetectorName, Masks, ScoreName
 from fusion_server.console import config_edits
 from fusion_server.console.context import Admin, Anyone, Console, ConsoleContext
 from fusion_server.console.schemas import CameraGlance, SceneGlance, Schema
@@ -51,7 +51,7 @@ class Scene(SceneGlance):
     """A scene in full. One without a schedule is always armed."""
 
     cameras: list[Camera]
-    scores: dict[DetectorName, float]
+    scores: dict[ScoreName, float]
     model_versions: dict[DetectorName, int]
     schedule: Schedule | None
 
@@ -125,14 +125,14 @@ def get_live_picture(scene: str, camera: str, console: Console, flow: bool = Tru
 def set_masks(scene: str, camera: str, new: NewMasks, console: Console, admin: Admin) -> None:
     """Replace the parts of the picture that are ignored. It acts at once, and the model stays."""
     config_edits.set_masks(console.site, _camera_id(console, scene, camera), new.masks)
-    _apply_edit(console, admin.name, "changed masks", scene, f"{camera} now has {len(new.masks)}")
+    apply_edit(console, admin.name, "changed masks", scene, f"{camera} now has {len(new.masks)}")
 
 
 @router.post("/cameras/{camera}/aim", status_code=204)
 def confirm_aim(scene: str, camera: str, console: Console, admin: Admin) -> None:
     """Say that a camera was turned or replaced on purpose. Its view then relearns."""
     config_edits.confirm_aim(console.site, _camera_id(console, scene, camera))
-    _apply_edit(console, admin.name, "confirmed a new aim", scene, camera)
+    apply_edit(console, admin.name, "confirmed a new aim", scene, camera)
 
 
 @router.put("/snooze")
@@ -156,7 +156,7 @@ def set_schedule(scene: str, schedule: ScheduleConfig, console: Console, admin: 
     console.events.settings(scene)
     config_edits.set_schedule(console.site, scene, schedule)
     detail = f"{'; '.join(schedule.armed)} ({schedule.time_zone})"
-    _apply_edit(console, admin.name, "changed the schedule", scene, detail)
+    apply_edit(console, admin.name, "changed the schedule", scene, detail)
 
 
 @router.delete("/schedule", status_code=204)
@@ -164,10 +164,10 @@ def remove_schedule(scene: str, console: Console, admin: Admin) -> None:
     """The scene is then always armed."""
     console.events.settings(scene)
     config_edits.set_schedule(console.site, scene, None)
-    _apply_edit(console, admin.name, "removed the schedule", scene, "")
+    apply_edit(console, admin.name, "removed the schedule", scene, "")
 
 
-def _apply_edit(console: ConsoleContext, who: str, action: str, scene: str, detail: str) -> None:
+def apply_edit(console: ConsoleContext, who: str, action: str, scene: str, detail: str) -> None:
     # The file has changed already, so the action is audited even if the reload then fails.
     console.audit(who, action, scene=scene, detail=detail)
     console.server.reload_config()

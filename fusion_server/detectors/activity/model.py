@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from common.config.hours import ClosedHours, Sensitivity
 from common.features.recipe import Recipe
 from common.registry import ACTIVITY
 from common.settings import DetectorName
@@ -29,6 +30,9 @@ class ActivityModel:
     summary: TrainingSummary
     rows: Sequence[Rows]
     """For each view, in the order of `recipes`."""
+    closed: Sequence[ClosedHours] = ()
+    sensitivity: Sensitivity = field(default_factory=Sensitivity)
+    """These two are the settings of one scan, and are not stored."""
     detector: DetectorName = ACTIVITY
 
     @cached_property
@@ -42,10 +46,17 @@ class ActivityModel:
     def scorer(self) -> HoursScorer:
         scorer = HoursScorer()
         scorer.use(self.weeks)
+        scorer.configure(self.closed, self.sensitivity)
         return scorer
 
     def parts(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         return {"version": VERSION}, {f"rows_{n}": rows for n, rows in enumerate(self.rows)}
+
+
+def without_week(recipes: Mapping[str, Recipe]) -> ActivityModel:
+    """A model that judges no hour."""
+    own = {view: recipes[view].with_extractors({}) for view in sorted(recipes)}
+    return ActivityModel(own, TrainingSummary(0, 0, 0.0, 0.0, 0.0), [merged([])] * len(own))
 
 
 def restore(
@@ -81,8 +92,8 @@ def train_week(
             scorer.add(frame)
         for view, rows in scorer.drain(final=True).items():
             tables[view].append(rows)
-    own = {view: recipes[view].with_extractors({}) for view in sorted(recipes)}
-    by_view = [merged(tables[view]) for view in own]
+    blank = without_week(recipes)
+    by_view = [merged(tables[view]) for view in blank.recipes]
     if not (hours := sorted({h for rows in by_view for h in learn_week(rows).judged_hours})):
         return None
     runs = [
@@ -90,4 +101,4 @@ def train_week(
     ]
     spans = listed(f"{run[0]:02}:00 to {run[-1] + 1:02}:00" for run in runs)
     notes = (f"It knows how much usually moves from {spans}.",)
-    return ActivityModel(own, TrainingSummary(0, 0, 0.0, 0.0, 0.0, notes=notes), by_view)
+    return replace(blank, summary=replace(blank.summary, notes=notes), rows=by_view)

@@ -34,13 +34,13 @@ for _cells, _window in zip(REGION_CELLS, _WINDOWS, strict=False):
 LEAST_LEVEL = 0.8
 """The level that one small walker reaches within a second or two."""
 
-_MEMORY_S = 2.0
-_LEAST_WAY = 0.045  # picture widths; the twigs of a tree in a strong wind come to 0.03
+_MEMORY_S = 3.0
+_LEAST_WAY = 0.045  # picture widths, which is more than a tree swings in a strong wind
 _LONGEST_STEP = 0.04  # so that no single picture makes a mover
 _STRAIGHT = 0.6
 _SLOWEST = 0.01
 _CALM_CELLS = CELLS * 3 // 4
-_OVER_WEATHER = (1.5, 3.0)  # across and down
+_OVER_JITTER = 3.0
 _SMOOTHING_S = 1.0
 _GAP_S = 2.5
 
@@ -53,7 +53,7 @@ class MoverCounter:
         """The level of each cell, from 0 to 1."""
         self.peaks = np.zeros(REGIONS, np.float32)
         """The highest level of each region since the caller last cleared them."""
-        self._ways = np.zeros((4, CELLS), np.float32)
+        self._ways = np.zeros((7, CELLS), np.float32)
         self._time_s = -math.inf
 
     def add(self, descriptor: Descriptor, limits: Plane) -> tuple[float, int]:
@@ -76,7 +76,9 @@ class MoverCounter:
 def _advance(
     velocity: Plane, step_s: float, ways: Plane, cells: Plane, limits: Plane, peaks: Plane
 ) -> tuple[float, int]:
-    """`ways` has each cell's net way across and down, and then the same without the signs."""
+    """The rows of `ways` are each cell's net way across and down, the same without signs, its last
+    speed, and how much like weather it is across and down.
+    """
     kept, total = math.exp(-step_s / _MEMORY_S), 0.0
     for cell in range(CELLS):
         u, v = velocity[cell] * step_s, velocity[CELLS + cell] * step_s
@@ -90,13 +92,19 @@ def _advance(
         total += ways[2, cell] + ways[3, cell]
     across = down = _LEAST_WAY
     if total > _LEAST_WAY:
-        across += _OVER_WEATHER[0] * _calm_mean(ways[2])
-        down += _OVER_WEATHER[1] * _calm_mean(ways[3])
+        # Rain jitters and snow falls. A crowd that fills the picture mostly does neither.
+        for cell in range(CELLS):
+            fall = max(ways[1, cell], 0.0)
+            ways[5, cell] = _OVER_JITTER * (ways[2, cell] - abs(ways[0, cell])) + fall
+            ways[6, cell] = _OVER_JITTER * (ways[3, cell] - abs(ways[1, cell]) + fall)
+        across, down = across + _calm_mean(ways[5]), down + _calm_mean(ways[6])
     fresh = 1 - math.exp(-step_s / _SMOOTHING_S)
     for cell in range(CELLS):
         x, y = ways[0, cell], ways[1, cell]
+        speed = math.sqrt(velocity[cell] ** 2 + velocity[CELLS + cell] ** 2)
+        lasts, ways[4, cell] = min(speed, ways[4, cell]) > _SLOWEST, speed
         mover = (
-            velocity[cell] ** 2 + velocity[CELLS + cell] ** 2 > _SLOWEST**2
+            lasts
             and (x / across) ** 2 + (y / down) ** 2 > 1
             and x * x + y * y > _STRAIGHT**2 * (ways[2, cell] ** 2 + ways[3, cell] ** 2)
         )

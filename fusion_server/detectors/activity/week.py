@@ -43,7 +43,7 @@ _MANY_DAYS = 8
 _MARGIN = 2.0
 _OTHER_KIND_MARGIN = 3.0
 """For a kind of day that is still judged by the other kind."""
-_STRAY = 0.25
+_STRAY = 0.5
 """After half an hour of footage, this share of a picture's movers may turn up anywhere in it."""
 _LEAST_STRAY = 0.05
 
@@ -109,7 +109,7 @@ def learn_week(
             )
             others = own, _highest(sure[group]), _highest(again[group], DAYS_NEEDED)
             levels = np.maximum.reduce([levels, *others])[judged]
-            stray = np.maximum(_STRAY * np.sqrt(SLOT_S / total_s[judged]), _LEAST_STRAY)
+            stray = np.clip(_STRAY * np.sqrt(SLOT_S / total_s[judged]), _LEAST_STRAY, _STRAY)
             anywhere = stray[:, None] * levels[:, -1:]
             limits[weekday, judged] = margin * levels + anywhere + LEAST_LEVEL
             usual[weekday, judged], counts[weekday, judged] = levels[:, -1], count[judged]

@@ -5,12 +5,14 @@ import { eventPage } from "./pages/event.js";
 import { eventsPage } from "./pages/events.js";
 import { gapsPage } from "./pages/gaps.js";
 import { historyPage } from "./pages/history.js";
+import { hoursPage } from "./pages/hours.js";
 import { masksPage } from "./pages/masks.js";
 import { modelsPage } from "./pages/models.js";
 import { overviewPage } from "./pages/overview.js";
 import { reportPage } from "./pages/report.js";
 import { scenePage } from "./pages/scene.js";
 import { schedulePage } from "./pages/schedule.js";
+import { sensitivityPage } from "./pages/sensitivity.js";
 import { settingsPage } from "./pages/settings.js";
 import { empty } from "./parts.js";
 import { startRouter } from "./router.js";
@@ -27,6 +29,8 @@ startRouter([
   [/^\/scenes\/([^/]+)$/, scenePage],
   [/^\/scenes\/([^/]+)\/masks\/([^/]+)$/, masksPage],
   [/^\/scenes\/([^/]+)\/schedule$/, schedulePage],
+  [/^\/scenes\/([^/]+)\/hours$/, hoursPage],
+  [/^\/scenes\/([^/]+)\/sensitivity$/, sensitivityPage],
   [/^\/events$/, eventsPage],
   [/^\/events\/([^/]+)$/, eventPage],
   [/^\/gaps$/, gapsPage],

@@ -59,8 +59,8 @@ export function situation(scene) {
   const losing = Map.groupBy(scene.cameras.filter((camera) => camera.cause || camera.state !== "ok"), loss);
   const lacks = [...losing].map(([why, cameras]) => `${format.listed(cameras.map((camera) => camera.name))} (${why})`);
   if (scene.state === "blind") return `Nothing here is watched: ${lacks.join("; ")}.`;
-  if (scene.state === "learning") return "No event can be raised until it has learned what is normal.";
   if (scene.event_active) return `${scene.headline}, since ${format.second(scene.last_event_s)}.`;
+  if (scene.state === "learning") return "Outside closed hours, no event can be raised until it has learned what is normal.";
   if (scene.state === "degraded") return `Not watched in full: ${lacks.join("; ")}.`;
   return scene.score >= 1 ? "The score is over its threshold." : "Movement is normal.";
 }

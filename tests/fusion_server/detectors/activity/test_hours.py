@@ -10,6 +10,7 @@ from common.config.site import SceneConfig
 from common.features.recipe import Recipe
 from fusion_server.detectors.activity.model import train_week
 from fusion_server.domain.frames import Cause, FrameScore
+from fusion_server.domain.reports import TrainingSummary
 from fusion_server.scoring.pipeline import ScoringPipeline
 from tests.support.hours import at, events_of, footage, reasons_of
 
@@ -116,7 +117,7 @@ def test_a_view_that_only_closed_hours_judge_does_not_count_as_scored():
 class Steady:
     """A model that gives every frame one score."""
 
-    detector = "crowd"
+    detector, summary = "crowd", TrainingSummary(1, 1, 100.0, 100.0, 864.0)
 
     def __init__(self, value):
         self._score = FrameScore(

@@ -118,6 +118,8 @@ export function scenePage(page, name) {
           h("button", { "aria-pressed": arrows.shown, title: "Draw the movement on the pictures", onclick: () => arrows.toggle() }, "Arrows"),
           h("a.button", { href: link`/history?scene=${name}` }, icon("history"), "History"),
           h("a.button", { href: link`/scenes/${name}/schedule` }, icon("calendar"), "Schedule"),
+          h("a.button", { href: link`/scenes/${name}/hours` }, icon("moon"), "Hours"),
+          h("a.button", { href: link`/scenes/${name}/sensitivity` }, icon("settings"), "Sensitivity"),
           h("a.button", { href: link`/models/${name}` }, icon("models"), "Models"),
         ],
       }),
