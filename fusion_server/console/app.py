@@ -20,7 +20,7 @@ from common.runtime.worker import repeating, worker_faults
 from fusion_server.console import pages
 from fusion_server.console.access.logins import LoginStore, NoSuchLoginError
 from fusion_server.console.access.middleware import AuthMiddleware
-from fusion_server.console.api import admin, events, history, hours, scenes, status
+from fusion_server.console.api import admin, arming, events, history, hours, scenes, status
 from fusion_server.console.context import TOKEN_SCHEME, ConsoleContext
 from fusion_server.console.schemas import API, Schema
 from fusion_server.control.channel import ControlClient, NoAnswerError
@@ -94,7 +94,7 @@ def _application() -> FastAPI:
         hours.router,
         scenes.models_router,
     )
-    for router in (*routers, admin.audit_router, admin.router):
+    for router in (*routers, arming.router, admin.audit_router, admin.router):
         app.include_router(
             router,
             prefix=API,

@@ -19,6 +19,7 @@ from tests.support.processes import eventually
 from tests.support.receivers import Receiver, add_webhook
 from tests.support.scripted import ScriptedEdge, make_site, model_of, serving
 from tests.support.stored import JPEG, made_up_event, made_up_evidence, store_events
+from viewfuse.site.status import describe_server
 
 pytestmark = pytest.mark.live
 
@@ -241,6 +242,19 @@ def test_a_schedule_and_a_snooze_quiet_a_scene_until_they_are_removed(server, ap
     assert api.delete("/scenes/yard/snooze").json()["snooze"] is None
 
 
+def test_an_operator_arms_and_mutes_and_the_metrics_and_status_say_so(server):
+    api = with_token(server.site, "operator", "alarm-panel")
+    assert api.put("/scenes/yard/armed", json={"armed": False}).json()["armed"] is False
+    assert server.metric("viewfuse_scene_quiet", scene="yard") == 1
+    assert "yard: BLIND, NOT ARMED" in describe_server(server.status())
+    assert api.put("/armed", json={"armed": True}).json()["yard"]["armed"] is True
+    plan = {"scene": "yard", "start_s": time.time() + 600, "end_s": time.time() + 900}
+    mute = api.post("/mutes", json={**plan, "reason": "Roofers"}).json()
+    assert (mute["who"], api.get("/mutes").json()["mutes"]) == ("token:alarm-panel", [mute])
+    assert server.metric("viewfuse_scene_quiet", scene="yard") == 0
+    assert [api.delete(f"/mutes/{mute['id']}").status_code for _ in range(2)] == [204, 404]
+
+
 def test_the_test_button_reaches_the_webhook(api, receiver):
     assert api.post("/targets/pager/test").json() == {"delivered": True, "error": ""}
     assert receiver.taken("test")
@@ -288,6 +302,11 @@ def test_an_administrator_manages_users_and_tokens_and_each_step_is_audited(serv
         ("GET /nothing", None, 404, "no such address"),
         ("PUT /scenes/yard/snooze", '{"seconds": 86401}', 400, "86400"),
         ("PUT /scenes/yard/snooze", '{"seconds": NaN}', 400, "seconds"),
+        ("PUT /scenes/yard/armed", '{"armed": 0}', 400, "armed"),
+        ("PUT /scenes/nowhere/armed", '{"armed": false}', 404, "scene"),
+        ("POST /mutes", '{"end_s": 5, "reason": "Over"}', 400, "future"),
+        ("POST /mutes", '{"end_s": 1e300, "reason": "Ever"}', 400, "92 days"),
+        ("POST /mutes", '{"end_s": 5, "reason": " "}', 400, "reason"),
         ("PUT /scenes/yard/snooze", "{", 400, "JSON"),
         ("PUT /scenes/yard/cameras/west/masks", '{"masks": []}', 404, "no such camera"),
         ("PUT /scenes/yard/cameras/7/masks", '{"masks": [[[0, 0], [1, 1]]]}', 400, "at least 3"),

@@ -17,14 +17,15 @@ from tests.support.stored import made_up_event, store_events
 SCENE, VIEW = "vault-7", "north"
 EVENT = made_up_event(SCENE, time.time(), evidence=(Evidence(VIEW, "picture", "ready", size=9),))
 NAMES = {"scene": SCENE, "camera": VIEW, "view": VIEW, "event": EVENT.id, "kind": "picture"}
-NAMES |= {"version": 1, "target": "pager", "user": "spare", "token": "spare"}
+NAMES |= {"version": 1, "target": "pager", "mute": "none", "user": "spare", "token": "spare"}
 SCRIPT = {"x-viewfuse-console": "1"}
 SNOOZE = f"/api/v1/scenes/{SCENE}/snooze"
 
 OPERATORS_MAY_CHANGE = {
     "acknowledge_events", "acknowledge_blind_scenes", "acknowledge_event", "mark_event",
     "undo_mark", "add_note", "keep_event", "release_event", "snooze", "end_snooze", "log_out",
-    "change_own_password",
+    "change_own_password", "set_armed", "set_all_armed", "plan_mute", "remove_mute",
+
 }  # fmt: skip
 OPERATORS_MAY_NOT_READ = {"list_users", "list_tokens", "list_targets", "list_audit_entries"}
 

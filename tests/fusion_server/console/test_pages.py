@@ -88,6 +88,7 @@ def test_every_page_fits_a_phone_with_the_alarm_in_sight(visit):
         f"/scenes/{LONG}/schedule": "Always armed",
         "/events": "2 events",
         "/gaps": "Still going on",
+        "/arming": "No mute is planned",
         "/history": "No moment is on record",
         f"/report?scene={LONG}": "No new model",
         f"/events/{OTHER.id}": "Why it was raised",
@@ -230,6 +231,26 @@ def test_an_hour_of_the_night_is_looked_into_and_a_moment_of_it_marked(visit, se
         expect(page.locator(".moment .tag").first).to_have_text("Score 0.80")
     marked = with_token(server.site, "operator").get("/events?verdict=real").json()["events"]
     assert [event["id"] for event in marked] == [MOMENTS[2].id]
+
+
+def test_an_operator_disarms_a_scene_and_plans_and_ends_a_mute(visit, server):
+    with visit(f"/scenes/{LONG}", "night", timezone_id="Asia/Tokyo") as page:
+        page.get_by_role("button", name="Disarm").click()
+        page.get_by_role("dialog").get_by_role("button", name="Disarm").click()
+        expect(page.get_by_text("night disarmed this scene")).to_be_visible()
+        page.get_by_role("link", name="Arming").click()
+        page.get_by_role("button", name="Plan a mute").click()
+        tomorrow = datetime.now(UTC).replace(hour=13, minute=30, second=0, microsecond=0)
+        tomorrow += timedelta(days=1)
+        page.get_by_label("Until").fill(f"{tomorrow:%Y-%m-%d}T22:30")
+        page.get_by_label("Reason").fill(MARKUP)
+        page.get_by_role("button", name="Plan the mute").click()
+        expect(page.locator("table").first).to_contain_text(MARKUP)
+        (mute,) = with_token(server.site, "operator").get("/mutes").json()["mutes"]
+        assert (mute["scene"], mute["who"], mute["end_s"]) == ("", "night", tomorrow.timestamp())
+        page.get_by_role("button", name="End now").click()
+        page.get_by_role("button", name="Arm all", exact=True).click()
+        expect(page.get_by_role("row", name=LONG).locator(".badge")).to_have_text("Armed")
 
 
 def test_a_form_on_another_site_cannot_act_with_the_login(visit, server):

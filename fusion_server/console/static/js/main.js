@@ -1,6 +1,7 @@
 import { link } from "./api.js";
 import { h } from "./dom.js";
 import { startPolling } from "./live.js";
+import { armingPage } from "./pages/arming.js";
 import { eventPage } from "./pages/event.js";
 import { eventsPage } from "./pages/events.js";
 import { gapsPage } from "./pages/gaps.js";
@@ -33,6 +34,7 @@ startRouter([
   [/^\/scenes\/([^/]+)\/sensitivity$/, sensitivityPage],
   [/^\/events$/, eventsPage],
   [/^\/events\/([^/]+)$/, eventPage],
+  [/^\/arming$/, armingPage],
   [/^\/gaps$/, gapsPage],
   [/^\/history$/, historyPage],
   [/^\/report$/, reportPage],

@@ -43,12 +43,15 @@ export const look = (scene) => (scene.event_active ? "event" : scene.state);
 
 export const stateBadge = (scene) => badge(look(scene), look(scene), format.capital(look(scene)));
 
-export function quietBadge({ snooze, armed }) {
+export function quietBadge({ snooze, mute, armed }) {
   if (snooze) {
     return badge("", "quiet", `Snoozed until ${format.moment(snooze.until_s, format.minute)}`);
   }
-  return !armed && badge("", "calendar", "Not armed");
+  if (mute) return badge("", "quiet", `Muted until ${format.moment(mute.end_s, format.minute)}`);
+  return !armed && badge("", "unlock", "Not armed");
 }
+
+export const QUIET_REASONS = { snoozed: "Snoozed", muted: "Muted", disarmed: "Not armed" };
 
 /** One sentence on why a scene is in its state. */
 export function situation(scene) {
@@ -95,7 +98,7 @@ export function eventBadges(event) {
     !verdict && event.acknowledged && badge("", "check", "Acknowledged"),
     event.found_late && badge("degraded", "undo", "Found late"),
     isMoment(event) && badge("", "history", "Under the threshold"),
-    event.quiet && !isMoment(event) && badge("", "quiet", event.quiet === "snoozed" ? "Snoozed" : "Not armed"),
+    event.quiet && !isMoment(event) && badge("", "quiet", QUIET_REASONS[event.quiet]),
     event.kept && badge("", "keep", "Kept"),
   ];
 }

@@ -14,6 +14,7 @@ const SECTIONS = [
   ["Overview", "overview", "/", /^\/($|scenes)/],
   ["Events", "list", "/events", /^\/events/],
   ["History", "history", "/history", /^\/(history|report|gaps)/],
+  ["Arming", "lock", "/arming", /^\/arming/],
   ["Models", "models", "/models", /^\/models/],
   ["Settings", "settings", "/settings", /^\/settings/],
 ];

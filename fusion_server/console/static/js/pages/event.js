@@ -122,7 +122,7 @@ export function eventPage(page, id) {
         event.interrupted && h("p.soft", "The server stopped during this event, so it may have lasted longer."),
         event.found_late && h("p.soft", "It happened while the scene was not watched, and was found late in what the edges had kept."),
         parts.isMoment(event) && h("p.soft", "The score stayed under the threshold, so no event was raised and no clip was saved."),
-        event.quiet && !parts.isMoment(event) && h("p.soft", `Nobody was alerted: the scene was ${event.quiet === "snoozed" ? "snoozed" : "not armed"}.`),
+        event.quiet && !parts.isMoment(event) && h("p.soft", `Nobody was alerted: the scene was ${parts.QUIET_REASONS[event.quiet].toLowerCase()}.`),
         parts.facts([
           ["Began", format.time(event.start_s)],
           !event.found_late && !parts.isMoment(event) && ["Raised", `${format.duration(event.raised_s - event.start_s)} later`],

@@ -17,7 +17,7 @@ const SHOWN = {
   false: ["Marked false", { verdict: "false" }],
   drill: ["Marked drill", { verdict: "drill" }],
   kept: ["Kept", { kept: true }],
-  quiet: ["Snoozed or not armed", { quiet: true, raised: true }],
+  quiet: ["Snoozed, muted or not armed", { quiet: true, raised: true }],
   moments: ["Under the threshold", { raised: false }],
 };
 const FILTERS = ["scene", "show", "from", "to", "daily_from", "daily_to", "camera", "reason", "note", "peak"];

@@ -136,7 +136,7 @@ function lastEvent({ last_event_s }) {
 }
 
 function tile(scene) {
-  const quiet = scene.quiet.snooze ? "Snoozed" : !scene.quiet.armed && "Not armed";
+  const quiet = scene.quiet.snooze ? "Snoozed" : scene.quiet.mute ? "Muted" : !scene.quiet.armed && "Not armed";
   return h(
     "a.card.tile",
     { key: scene.name, class: parts.look(scene), href: link`/scenes/${scene.name}`, title: parts.situation(scene) },

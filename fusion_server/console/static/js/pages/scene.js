@@ -10,6 +10,7 @@ import { isAdmin, live, now, refreshStatus } from "../live.js";
 import * as parts from "../parts.js";
 import { arrows, LivePicture } from "../picture.js";
 import { followScores } from "../scores.js";
+import { armButton, quietCauses } from "./arming.js";
 
 const SPANS = [[120, "2 min"], [600, "10 min"], [1800, "30 min"]];
 const SNOOZES = [[900, "15 minutes"], [3600, "1 hour"], [4 * 3600, "4 hours"], [12 * 3600, "12 hours"]];
@@ -115,6 +116,7 @@ export function scenePage(page, name) {
           scene.quiet.snooze
             ? h("button", { onclick: wake }, icon("bell"), "End snooze")
             : h("button", { onclick: snooze }, icon("quiet"), "Snooze"),
+          armButton(scene, detail.refresh),
           h("button", { "aria-pressed": arrows.shown, title: "Draw the movement on the pictures", onclick: () => arrows.toggle() }, "Arrows"),
           h("a.button", { href: link`/history?scene=${name}` }, icon("history"), "History"),
           h("a.button", { href: link`/scenes/${name}/schedule` }, icon("calendar"), "Schedule"),
@@ -158,7 +160,8 @@ export function scenePage(page, name) {
 function notices(scene) {
   const { learning, quiet, state } = scene;
   const relearning = state !== "learning" && !scene.fault && scene.cameras.some((camera) => camera.learning);
-  const until = (time_s) => format.moment(time_s, format.minute);
+  const causes = quietCauses(quiet);
+  const silent = quiet.snooze || quiet.mute || !quiet.armed;
   const situation = parts.notice(parts.look(scene), parts.look(scene), parts.situation(scene));
   const calm = parts.look(scene) === "watching";
   return [
@@ -178,8 +181,6 @@ function notices(scene) {
       "degraded",
       "This scene raises far more events than its budget. Mark the false ones and retrain, or mask what causes them.",
     ),
-    quiet.snooze && parts.notice("", "quiet", `${quiet.snooze.who} snoozed this scene until ${until(quiet.snooze.until_s)}. Its events are stored, but alert nobody.`),
-    !quiet.armed && parts.notice("", "calendar", `Its schedule next arms this scene at ${until(quiet.schedule_changes_s)}. Until then its events are stored, but alert nobody.`),
-    calm && situation,
+    causes.length > 0 && parts.notice("", silent ? "quiet" : "lock", causes.join(" "), silent && " Its events are stored, but alert nobody."),
   ];
 }

@@ -12,7 +12,7 @@ export const roleField = (chosen = "operator") =>
   parts.field(
     "Role",
     parts.select({ name: "role" }, Object.entries(ROLES), chosen),
-    "Operators view, acknowledge, mark and snooze. Administrators also change masks, schedules, models and users.",
+    "Operators view, acknowledge, mark, snooze, arm and mute. Administrators also change masks, schedules, models and users.",
   );
 
 export const newPasswordField = (label) =>

@@ -1,9 +1,11 @@
-// The webhooks and brokers that are notified, with a button to try each.
+// The targets that are notified, with a button to try each.
 
 import { path, post } from "../../api.js";
 import { h, redraw } from "../../dom.js";
 import * as format from "../../format.js";
 import * as parts from "../../parts.js";
+
+const KINDS = { webhook: "Webhook", mqtt: "MQTT", apprise: "Apprise" };
 
 export function notificationsTab(page) {
   const targets = page.resource("/targets", { everyS: 3 });
@@ -20,7 +22,7 @@ export function notificationsTab(page) {
     const tested = tests.get(target.name);
     return [
       target.name,
-      [h("strong", target.name), h("small", `${target.kind === "mqtt" ? "MQTT" : "Webhook"} · ${target.where}`)],
+      [h("strong", target.name), h("small", `${KINDS[target.kind]} · ${target.where}`)],
       target.scenes ? format.listed(target.scenes) : "All",
       delivery(target),
       [
@@ -30,7 +32,7 @@ export function notificationsTab(page) {
     ];
   }
 
-  const howToAdd = ["Add a webhook or an MQTT broker on the server, with ", h("code", "viewfuse notify add"), "."];
+  const howToAdd = ["Add a chat, push or mail service, a webhook or an MQTT broker on the server, with ", h("code", "viewfuse notify add"), "."];
   const view = (all) =>
     all.length
       ? [parts.table(["Target", "Scenes", "Delivery", ""], all.map(row)), h(".padded", h("small", howToAdd))]

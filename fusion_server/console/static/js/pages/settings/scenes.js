@@ -27,7 +27,8 @@ export function scenesTab(page) {
   ];
 }
 
-function armed({ armed, schedule_changes_s }) {
+function armed({ armed, by_hand, schedule_changes_s }) {
+  if (by_hand) return `${format.capital(by_hand.kind)} by hand`;
   if (!schedule_changes_s) return "Always armed";
   return `Armed ${armed ? "until" : "from"} ${format.moment(schedule_changes_s, format.minute)}`;
 }
