@@ -86,6 +86,8 @@ def test_every_page_fits_a_phone_with_the_alarm_in_sight(visit):
         f"/scenes/{LONG}": "This scene is blind",
         f"/scenes/{LONG}/masks/{LONG}": "No masks",
         f"/scenes/{LONG}/schedule": "Always armed",
+        f"/scenes/{LONG}/hours": "not judged yet; seen on 0 days",
+        f"/scenes/{LONG}/sensitivity": "This would have raised 1 event",
         "/events": "2 events",
         "/gaps": "Still going on",
         "/arming": "No mute is planned",
@@ -251,6 +253,26 @@ def test_an_operator_disarms_a_scene_and_plans_and_ends_a_mute(visit, server):
         page.get_by_role("button", name="End now").click()
         page.get_by_role("button", name="Arm all", exact=True).click()
         expect(page.get_by_role("row", name=LONG).locator(".badge")).to_have_text("Armed")
+
+
+def test_closed_hours_with_a_zone_and_a_sensitivity_are_set(visit, server):
+    with visit("/scenes/plaza/hours") as page:
+        page.get_by_role("button", name="Add closed hours").click()
+        page.get_by_role("button", name="Zones of north").click()
+        page.get_by_role("application").focus()
+        for key in ("Space", "Shift+ArrowRight", "Space", "Shift+ArrowDown", "Space"):
+            page.keyboard.press(key)
+        page.get_by_role("button", name="Save closed hours").press("Enter")
+        expect(page.get_by_text("The closed hours are saved")).to_be_visible()
+        go(page, "/scenes/plaza/sensitivity")
+        page.get_by_role("slider").fill("-5")
+        expect(page.get_by_text("No longer raised")).to_be_visible()
+        page.get_by_role("button", name="Save sensitivity").click()
+        expect(page.get_by_text("The sensitivity is saved")).to_be_visible()
+    scene = server.site.read_config().scene("plaza")
+    assert scene.closed[0].periods == ("mon,tue,wed,thu,fri 18:00-07:00",)
+    assert scene.closed[0].zones == {"north": (((0.5, 0.5), (0.6, 0.5), (0.6, 0.6)),)}
+    assert scene.sensitivity.level == -5
 
 
 def test_a_form_on_another_site_cannot_act_with_the_login(visit, server):
