@@ -78,7 +78,7 @@ export function armingPage(page) {
 
   const sceneRow = (scene) => [
     scene.name,
-    h("a", { href: link`/scenes/${scene.name}` }, h("strong", scene.name)),
+    h("a", { href: link`/scenes/${scene.name}` }, h("strong", { style: { display: "block", "min-width": "6em" } }, scene.name)),
     [parts.quietBadge(scene.quiet) || parts.badge("", "bell", "Armed"), quietCauses(scene.quiet).map((text) => h("small", text))],
     h(".actions", armButton(scene), h("a.button", { href: link`/scenes/${scene.name}/schedule` }, icon("calendar"), "Schedule")),
   ];
