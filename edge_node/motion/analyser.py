@@ -10,10 +10,12 @@ from common.settings import Masks
 from edge_node.images.frames import Picture
 from edge_node.images.resize import Resizer, visible_pixels
 from edge_node.motion.flow import SMOOTHNESS, HornSchunck, Pyramid
+from edge_node.motion.glare import clear_glare
 from edge_node.motion.histograms import orientation_histogram, speed_histogram
 from edge_node.motion.light import light_change, relight
 from edge_node.motion.movers import BlockVelocityFilter
 from edge_node.motion.shake import GlobalMotionEstimator
+from edge_node.motion.weather import PrecipitationFilter
 
 # Contrast is the standard deviation of a picture's grey levels. In a dim picture, what counts as an
 # edge or as a change follows it, so that a movement measures the same at noon and at dusk.
@@ -35,6 +37,8 @@ class MotionAnalyser:
         height, width = shape = resizer.shape
         self._stretch = resizer.stretch
         self._before, self._after = Pyramid(height, width), Pyramid(height, width)
+        self._weather = PrecipitationFilter(shape)
+        self._cleaned = Pyramid(height, width), Pyramid(height, width)
         self._solver = HornSchunck(height, width)
         self._shake = GlobalMotionEstimator(height // 2, width // 2)
         self._movers = BlockVelocityFilter(height // 2, width // 2, resizer.speed_stretch)
@@ -43,7 +47,7 @@ class MotionAnalyser:
         self._hidden = self._visible == 0
         self._visible_blocks = self._visible[::2, ::2].astype(np.float32)
         self._visible_coarse = self._visible[4::8, 4::8].copy()
-        self._painted = np.zeros(shape, np.uint8)
+        self._shown = self._painted = np.zeros(shape, np.uint8)
         self._numbers = np.zeros(MOTION_SIZE, np.float32)
         self._change = 0.0
         self._no_flow = self.flow = np.zeros((2, height // 2, width // 2), np.float32)
@@ -56,6 +60,7 @@ class MotionAnalyser:
             np.copyto(self._painted, grey)
             self._painted[self._hidden] = round(cv2.mean(grey, self._visible)[0])
             grey = self._painted
+        self._shown = grey
         self._after.load(grey)
         self._change = cv2.norm(self._before.levels[2], self._after.levels[2], cv2.NORM_INF)
         return self._change
@@ -64,6 +69,7 @@ class MotionAnalyser:
         """Make the picture shown last the reference, and forget all movement."""
         self._before, self._after = self._after, self._before
         self._movers.reset()
+        self._weather.restart(self._shown)
         self.flow = self._no_flow
 
     def measure(self, step_s: float) -> Numbers:
@@ -71,6 +77,10 @@ class MotionAnalyser:
         before, after, numbers = self._before, self._after, self._numbers
         if self._change < _STILL_CHANGE:
             return self.skip()
+        if cleaned := self._weather.add(self._shown, step_s):
+            before, after = self._cleaned
+            before.load(cleaned[0])
+            after.load(cleaned[1])
         gain, offset, contrast, likeness = light_change(
             before.levels[3], after.levels[3], self._visible_coarse
         )
@@ -80,14 +90,16 @@ class MotionAnalyser:
         if max(abs(offset), abs(255 * (gain - 1) + offset)) > _STEADY_LIGHT:
             for level in before.levels:
                 relight(level, gain, offset)
-        flow, shake = self._flow_and_shake(contrast)
-        self._movers.add(before.levels[1], after.levels[1], flow, shake, contrast, step_s)
+        flow, shake = self._flow_and_shake(before, after, contrast)
+        pictures = before.levels[1], after.levels[1]
+        least_change = self._movers.add(*pictures, flow, shake, contrast, step_s)
+        places = self._movers.peaks(numbers[PEAKS])
+        clear_glare(*pictures, flow, contrast, least_change, places, numbers[PEAKS])
         if shake is not None:
             flow -= shake
         orientation_histogram(flow, self._stretch, numbers[HOFO])
         speed_histogram(self._movers.velocity, numbers[SPEEDS])
-        self._movers.peaks(numbers[PEAKS])
-        self._before, self._after, self.flow = after, before, flow
+        self._before, self._after, self.flow = self._after, self._before, flow
         return numbers.astype(np.float16)
 
     def skip(self) -> Numbers:
@@ -95,8 +107,10 @@ class MotionAnalyser:
         self.restart()
         return np.zeros(MOTION_SIZE, np.float16)
 
-    def _flow_and_shake(self, contrast: float) -> tuple[Plane, Plane | None]:
-        before, after, shake = self._before, self._after, self._shake
+    def _flow_and_shake(
+        self, before: Pyramid, after: Pyramid, contrast: float
+    ) -> tuple[Plane, Plane | None]:
+        shake = self._shake
         smoothness = SMOOTHNESS * (contrast / _FULL_CONTRAST) ** 2
         flow = self._solver.flow(before, after, smoothness)
         shaken = shake.find(before.levels[1], flow, _FAINTEST_EDGE * contrast)

@@ -8,6 +8,7 @@ import math
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from common.features.motion import CELLS, GRID_COLUMNS, GRID_ROWS
 from common.runtime.compiled import Plane, kernel
@@ -21,7 +22,8 @@ _UNEXPLAINED = 0.5
 """The most of a moving block's squared change that its flow may leave."""
 _MOST_REMEMBERED = 1.5
 """A remembered speed counts up to this many times the present one, so a jump is gone at once."""
-_PATCH = (5, 5)  # squares of 2×2 blocks: 20 pixels a side
+PATCH_BLOCKS = 10  # 20 pixels a side
+_PATCH = (PATCH_BLOCKS // 2, PATCH_BLOCKS // 2)  # in squares of 2×2 blocks
 _LEAST_SHARE = 0.4
 """A mover that fills less of a patch counts as slower in proportion, so specks count for little."""
 
@@ -55,8 +57,11 @@ class BlockVelocityFilter:
         shake: Plane | None,
         contrast: float,
         step_s: float,
-    ) -> None:
-        """Take two pictures with one pixel for each vector of the flow, which includes `shake`."""
+    ) -> float:
+        """Take two pictures with one pixel for each vector of the flow, which includes `shake`.
+
+        Returns the squared change that a block had to exceed to move.
+        """
         change, misfit = self._change, self._misfit
         cv2.subtract(after, before, change)
         cv2.multiply(change, change, change)
@@ -86,13 +91,17 @@ class BlockVelocityFilter:
             self._earlier,
             self._field,
         )
+        return least
 
-    def peaks(self, out: Plane) -> None:
-        """Write the fastest patch of each cell, laid out as `common.features.motion.PEAKS`."""
+    def peaks(self, out: Plane) -> NDArray[np.int64]:
+        """Write the fastest patch of each cell, laid out as `common.features.motion.PEAKS`.
+
+        Returns the row and column of the block in the middle of each, or zeros where none moves.
+        """
         for plane, pooled in zip(self._field, self._pooled, strict=True):
             cv2.resize(plane, pooled.shape[::-1], pooled, interpolation=cv2.INTER_AREA)
             cv2.blur(pooled, _PATCH, pooled)
-        _peaks(self._pooled, out)
+        return _peaks(self._pooled, out)
 
 
 @kernel
@@ -162,8 +171,9 @@ def _filter_velocity(
 
 
 @kernel
-def _peaks(pooled: Plane, out: Plane) -> None:
+def _peaks(pooled: Plane, out: Plane) -> NDArray[np.int64]:
     rows, columns = pooled.shape[1:]
+    places = np.zeros((CELLS, 2), np.int64)
     out[:] = 0
     for y in range(rows):
         for x in range(columns):
@@ -173,3 +183,5 @@ def _peaks(pooled: Plane, out: Plane) -> None:
                 cell = y * GRID_ROWS // rows * GRID_COLUMNS + x * GRID_COLUMNS // columns
                 if u * u + v * v > out[cell] ** 2 + out[CELLS + cell] ** 2:
                     out[cell], out[CELLS + cell] = u, v
+                    places[cell, 0], places[cell, 1] = 2 * y + 1, 2 * x + 1
+    return places

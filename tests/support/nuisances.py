@@ -25,6 +25,40 @@ def _clock(share):
     )
 
 
+def _lit_by(layer):
+    """Lighten the picture by a layer, which these filters make from a mid-grey one."""
+    return f"split[a][b];[b]lutyuv=y=128,{layer}[layer];[a][layer]blend=c0_mode=screen"
+
+
+def _rain(rarity):
+    """Streaks that last one frame each, as drops fall too fast to be seen twice."""
+    return _lit_by(
+        f"noise=c0s=100:c0f=t,lutyuv=y='255*gt(val,{rarity})',"
+        "gblur=sigma=0.5:sigmaV=6:steps=3,lutyuv=y='min(5*val,150)'"
+    )
+
+
+def _snow(size_px, fall):
+    """Flakes that drift down by this share of the height in each frame."""
+    return (
+        _lit_by(
+            f"trim=end_frame=1,scale=iw/{size_px}:ih/{size_px},geq=lum='255*lt(random(0),0.012)':cb=128,"
+            f"scale=iw*{size_px}:ih*{size_px},loop=-1:1,setpts=N/30/TB,scroll=v=-{fall}:h=0.002[flakes];"
+            "[a]split[a][size];[flakes][size]scale2ref[flakes][size];[size]nullsink;[flakes]null"
+        )
+        + ":shortest=1"
+    )
+
+
+def _glow(width, height, opacity, x, y, when):
+    """A soft white patch of this size in pixels, whose corner is at `x` and `y`."""
+    return (
+        f"null[a];color=white:{width}x{height}:d=1:r=1,format=yuva420p,geq=lum=255:cb=128:"
+        f"a='{opacity}*255*exp(-4*pow(hypot(2*X/W-1,2*Y/H-1),3))'[glow];"
+        f"[a][glow]overlay=x='{x}':y='{y}':enable='{when}'"
+    )
+
+
 _EVERY_3_S = "mod(floor(t/3),2)"
 
 # For each: the filter, then any options of the encoder.
@@ -64,6 +98,25 @@ NUISANCES = {
     "5 frames a second": ("fps=5",),
     "small clock": (_clock(0.05),),
     "large clock": (_clock(0.12),),
+    "rain": (_rain(254),),
+    "heavy rain": (_rain(235),),
+    "snow": (_snow(2, 0.008),),
+    "snow, large flakes": (_snow(4, 0.016),),
+    "an insect flies about": (
+        _glow(
+            12,
+            12,
+            1,
+            "W*(0.5+0.3*sin(t*3)+0.1*sin(t*11))",
+            "H*(0.5+0.3*cos(t*4)+0.1*sin(t*13))",
+            "1",
+        ),
+    ),
+    "a moth at the lens": (
+        _glow(60, 44, 0.8, "W*(2*mod(t,3)-0.2)", "H*(0.4+0.2*sin(t*9))", "lt(mod(t,3),0.6)"),
+    ),
+    "headlights sweep": (_glow(240, 140, 0.5, "W*(mod(t,4)/1.5-0.8)", "H*0.3", "1"),),
+    "headlights glare": (_glow(300, 240, 0.9, "W*0.2", "-H*0.1", "lt(mod(t,3),1)"),),
 }
 
 

@@ -66,6 +66,9 @@ def test_the_default_holds_on_another_arrangement(footage, arrangement):
         "squeezed to 352×288",
         "5 frames a second",
         "large clock",
+        "heavy rain",
+        "a moth at the lens",
+        "headlights sweep",
     ],
 )
 def test_a_nuisance_raises_nothing_and_hides_no_running(footage, tmp_path, nuisance):
