@@ -1,15 +1,20 @@
 """The accuracy tables of the manual. VIEWFUSE_FOOTAGE names the folder of public footage.
 
-`python -m benchmarks.accuracy [datasets] [arrangements] [nuisances]` prints some or all of them.
+python -m benchmarks.accuracy                    the default's two tables
+python -m benchmarks.accuracy datasets [NAME...]   the default on all data sets, or on some
+python -m benchmarks.accuracy nuisances [NAME...]  the default on degraded video
+python -m benchmarks.accuracy crowd              the tables of the crowd detector alone
 """
 
 import os
 import sys
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import viewfuse
+from benchmarks import default_accuracy
 from benchmarks.report import print_table
 from tests.support import trials
 from tests.support.nuisances import NUISANCES
@@ -29,7 +34,7 @@ def datasets(footage: Path) -> None:
     rows, views = [], []
     for name in DATASETS:
         for method, settings in METHODS.items():
-            evaluation = viewfuse.evaluate(footage / name, **settings)
+            evaluation = viewfuse.evaluate(footage / name, detector="crowd", **settings)
             result = evaluation.fusion
             delay = "–" if result.median_delay_s is None else f"{result.median_delay_s:.1f} s"
             found = f"{result.found} of {result.spans}"
@@ -73,12 +78,20 @@ def _verdict(false_events: int, found: bool) -> str:
     return f"{'found' if found else 'missed'}, {false_events or 'none'} false"
 
 
-def main(chosen: Sequence[str] = ()) -> None:
-    tables = {table.__name__: table for table in (datasets, arrangements, nuisances)}
-    if "VIEWFUSE_FOOTAGE" not in os.environ or not set(chosen) <= set(tables):
+def main(words: Sequence[str] = ()) -> None:
+    table, *names = words or ["default"]
+    tables = {
+        "default": [default_accuracy.datasets, default_accuracy.nuisances],
+        "datasets": [partial(default_accuracy.datasets, names=names)],
+        "nuisances": [partial(default_accuracy.nuisances, names=names)],
+        "crowd": [datasets, arrangements, nuisances],
+    }
+    if "VIEWFUSE_FOOTAGE" not in os.environ or table not in tables:
         sys.exit(__doc__)
-    for name in chosen or tables:
-        tables[name](Path(os.environ["VIEWFUSE_FOOTAGE"]))
+    if not set(names) <= set(default_accuracy.NAMES):
+        sys.exit(f"The data sets are: {', '.join(default_accuracy.NAMES)}.")
+    for show in tables[table]:
+        show(Path(os.environ["VIEWFUSE_FOOTAGE"]))
 
 
 if __name__ == "__main__":

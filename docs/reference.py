@@ -24,7 +24,7 @@ def _section(model: type[BaseModel], path: str) -> Iterator[str]:
     yield f"\n### {f'`{path}`' if path else 'The top level'}\n"
     yield "| key | default | meaning |\n|---|---|---|"
     for name, field in model.model_fields.items():
-        if field.description or not nested[name]:
+        if field.description:
             default = "see below" if nested[name] else _default(field)
             meaning = " ".join((field.description or "").split()).replace("|", r"\|")
             yield f"| `{name}` | {default} | {meaning} |"

@@ -205,7 +205,7 @@ class SceneConfig(Settings):
     @property
     def detector_training(self) -> TrainingSettings:
         """The settings with which each of the scene's detectors is trained."""
-        return self.training.shared_among(len(self.detectors))
+        return self.training.shared_among(self.detectors)
 
     @field_validator("cameras", mode="before")
     @classmethod

@@ -30,10 +30,15 @@ class TrainingSettings(Settings):
     sigma: float | None = Field(None, ge=0.001, le=1000)
     """The kernels' width σ. If unset: 0.5, or with `paper` the median distance in training."""
 
-    def shared_among(self, detectors: int) -> Self:
-        """The settings for one of several detectors, whose false events add up."""
-        share = self.false_events_per_day / detectors
-        return self.model_copy(update={"false_events_per_day": share})
+    # `shared_among` sets this. It has no description, which keeps it out of the manual.
+    trained_together: tuple[str, ...] = Field((), exclude_if=lambda names: not names)
+
+    def shared_among(self, detectors: Collection[str]) -> Self:
+        """The settings for each of these detectors, whose false events add up."""
+        share = self.false_events_per_day / len(detectors)
+        return self.model_copy(
+            update={"false_events_per_day": share, "trained_together": tuple(detectors)}
+        )
 
     def for_views(self, views: Collection[str], *, of: Collection[str]) -> Self:
         """The settings for a model of only some `views` `of` a scene, as when a camera is down."""

@@ -263,7 +263,12 @@ def _rows(findings: "ProbeResult") -> list[tuple[str, str]]:
     if (keyframe_s := findings.keyframe_s) is not None:
         seen = math.isfinite(keyframe_s)
         rows.append(("keyframes", f"every {keyframe_s:.1f} s" if seen else "only one came"))
-    rows.append(("cost", f"{100 * findings.core_share:.1f}% of one core of this machine"))
+    rows.append(
+        (
+            "cost",
+            f"{100 * findings.core_share:.1f}% of one core of this machine, for the crowd detector",
+        )
+    )
     advice = {
         "A sub-stream about 640 wide detects as well and costs far less.": width > 1280,
         "Below 7 fps, running is harder to tell from walking.": findings.fps < 6.5,

@@ -245,7 +245,7 @@ def fit(
     progress: Progress | None = None,
 ) -> Model:
     """Train on the views that `recipes` names. Detectors share the budget, and may be left out."""
-    share = settings.shared_among(len(detectors))
+    share = settings.shared_among(detectors)
     takes = [TrainingTake(each.take.name, each.only(recipes).frames) for each in described]
     models = each_detector(detectors, lambda d: train_model(d, takes, recipes, share), progress)
     if settings.preset == "paper":

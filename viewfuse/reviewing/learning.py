@@ -60,7 +60,7 @@ class SelfScorer:
         settings: TrainingSettings,
     ) -> None:
         self._timeline, self._recipes = timeline, recipes
-        self._detectors, self._settings = detectors, settings.shared_among(len(detectors))
+        self._detectors, self._settings = detectors, settings.shared_among(detectors)
         self._blocks = _blocks(timeline)
         self._folds = np.repeat(
             np.arange(len(self._blocks)) % 2, [rows.stop - rows.start for rows in self._blocks]

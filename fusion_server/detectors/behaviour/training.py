@@ -85,7 +85,8 @@ class ViewTrainer:
         ]
         self._drawn = _draw(sample.weights * self._ordinary, _CODEBOOK_SAMPLES)
         baseline, levels = self._learn_baseline()
-        codebooks = {book: self._learn_codebook(book, kept) for book in WORDS}
+        # The codebook of words that weigh nothing is learned from no rows.
+        codebooks = {book: self._learn_codebook(book, kept & (book in blocks)) for book in WORDS}
         weights = word_weights(blocks, self._rarity(baseline))
         self.vocabulary = Vocabulary(sample.from_tracks, codebooks, baseline, weights)
         self._bags = self.vocabulary.join(self.vocabulary.counts(reports), levels)
@@ -188,6 +189,8 @@ MIN_MOVING_S = 5.0
 _LEAST_ALARMING_HEIGHT = 2.0
 """However even the footage, it takes twice the usual stay or 4/3 of the usual movement."""
 _LEAST_THRESHOLD = 1e-3
+_MARGIN_BESIDE_CROWD = 2.0
+_LEAST_MOVING_BESIDE_CROWD_S = 30.0
 # Reports start a moment into a take, and the shortest footage that is allowed must pass.
 _START_S = 0.5
 
@@ -210,7 +213,8 @@ def train(
         # Any view may raise an event, so they share the budget.
         budget = settings.false_events_per_day / len(recipes)
         behaviour = recipe.behaviour or BehaviourRecipe()
-        views[view], outliers = _train_view(sample, behaviour, PRESETS[settings.preset], budget)
+        blocks, margin = _blocks_and_margin(settings, sample)
+        views[view], outliers = _train_view(sample, behaviour, blocks, budget, margin)
         dropped += outliers
         least_seconds = min(least_seconds, sample.seconds)
         notes.append(f"View {view} has a dictionary of {len(views[view].atoms)} atoms.")
@@ -233,8 +237,29 @@ def train(
     return BehaviourModel(trained, summary, views)
 
 
+def _blocks_and_margin(
+    settings: TrainingSettings, sample: ViewSample
+) -> tuple[Mapping[str, float], float]:
+    """The weight of each block of words, and the factor by which the threshold is raised.
+
+    The crowd detector measures speed better, and raises for most sudden movement. Beside it, this
+    detector would add mainly false events, so it keeps to what that one cannot see, and is surer.
+    """
+    blocks = PRESETS[settings.preset]
+    if settings.preset == "paper" or "crowd" not in settings.trained_together:
+        return blocks, 1.0
+    # In a nearly empty view, the usual acceleration is that of noise, which any walker exceeds.
+    is_empty = sample.moving_seconds < _LEAST_MOVING_BESIDE_CROWD_S
+    left_out = layout.MOVER_CUES if is_empty else ("speed",)
+    return {cue: blocks[cue] for cue in CUES if cue not in left_out}, _MARGIN_BESIDE_CROWD
+
+
 def _train_view(
-    sample: ViewSample, recipe: BehaviourRecipe, blocks: Mapping[str, float], events_per_day: float
+    sample: ViewSample,
+    recipe: BehaviourRecipe,
+    blocks: Mapping[str, float],
+    events_per_day: float,
+    margin: float,
 ) -> tuple[ViewModel, list[Stretch]]:
     if sample.confirmed.all():
         # With nothing else to learn from, confirmed footage is the ordinary footage too.
@@ -260,7 +285,8 @@ def _train_view(
     weights = sample.weights[trainer.held_out]
     seconds = sample.weighted_seconds / weights.mean()
     found = calibrate(distances, clocks_s[trainer.held_out], seconds, events_per_day, weights)
-    threshold = max(found.threshold**2, _least(model), trainer.confirmed_cost(model) / RELEASE)
+    threshold = margin * max(found.threshold**2, _least(model))
+    threshold = max(threshold, trainer.confirmed_cost(model) / RELEASE)
     return replace(model, threshold=threshold), dropped
 
 

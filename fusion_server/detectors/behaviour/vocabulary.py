@@ -91,6 +91,8 @@ class Vocabulary:
     def counts(self, reports: FeatureBatch) -> Floats:
         """The paper's words, as square roots, which even out the noise of counting."""
         counts = np.zeros((len(reports), sum(WORDS.values())))
+        if not self.weights[: counts.shape[1]].any():
+            return counts
         for book, most in _MOST_ROWS.items():
             owners = reports.rows[table_of(book, self.from_tracks)].report
             np.add.at(counts[:, BLOCKS[book]], (owners, self.words(book, reports)), 1 / most)

@@ -104,7 +104,6 @@ def test_the_default_is_every_detector_and_a_bolt_is_one_event(plaza, tmp_path, 
     calm, bolt = viewfuse.scan(model, [plaza / "test/calm", plaza / "test/bolt"], views=["1"])
     (event,) = bolt.events
     assert (calm.events, event.causes[0].reason) == ((), "speed")
-    assert {"crowd", "behaviour"} <= set(event.detectors)
 
 
 def test_without_weights_the_other_detectors_share_the_budget(plaza, tmp_path, monkeypatch, capsys):

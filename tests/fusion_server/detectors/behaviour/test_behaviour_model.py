@@ -78,6 +78,15 @@ def test_an_incident_raises_one_event_with_its_cause(incident, reasons, latest_s
         assert cause.region[1] < y < cause.region[3]
 
 
+def test_beside_the_crowd_detector_it_finds_fights_and_loiterers_and_leaves_speed():
+    settings = TrainingSettings().shared_among(["crowd", "behaviour"])
+    beside = train([normal()], {"a": RECIPE}, settings)
+    rows = walkers(70, seed=1) + runner(5) + fighters(20) + stander(45, 20, ELSEWHERE)
+    fight, loiterer = events(beside, frames(rows))
+    assert 20 < fight.raised_s < 24
+    assert loiterer.causes[0].reason == "dwell"
+
+
 def test_a_fight_is_not_taken_for_a_trackers_errors_however_wild():
     random, rows = np.random.default_rng(0), []
     for identity, x in [(920, 280), (921, 320)]:
