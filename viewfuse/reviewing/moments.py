@@ -192,6 +192,8 @@ def _moment(timeline: Timeline, found: _Candidate, score: float) -> Moment:
     if namings:
         peak, causes = _best_shown(namings)
         title, text = headline(causes), explanation(causes)
+        if score < THRESHOLD:
+            title, text = f"{title} (weak)", f"Only a hint: {text[0].lower()}{text[1:]}"
         # One thing may follow another with no calm between them, as a left bag does a runner.
         telling = [(row, naming) for row, naming in reversed(namings) if naming.order()[0] > 0]
         others = {headline(naming.causes): timeline.times_s[row] for row, naming in telling}
