@@ -183,7 +183,7 @@ def _take_ticks(placed: Sequence[tuple[PlotTrace, float]]) -> Iterator[tuple[flo
 
 def html_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     def line(tag: str, cells: Sequence[str]) -> str:
-        opening = f'<{tag} style="text-align: left">'
+        opening = f'<{tag} style="text-align: left; padding-right: 1em">'
         return f"<tr>{''.join(f'{opening}{escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
     body = "".join(line("td", row) for row in rows)

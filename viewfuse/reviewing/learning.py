@@ -16,6 +16,7 @@ import numpy as np
 
 from common.config.training import TrainingSettings
 from common.features.recipe import Recipe
+from common.registry import URGENT_RANK
 from common.settings import DetectorName
 from fusion_server.detectors.calibration import Values
 from fusion_server.detectors.interfaces import (
@@ -25,7 +26,7 @@ from fusion_server.detectors.interfaces import (
     TrainingTake,
 )
 from fusion_server.detectors.training import train_model
-from fusion_server.domain.events import THRESHOLD
+from fusion_server.domain.events import THRESHOLD, rank_of
 from fusion_server.models.model_file import combine
 from viewfuse.offline.progress import Advance, Progress
 from viewfuse.reviewing.timeline import STEP_S, Flags, Timeline
@@ -76,9 +77,7 @@ class SelfScorer:
             levels = timeline.movement
             self._score_folds(self._suspects(levels, busy, _MOST_BUSY_MOVEMENT), levels, advance)
             levels = np.nan_to_num(timeline.scores)
-            suspects = self._suspects(
-                _with_onsets(timeline, levels), THRESHOLD, _MOST_HIGH_MOVEMENT
-            )
+            suspects = self._suspects(_suspicion(timeline, levels), THRESHOLD, _MOST_HIGH_MOVEMENT)
             if STEP_S * np.count_nonzero(~suspects) < _ENOUGH_FOR_FOLDS_S:
                 self._score_whole(suspects, levels, advance)
             else:
@@ -173,15 +172,20 @@ class SelfScorer:
         return [(clips[n], 1 / float(chances[n])) for n in np.flatnonzero(drawn)]
 
 
-def _with_onsets(timeline: Timeline, scores: Values) -> Values:
-    """The scores, raised to the threshold while they climb to it, as those of a left bag do."""
-    raised = scores.copy()
-    for rows in timeline.runs(scores >= THRESHOLD):
+def _suspicion(timeline: Timeline, scores: Values) -> Values:
+    """The first scores, raised to the threshold where a lower one is suspect too."""
+    levels = scores.copy()
+    # Someone who is down scores low if others lay in the same place in the other fold.
+    for row, namings in timeline.namings.items():
+        if any(rank_of(naming.causes) >= URGENT_RANK for naming in namings):
+            levels[row] = max(levels[row], THRESHOLD)
+    for rows in timeline.runs(levels >= THRESHOLD):
+        # A left bag's score climbs for seconds, which would teach a model to wait longer.
         earliest = timeline.widened(rows, _LONGEST_ONSET_S).start
         calm = np.flatnonzero(scores[earliest : rows.start] < _CALM)
-        onset = raised[earliest + (calm[-1] + 1 if len(calm) else 0) : rows.start]
+        onset = levels[earliest + (calm[-1] + 1 if len(calm) else 0) : rows.start]
         np.maximum(onset, THRESHOLD, out=onset)
-    return raised
+    return levels
 
 
 def _blocks(timeline: Timeline) -> list[slice]:

@@ -186,7 +186,7 @@ def _score_by_itself(
     if left_out := [f"the {name} detector" for name in options.detectors if name not in used]:
         progress.note(
             f"the footage is too short or too still for {listed(left_out)} to learn from"
-            + (f", so the others scored it." if used else ", so movement alone ranks it.")
+            + (", so the others scored it." if used else ", so movement alone ranks it.")
         )
     elif (seconds := len(timeline) * STEP_S) < _ROUGH_BELOW_S:
         progress.note(f"{duration(seconds)} is little to learn from, so the scores are rough.")
