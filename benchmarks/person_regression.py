@@ -1,7 +1,8 @@
-"""Fits `person.txt`, the 385 numbers that tell a person's patches from the rest.
+"""Fits `person.txt`: two regressions that tell a person's patches, and those of one who lies.
 
 Nobody labels anything. In footage where only people move, what differs from the median picture is
 a person. The median pictures, swaying trees, traffic, pasted scraps and painted shadows are not.
+A person who lies is an upright one in a picture that was turned, so no fall is ever shown.
 
     python -m benchmarks.person_regression [--write]
 """
@@ -20,7 +21,12 @@ from common.features.appearance import LOOKS_HZ
 from common.features.descriptor import slot_of
 from common.features.recipe import Recipe
 from edge_node.extractors.appearance.encoder import PATCH_PX, PatchEncoder
-from edge_node.extractors.appearance.extractor import PERSON_FILE, PatchScaler
+from edge_node.extractors.appearance.extractor import (
+    MAX_ENCODED,
+    PERSON_FILE,
+    PatchScaler,
+    with_neighbours,
+)
 from edge_node.extractors.appearance.weights import fetch_weights
 from edge_node.sources.recordings import open_recording
 from tests.support.needs import footage_folder
@@ -45,6 +51,7 @@ ONLY_PEOPLE_MOVE = {
 NOBODY_MOVES = {"aboda-4": ["train/*"], "cdnet-traffic": ["*/*.mp4"], "cdnet-tree": ["*/*.mp4"]}
 # Someone stands or lies in the same place for most of these, and so would be in the median.
 PERCENTILES = {"intel-kiosk": 85}
+WITH_FALLS = ("gmdcsa-bedroom", "up-fall")
 PICTURES, MOST_PATCHES = 130, 140
 SQUARE = np.ones((3, 3), np.uint8)
 
@@ -96,13 +103,13 @@ def filmed(name, patterns, random):
                 yield picture, people, changed, nothing
 
 
-def generated(random):
+def generated(random, leans=(0, 0, 1.57)):
     """The same from the demo's square, with people who lie, and with bags."""
     scaler = PatchScaler((360, 640), Recipe())
     renderers = [Renderer(camera) for camera in CAMERAS]
     for turn, moment in enumerate(mill(PICTURES, seed=99, fps=1, people=5)):
         people = tuple(
-            replace(each, id=int(random.integers(1000, 9000)), lean=random.choice([0, 0, 1.57]))
+            replace(each, id=int(random.integers(1000, 9000)), lean=random.choice(leans))
             for each in moment.people
         )
         bags = tuple(Bag(1000 + 3 * turn + n, *random.uniform(-4, 4, 3)) for n in range(3))
@@ -165,6 +172,33 @@ def labelled_patches(examples, encoder, random):
     return features[kept], labels[kept]
 
 
+def turned_patches(examples, encoder, random):
+    """Features of people, and whether their picture was turned by over 60 degrees."""
+    features, labels = [], []
+    for picture, people, *_ in examples:
+        if np.count_nonzero(people) < 100:
+            continue
+        is_turned = random.random() < 0.5
+        degrees = random.uniform(60, 300) if is_turned else random.uniform(-25, 25)
+        centre = random.choice(np.argwhere(people))[::-1].astype(float)
+        turn = cv2.getRotationMatrix2D(centre, degrees, random.uniform(0.6, 1.6))
+        turn[:, 2] += random.uniform((100, 60), (350, 270)) - centre
+        picture = cv2.warpAffine(picture, turn, (448, 336), borderMode=cv2.BORDER_REFLECT)
+        people = cv2.warpAffine(people.astype(np.float32), turn, (448, 336))
+        shares = cv2.resize(people, (32, 24), interpolation=cv2.INTER_AREA)
+        chosen = with_neighbours(shares * (shares > 0.1), MAX_ENCODED)
+        if (sure := shares[chosen] > 0.35).any():
+            features.append(encoder.encode(picture, chosen)[sure])
+            labels.append(np.full(sure.sum(), is_turned))
+    return np.concatenate(features), np.concatenate(labels)
+
+
+def fit_lying(sets):
+    features, labels = map(np.concatenate, zip(*sets, strict=True))
+    model = LogisticRegression(class_weight="balanced").fit(features, labels)
+    return np.append(model.coef_[0], model.intercept_).astype(np.float32)
+
+
 def fit(sets):
     """The weights, then the bias. A second fit leaves out the labels that the first disbelieves."""
     features, labels = map(np.concatenate, zip(*sets, strict=True))
@@ -177,23 +211,30 @@ def fit(sets):
     return np.append(weights, model.intercept_ - mean @ weights).astype(np.float32)
 
 
-def main():
-    """Returns the regression without each data set in turn."""
-    random, encoder = np.random.default_rng(0), PatchEncoder(fetch_weights())
-    examples = {n: filmed(n, p, random) for n, p in (ONLY_PEOPLE_MOVE | NOBODY_MOVES).items()}
-    examples["generated"] = generated(random)
-    sets = {name: labelled_patches(each, encoder, random) for name, each in examples.items()}
-    if "--write" in sys.argv:
-        header = "Written by `python -m benchmarks.person_regression --write`."
-        np.savetxt(PERSON_FILE, fit(sets.values()), "%.4f", header=header)
-    rows, without = [], {}
+def print_left_out(sets, fitting, mistake):
+    rows = []
     for name, (features, labels) in sets.items():
-        numbers = without[name] = fit(each for other, each in sets.items() if other != name)
+        numbers = fitting(each for other, each in sets.items() if other != name)
         logits = features @ numbers[:-1] + numbers[-1]
         auc = f"{roc_auc_score(labels, logits):.3f}" if labels.any() else "–"
         rows.append([name, auc, f"{(logits[~labels] > 0).mean():.1%}"])
-    print_table(["data set left out", "patch AUC", "other patches taken for a person"], rows)
-    return without
+    print_table(["data set left out", "patch AUC", mistake], rows)
+
+
+def main():
+    random, encoder = np.random.default_rng(0), PatchEncoder(fetch_weights())
+    examples = {n: filmed(n, p, random) for n, p in (ONLY_PEOPLE_MOVE | NOBODY_MOVES).items()}
+    examples["generated"] = generated(random)
+    people = {name: labelled_patches(each, encoder, random) for name, each in examples.items()}
+    examples = {n: filmed(n, p, random) for n, p in ONLY_PEOPLE_MOVE.items() if n not in WITH_FALLS}
+    examples["generated"] = generated(random, leans=[0])
+    turned = {name: turned_patches(each, encoder, random) for name, each in examples.items()}
+    if "--write" in sys.argv:
+        header = "Written by `python -m benchmarks.person_regression --write`."
+        columns = np.column_stack([fit(people.values()), fit_lying(turned.values())])
+        np.savetxt(PERSON_FILE, columns, "%.4f", header=header)
+    print_left_out(people, fit, "other patches taken for a person")
+    print_left_out(turned, fit_lying, "upright patches taken for lying")
 
 
 if __name__ == "__main__":

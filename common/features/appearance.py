@@ -31,6 +31,8 @@ FILL = 5
 """The share of its box that a figure or thing fills."""
 MOVING = 6
 """The share of a figure that changed since the last report."""
+LYING = 7
+"""The probability that the figure's body lies, in any direction, by its look alone."""
 
 THINGS = "things"
 """What has come to rest in the picture, person or not."""
@@ -54,7 +56,7 @@ class AppearanceRecipe(ExtractorSettings):
         return {
             PICTURE: (1, 1),
             PATCHES: (MAX_PATCHES, FEATURE.stop),
-            FIGURES: (MAX_FIGURES, MOVING + 1),
+            FIGURES: (MAX_FIGURES, LYING + 1),
             THINGS: (MAX_THINGS, STILL_S + 1),
         }
 

@@ -1,6 +1,6 @@
 """What in a picture differs from the empty scene, and how long it has kept still."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,14 +47,20 @@ class ConnectedPart:
 
 
 def largest_parts(pixels: Flags, most: int) -> Iterator[ConnectedPart]:
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(pixels.view(np.uint8))
-    for label in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA], kind="stable")[:most]:
-        left, top, width, height, area = stats[label].tolist()
-        if area >= _SMALLEST_PX:
-            right, bottom = left + width, top + height
-            window = np.s_[max(top - 3, 0) : bottom + 3, max(left - 3, 0) : right + 3]
-            fill = area / (width * height)
-            yield ConnectedPart((left, top, right, bottom), fill, window, labels[window] == label)
+    # Following outlines takes a tenth of the time that labelling every pixel does.
+    outlines, _ = cv2.findContours(
+        pixels.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
+    )
+    for outline in sorted(outlines, key=cv2.contourArea, reverse=True)[:most]:
+        left, top, width, height = cv2.boundingRect(outline)
+        right, bottom = left + width, top + height
+        x, y = max(left - 3, 0), max(top - 3, 0)
+        window = np.s_[y : bottom + 3, x : right + 3]
+        inside = np.zeros(pixels[window].shape, np.uint8)
+        cv2.drawContours(inside, [outline], 0, (1,), cv2.FILLED, offset=(-x, -y))
+        own = inside.view(bool) & pixels[window]
+        if (area := np.count_nonzero(own)) >= _SMALLEST_PX:
+            yield ConnectedPart((left, top, right, bottom), area / (width * height), window, own)
 
 
 def _same_texture(now: Floats, then: Floats) -> Flags:
@@ -101,18 +107,14 @@ class BackgroundModel:
             clear = 1 - cv2.dilate(self.changed.view(np.uint8), _SQUARE)
         cv2.accumulateWeighted(picture, self._background, min(1.0, step_s / _FOLLOW_S), clear)
 
-    def picture(self) -> Picture:
-        return np.asarray(cv2.convertScaleAbs(self._background), np.uint8)
-
-    def absorb(self, pixels: Flags) -> None:
-        np.copyto(self._background, self._picture, where=pixels)
-        self.changed = self.changed & ~pixels
-
-    def is_only_relit(self, windows: Iterable[tuple[slice, slice]]) -> Flags:
-        """Whether each window, all of one size, shows the background's texture or none at all."""
-        now, then = np.array(
-            [(self._picture[each].ravel(), self._background[each].ravel()) for each in windows]
-        ).swapaxes(0, 1)
+    def is_only_relit(self, chosen: Flags) -> Flags:
+        """Whether each chosen cell of a grid shows the background's texture, or none at all."""
+        rows, columns = chosen.shape
+        side = len(self._picture) // rows
+        now, then = (
+            plane.reshape(rows, side, columns, side).swapaxes(1, 2)[chosen].reshape(-1, side**2)
+            for plane in (self._picture.astype(np.float32), self._background)
+        )
         return np.asarray(_same_texture(now, then) | (now.std(axis=1) < _FEWEST_LEVELS / 2))
 
     def settle(self, person: Floats) -> list[tuple[float, ...]]:
@@ -135,7 +137,8 @@ class BackgroundModel:
                 things.append((*part.corners, likeness, part.fill, still_s))
         # The blurred rim of what is absorbed goes with it.
         rim = cv2.dilate(absorbed.view(np.uint8), _SQUARE, iterations=2).view(bool) & ~self.changed
-        self.absorb(absorbed | rim)
+        np.copyto(self._background, self._picture, where=absorbed | rim)
+        self.changed = self.changed & ~absorbed
         return things
 
     def _is_ground(self, part: ConnectedPart, person: float) -> bool:
@@ -149,10 +152,11 @@ class BackgroundModel:
             return True
         outline = cv2.morphologyEx(pixels, cv2.MORPH_GRADIENT, _SQUARE) > 0
         # Where the part touches something else that changed, the outline is not its own.
-        outline &= cv2.dilate((~self.changed[part.window]).view(np.uint8), _SQUARE) > 0
+        own = outline & (cv2.dilate((~self.changed[part.window]).view(np.uint8), _SQUARE) > 0)
         edges_now, edges_then = (
-            float(cv2.morphologyEx(shades, cv2.MORPH_GRADIENT, _SQUARE)[outline].sum())
+            float(cv2.morphologyEx(shades, cv2.MORPH_GRADIENT, _SQUARE)[own].sum())
             for shades in (now, then)
         )
-        # A thing brings its outline with it. The more it is like a person, the less is asked.
-        return edges_now < edges_then * (1 - 0.7 * person)
+        # A thing brings its outline with it. The more it is like a person, and the more of its
+        # outline is hidden, the less is asked.
+        return bool(edges_now < edges_then * (1 - 0.7 * person) * own.sum() / max(outline.sum(), 1))

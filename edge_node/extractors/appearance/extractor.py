@@ -25,13 +25,12 @@ if TYPE_CHECKING:
     from edge_node.extractors.appearance.encoder import PatchEncoder
 
 COLUMNS = 32
-MAX_ENCODED = 128
-"""The most patches of a picture that are encoded. Its background may add half as many."""
+MAX_ENCODED = 96
+"""The most patches of a picture that are encoded."""
 PERSON_FILE = Path(__file__).with_name("person.txt")
 
 _CHANGED_SHARE = 0.1
 """A patch has changed if this share of its pixels has."""
-_BEYOND_DOUBT, _FEWEST_COMPARED = 0.9, 6
 _CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 _JOINING = np.ones((15, 7), np.uint8)
 """Closes the gaps where a belt or a sleeve has the background's grey."""
@@ -66,17 +65,18 @@ def _load_encoder(path: Path) -> "PatchEncoder":
 class AppearanceExtractor:
     """The extractor of moving patches, figures and resting things, from grey pictures."""
 
-    def __init__(self, recipe: Recipe, encoder: "PatchEncoder", person: Floats) -> None:
-        """`person` is a logistic regression on the encoder's features: weights, then the bias."""
+    def __init__(self, recipe: Recipe, encoder: "PatchEncoder", regressions: Floats) -> None:
+        """`regressions` has a column for a person and one for lying: weights, then the bias."""
         self._recipe = recipe
         self._encoder = encoder
-        self._regression = person
-        self._projection = _projection(len(person) - 1)
+        self._regressions = regressions
+        self._projection = _projection(len(regressions) - 1)
         self._scaler: PatchScaler | None = None
         self._background: BackgroundModel | None = None
         self._person: Floats = np.zeros((0, 0), np.float32)
-        self._compared: Flags = np.zeros((0, 0), bool)
-        """The patches whose background has been through the encoder since they changed."""
+        self._lying = self._person
+        self._moved: Flags = np.zeros((0, 0), bool)
+        """The patches that were last encoded while their region moved."""
         self._looked_s = 0.0
 
     def reset(self) -> None:
@@ -90,67 +90,56 @@ class AppearanceExtractor:
         if self._background is None:
             self._background = BackgroundModel(picture)
             self._person = np.zeros((len(picture) // PATCH_PX, COLUMNS), np.float32)
-            self._compared = np.zeros(self._person.shape, bool)
+            self._lying = self._person.copy()
+            self._moved = np.zeros(self._person.shape, bool)
         background = self._background
         background.add(picture, float(step_s))
         tables = {layout.PICTURE: np.array([[len(picture) / picture.shape[1]]])}
         if background.changed.any():
             tables[layout.PATCHES] = self._describe_patches(picture, background)
-            self._absorb_vacated(background)
-            person = np.asarray(cv2.resize(self._person, picture.shape[::-1]), np.float32)
+            person, lying = (
+                np.asarray(cv2.resize(plane, picture.shape[::-1]), np.float32)
+                for plane in (self._person, self._person * self._lying)
+            )
             for name, rows in (
                 (layout.THINGS, background.settle(person)),
-                (layout.FIGURES, _figures(background, person)),
+                (layout.FIGURES, _figures(background, person, lying)),
             ):
-                table = tables[name] = np.reshape(rows, (-1, layout.MOVING + 1)).astype(float)
-                table[:, layout.BOX] /= np.tile(picture.shape[::-1], 2)
+                if rows:
+                    table = tables[name] = np.array(rows, float)
+                    table[:, layout.BOX] /= np.tile(picture.shape[::-1], 2)
         return {name: table.astype(np.float16) for name, table in tables.items() if len(table)}
 
-    def _likeness(self, features: Floats) -> Floats:
-        logits = features @ self._regression[:-1] + self._regression[-1]
-        return np.asarray(1 / (1 + np.exp(-logits)), np.float32)
-
-    def _absorb_vacated(self, background: BackgroundModel) -> None:
-        """Whoever was in the first picture is in the background, and leaves a gap on moving off.
-
-        A bed or a curtain in that gap may pass for a person, but less so than the person did.
-        """
-        changed = _shares(background.changed)
-        self._compared &= changed > 0
-        doubtful = (self._person > 0.5) & (self._person < _BEYOND_DOUBT) & ~self._compared
-        doubtful &= (changed > _CHANGED_SHARE) & (_shares(background.stirred) < _CHANGED_SHARE)
-        if np.count_nonzero(doubtful) < _FEWEST_COMPARED:
-            return
-        chosen = _with_neighbours(changed * doubtful, MAX_ENCODED // 2)
-        before = np.zeros_like(self._person)
-        before[chosen] = self._likeness(self._encoder.encode(background.picture(), chosen))
-        self._compared |= doubtful & chosen
-        vacated = doubtful & (before > self._person)
-        background.absorb(vacated.repeat(PATCH_PX, axis=0).repeat(PATCH_PX, axis=1))
-
     def _describe_patches(self, picture: Picture, background: BackgroundModel) -> Floats:
-        """Encodes each changed region in which something moves. The others keep their `_person`."""
+        """Encodes each changed region in which something moves, and once more when it has stopped.
+
+        A bag passes for a part of its owner until it is seen alone.
+        """
         changed = _shares(background.changed)
         moving = _shares(background.changed & background.stirred)
         regions = (changed > _CHANGED_SHARE).view(np.uint8)
         self._person[cv2.dilate(regions, _CROSS) == 0] = 0
         labels = np.asarray(cv2.connectedComponents(regions)[1], np.int32)
-        wanted = changed * regions * np.isin(labels, labels[moving > _CHANGED_SHARE / 2])
+        moves = (regions > 0) & np.isin(labels, labels[moving > _CHANGED_SHARE / 2])
+        wanted = changed * regions * np.isin(labels, labels[moves | self._moved])
+        self._moved = moves
         if not wanted.any():
             return np.empty((0, layout.FEATURE.stop), np.float32)
-        zoom = 2 if np.count_nonzero(wanted) > MAX_ENCODED else 1
+        # Near bodies fill their patches and can be halved. A far crowd touches many, and cannot.
+        zoom = 2 if wanted.sum() > MAX_ENCODED else 1
         if zoom == 2:
             picture, wanted, moving = _halved(picture), _halved(wanted), _halved(moving)
-        chosen = _with_neighbours(wanted, MAX_ENCODED)
+        chosen = with_neighbours((wanted > 0) * (wanted / 2 + moving), MAX_ENCODED)
         features = self._encoder.encode(picture, chosen)
-        person = self._likeness(features)
-        rows, columns = np.nonzero(chosen)
-        blocks = self._person.reshape(-1, zoom, COLUMNS // zoom, zoom)
-        blocks[rows, :, columns] = person[:, None, None]
+        logits = features @ self._regressions[:-1] + self._regressions[-1]
+        person, lying = 1 / (1 + np.exp(-logits.T))
+        for plane, values in ((self._person, person), (self._lying, lying)):
+            spread = _spread(values, chosen, wanted > 0).repeat(zoom, axis=0).repeat(zoom, axis=1)
+            np.copyto(plane, spread, where=spread >= 0)
 
+        rows, columns = np.nonzero(chosen)
         boxes = np.column_stack([columns, rows, columns + 1, rows + 1])
-        windows = (np.s_[y0:y1, x0:x1] for x0, y0, x1, y1 in boxes * zoom * PATCH_PX)
-        telling = (moving[chosen] > _CHANGED_SHARE) & ~background.is_only_relit(windows)
+        telling = (moving[chosen] > _CHANGED_SHARE) & ~background.is_only_relit(chosen)
         # Where there are too many to send, those least like a person tell most.
         sent = np.argsort(person, kind="stable")
         sent = sent[telling[sent]][: layout.MAX_PATCHES]
@@ -185,7 +174,7 @@ def _shares(pixels: Flags) -> Floats:
     return levels.astype(np.float32) / np.float32(255)
 
 
-def _with_neighbours(wanted: Floats, most: int) -> Flags:
+def with_neighbours(wanted: NDArray[Any], most: int) -> Flags:
     """The most changed patches, then their neighbours, up to the limit."""
     beside = cv2.blur(wanted, (3, 3)) * (cv2.dilate(wanted, _CROSS) > 0)
     priority = wanted + (wanted > 0) + beside
@@ -194,7 +183,17 @@ def _with_neighbours(wanted: Floats, most: int) -> Flags:
     return np.asarray(chosen & (priority > 1e-6))
 
 
-def _figures(background: BackgroundModel, person: Floats) -> list[tuple[float, ...]]:
+def _spread(values: Floats, chosen: Flags, wanted: Flags) -> Floats:
+    """The chosen patches' values, their mean for wanted ones beside them, and elsewhere -1."""
+    known = np.zeros(chosen.shape, np.float32)
+    known[chosen] = values
+    total, count = (cv2.blur(plane, (3, 3)) for plane in (known, chosen.astype(np.float32)))
+    beside = np.where(wanted & (count > 0.1), total / np.maximum(count, 0.1), -1)
+    return np.where(chosen, known, beside)
+
+
+def _figures(background: BackgroundModel, person: Floats, lying: Floats) -> list[tuple[float, ...]]:
+    """Rows of `FIGURES`, in pixels. `lying` is the probability of a person who lies."""
     pixels = (background.changed & (person > 0.5)).view(np.uint8)
     for part in largest_parts(background.changed, 2 * layout.MAX_FIGURES):
         if max(part.pixels.shape) <= layout.FAR_LENGTH * pixels.shape[1]:
@@ -202,10 +201,11 @@ def _figures(background: BackgroundModel, person: Floats) -> list[tuple[float, .
     if not pixels.any():
         return []
     joined = cv2.morphologyEx(pixels, cv2.MORPH_CLOSE, _JOINING)
-    return [
-        (*part.corners, part.mean_of(person), part.fill, part.mean_of(background.stirred))
-        for part in largest_parts(joined.view(bool), layout.MAX_FIGURES)
-    ]
+    rows: list[tuple[float, ...]] = []
+    for part in largest_parts(joined.view(bool), layout.MAX_FIGURES):
+        likeness, moving, lies = map(part.mean_of, (person, background.stirred, lying))
+        rows.append((*part.corners, likeness, part.fill, moving, lies / max(likeness, 1e-3)))
+    return rows
 
 
 def _projection(size: int) -> Floats:

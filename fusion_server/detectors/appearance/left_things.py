@@ -48,19 +48,21 @@ class LeftThingTracker:
                 if not any(box.shared_area(person, reach) for person in people):
                     known.unattended_s += min(max(now_s - known.seen_s, 0), 1.0)
                 known.seen_s = now_s
-            elif max(map(box.overlap, unowned_before), default=0) >= SAME_PLACE or not (
-                owner := self._owner_of(box)
-            ):
+            elif max(map(box.overlap, unowned_before), default=0) >= SAME_PLACE:
                 self._unowned.append(box)
-            elif len(self._things) < MAX_THINGS:
-                self._things.append(LeftThing(box, owner.height, now_s))
+            elif owner := self._owner_of(box):
+                if len(self._things) < MAX_THINGS:
+                    self._things.append(LeftThing(box, owner.height, now_s))
+            # Whoever waits beside it becomes its owner by walking off.
+            elif not any(_is_beside(f.box, box) for f in figures if f.person > SURELY_PERSON):
+                self._unowned.append(box)
         self._things = [thing for thing in self._things if 0 <= now_s - thing.seen_s < _HANDOVER_S]
         return self._things
 
     def _owner_of(self, thing: Box) -> Box | None:
         """The tallest walker beside it, since a shorter one may be an arm over a table."""
         walkers = (walker for walkers in self._walkers for walker in walkers)
-        beside = [w for w in walkers if w.box.shared_area(thing, _FROM_FEET * w.box.height)]
+        beside = [w for w in walkers if _is_beside(w.box, thing)]
         if not beside:
             return None
         owner = max((walker.box for walker in beside), key=lambda box: box.height)
@@ -72,3 +74,7 @@ class LeftThingTracker:
             for walker in beside
         )
         return owner if is_luggage and at_feet else None
+
+
+def _is_beside(person: Box, thing: Box) -> bool:
+    return person.shared_area(thing, _FROM_FEET * person.height) > 0

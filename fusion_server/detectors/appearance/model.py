@@ -13,8 +13,9 @@ from common.features.recipe import Recipe
 from common.settings import DetectorName
 from fusion_server.detectors.appearance.falls import Fall, FallTracker
 from fusion_server.detectors.appearance.left_things import LeftThingTracker
-from fusion_server.detectors.appearance.novelty import BANK_SIZE, NoveltyMeter
+from fusion_server.detectors.appearance.novelty import BANK_SIZE, NoveltyMeter, is_small
 from fusion_server.detectors.appearance.reports import AppearanceReport, Box, Floats, report_of
+from fusion_server.detectors.interfaces import model_repr
 from fusion_server.domain.events import RELEASE
 from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 from fusion_server.domain.reports import TrainingSummary
@@ -25,7 +26,7 @@ DOWN_SCORE = 10.0
 """Someone is down or not. The score is high so that this reason names an event with several."""
 
 _UNSURE_SCORE, _GOING_DOWN_SCORE = 0.3, 0.9
-"""A sure figure that has just gone down raises nothing, but keeps open the event of its fall."""
+"""A near figure that has just gone down raises nothing, but keeps open the event of its fall."""
 _MOST_LEFT_SCORE = 2.0
 _STALE_S = 2.0
 
@@ -54,6 +55,9 @@ class AppearanceModel:
     summary: TrainingSummary
     views: Mapping[str, ViewModel]
     """A view that training did not see has no entry."""
+
+    def __repr__(self) -> str:
+        return model_repr(self)
 
     @property
     def detector(self) -> DetectorName:
@@ -173,4 +177,6 @@ class _ViewScorer:
 
 
 def _score_of(fall: Fall) -> float:
-    return DOWN_SCORE if fall.confirmed else _GOING_DOWN_SCORE if fall.sure else _UNSURE_SCORE
+    if fall.confirmed:
+        return DOWN_SCORE
+    return _UNSURE_SCORE if is_small(fall.standing) else _GOING_DOWN_SCORE

@@ -64,6 +64,7 @@ class Figure(NamedTuple):
     person: float
     area: float
     moving: float
+    lying: float
 
 
 class Thing(NamedTuple):
@@ -71,6 +72,7 @@ class Thing(NamedTuple):
 
     box: Box
     person: float
+    area: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,12 +108,12 @@ def report_of(descriptor: Descriptor) -> AppearanceReport | None:
         return table[(table[:, 2:4] > table[:, :2]).all(axis=1)]
 
     figures = [
-        Figure(box := Box(*corners), person, fill * box.area, moving)
-        for *corners, person, fill, moving in rows(layout.FIGURES, layout.MOVING + 1).tolist()
+        Figure(box := Box(*corners), person, fill * box.area, moving, lying)
+        for *corners, person, fill, moving, lying in rows(layout.FIGURES, layout.LYING + 1).tolist()
         if fill > 0
     ]
     things = [
-        Thing(Box(*row[layout.BOX]), row[layout.PERSON])
+        Thing(box := Box(*row[layout.BOX]), row[layout.PERSON], row[layout.FILL] * box.area)
         for row in rows(layout.THINGS, layout.STILL_S + 1).tolist()
     ]
     patches = rows(layout.PATCHES, layout.FEATURE.stop)
@@ -135,6 +137,7 @@ def _bodies(parts: list[Figure]) -> list[Figure]:
                 sum(part.person * part.area for part in near) / area,
                 area,
                 sum(part.moving * part.area for part in near) / area,
+                sum(part.lying * part.area for part in near) / area,
             )
         )
         parts = [part for part in others if part not in near]

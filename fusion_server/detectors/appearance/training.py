@@ -32,7 +32,7 @@ _FEWEST_SMALL_PEOPLE_S = 120.0
 """Far figures are measured if training saw far walkers for this long, summed over the walkers."""
 _LEAST_NOVELTY, _MARGIN = 0.4, 1.2
 """The novelty that raises is at least this, and this many times the calibrated one."""
-_LEAST_FAR_NOVELTY = 0.3
+_LEAST_FAR_NOVELTY = 0.25
 """The same where far walkers were learned, who are all much alike."""
 _RARE_S = 3600.0
 """A place where someone lay only once, in more footage than this, may be that of a real fall."""
@@ -68,7 +68,7 @@ class _ViewSurvey:
         for figure in report.figures:
             if figure.moving > MOVING_SHARE:
                 self.small_people += figure.person > layout.SURELY_PERSON and is_small(figure.box)
-            elif is_lying(figure.box):
+            elif is_lying(figure):
                 self._add_lying(figure.box, take.confirmed_normal)
 
     def _add_lying(self, box: Box, confirmed: bool) -> None:

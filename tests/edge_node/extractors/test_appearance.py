@@ -1,6 +1,9 @@
 """The appearance extractor with its real weights, on generated pictures."""
 
 import os
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import cv2
 import numpy as np
@@ -26,7 +29,7 @@ from tests.support.needs import appearance_weights
 from tests.support.processes import viewfuse
 from tests.support.videos import crowd, write_video
 from viewfuse.demo.render import Renderer
-from viewfuse.demo.world import CAMERAS
+from viewfuse.demo.world import CAMERAS, Moment, Person
 
 HZ = layout.LOOKS_HZ
 RECIPE = Recipe().for_detectors(["appearance"])
@@ -112,6 +115,29 @@ def test_real_falls_and_a_real_bag_are_found_and_nothing_else(footage, name, rea
     assert {e.causes[0].reason for take in result.takes for e in take.scan.events} == {reason}
 
 
+@pytest.mark.parametrize("shrunk", [1, 0.4], ids=["near", "far"])
+def test_a_slow_collapse_raises_soon_and_lasts_until_the_person_is_up(model, shrunk):
+    renderer, pictures = Renderer(CAMERAS[0]), []
+    for time_s in np.arange(0, 30, 1 / HZ):
+        walker = Person(53, 1 + 1.2 * min(time_s - 4, 0), -1, 0.3, 7 * min(time_s, 4), 0.3)
+        lean = np.interp(time_s, [4, 10, 22, 24], [0, np.pi / 2, np.pi / 2, 0])
+        people = (replace(walker, lean=lean),) if time_s else ()
+        grey = cv2.cvtColor(renderer.draw(Moment(time_s, people)), cv2.COLOR_BGR2GRAY)
+        small = cv2.resize(grey, None, fx=shrunk, fy=shrunk, interpolation=cv2.INTER_AREA)
+        pictures.append(np.pad(small, [(n, 0) for n in np.subtract(grey.shape, small.shape)]))
+    (event,) = events(model, described(pictures))
+    assert event.causes[0].reason == "person_down"
+    assert event.raised_s < 10 + 6
+    assert 22 < event.end_s < 26
+
+
+def test_a_fall_towards_the_camera_is_found_on_real_footage(footage):
+    folder = footage / "up-fall"
+    model = api.train(folder / "train/pickup-a09t1/cam2.mp4", detector="appearance")
+    (scan,) = api.scan(model, folder / "test/fall-a03t2/cam2.mp4")
+    assert [event.causes[0].reason for event in scan.events] == ["person_down"]
+
+
 def test_people_of_other_clothes_and_skin_raise_nothing(model):
     # A seed draws each person's clothes, skin and hair.
     assert not events(model, described(filmed(12, seed=7)))
@@ -156,6 +182,34 @@ def test_an_edge_starts_the_extractor_once_its_weights_arrive(weights_path, tmp_
     (tmp_path / weights.FILE).symlink_to(weights_path)
     assert layout.PICTURE in extractors.extract(Frame(1 + RETRY_S, picture, 1), None, None)
     assert not extractors.unavailable
+
+
+def test_the_weights_command_fills_a_folder_from_the_pinned_revision(weights_path, tmp_path):
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            pinned = f"/{weights.REPOSITORY}/resolve/{weights.REVISION}/{weights.FILE}"
+            self.send_response(200 if self.path == pinned else 404)
+            self.send_header("X-Repo-Commit", weights.REVISION)
+            self.send_header("ETag", weights.SHA256)
+            self.send_header("Content-Length", weights_path.stat().st_size * (self.path == pinned))
+            self.end_headers()
+            return self.path == pinned
+
+        def do_GET(self):
+            if self.do_HEAD():
+                self.wfile.write(weights_path.read_bytes())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        variables = {name: value for name, value in os.environ.items() if name[:3] != "HF_"} | {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HOME": str(tmp_path / "hub"),
+            weights.FOLDER_VARIABLE: str(tmp_path / "new"),
+        }
+        done = viewfuse("weights", env=variables)
+        hub.shutdown()
+    assert done.returncode == 0, done.stderr
+    weights.verify_weights(tmp_path / "new" / weights.FILE)
 
 
 def test_other_weights_are_refused(tmp_path, monkeypatch):

@@ -21,9 +21,11 @@ STANDING, LYING = (0.3, 1), (1, 0.25)
 NOT_DOWN = {"sitting": (0.45, 0.7), "bending": (0.6, 0.6), "squatting": (0.45, 0.5)}
 
 
-def figure(shape, x=0.5, size=0.3, moving=0.0, feet=0.8):
+def figure(shape, x=0.5, size=0.3, moving=0.0, feet=0.8, lying=0.4):
+    """Unless `lying` is given, its look says nothing of its posture."""
     width, height = np.multiply(shape, size)
-    return {layout.FIGURES: [[x - width / 2, feet - height, x + width / 2, feet, 0.9, 0.6, moving]]}
+    box = [x - width / 2, feet - height, x + width / 2, feet]
+    return {layout.FIGURES: [[*box, 0.9, 0.6, moving, lying]]}
 
 
 def lasting(seconds, tables):
@@ -106,12 +108,41 @@ def test_the_event_outlasts_a_helper_and_the_body_joining_the_background(model):
 
 
 @pytest.mark.parametrize("posture", NOT_DOWN)
-def test_other_postures_raise_nothing(model, posture):
-    assert not events(model, take(going_down(shape=NOT_DOWN[posture])))
+def test_other_postures_raise_nothing_even_if_they_look_like_lying(model, posture):
+    held = lasting(9, figure(NOT_DOWN[posture], lying=0.9))
+    assert not events(model, take(going_down(shape=NOT_DOWN[posture], stay_s=0) + held))
+
+
+def test_a_fall_towards_the_camera_raises_but_no_walk_towards_it(model):
+    def approach(lying):
+        steps = [figure((0.4, 1), feet=feet, moving=0.6, lying=lying) for feet in (0.6, 0.75)]
+        start = lasting(2, figure(STANDING, feet=0.5, moving=0.5, lying=0))
+        return start + steps + lasting(9, figure((0.8, 1), feet=0.75, lying=lying))
+
+    assert not events(model, take(approach(lying=0.1)))
+    script = approach(lying=0.8)
+    script[2 * HZ : 2 * HZ + 2] = [figure((0.8, 1), feet=0.65, moving=0.6, lying=0.8)]
+    up_s = len(script) / HZ
+    (event,) = events(model, take(script + lasting(9, figure(STANDING, feet=0.75, lying=0))))
+    assert event.causes[0].reason == "person_down"
+    assert event.raised_s < 2 + 6
+    assert up_s < event.end_s < up_s + 3
+
+
+def test_a_fall_from_a_chair_raises(model):
+    seated = lasting(30, figure((0.52, 0.7), lying=0.1))
+    assert events(model, take(seated + lasting(5, figure(LYING, lying=0.9))))
+
+
+def test_people_who_sit_side_by_side_are_no_lying_body(model):
+    row = lasting(9, figure((1, 0.55), lying=0.1))
+    assert not events(model, take(going_down(stay_s=0)[: 2 * HZ] + row))
 
 
 def test_scraps_of_shadow_beside_a_figure_do_not_hide_its_fall(model):
-    scraps = [[0.5, 0.86, 0.58, 0.88, 0.1, 0.6, 0.5], [0.45, 0.85, 0.47, 0.9, 0.1, 0.6, 0.5]]
+    scraps = [
+        [*box, 0.1, 0.6, 0.5, 0] for box in ([0.5, 0.86, 0.58, 0.88], [0.45, 0.85, 0.47, 0.9])
+    ]
     script = [{layout.FIGURES: each[layout.FIGURES] + scraps} for each in going_down(feet=0.84)]
     assert events(model, take(script))
 
@@ -133,6 +164,18 @@ def test_lying_is_normal_only_where_training_saw_it():
     assert not events(model, take(going_down(x=0.22)))
     assert events(model, take(going_down(x=0.7)))
     assert not events(trained(WALKERS, confirmed=[going_down()]), take(going_down()))
+
+
+def test_turning_over_in_a_usual_place_is_no_fall():
+    model = trained(WALKERS, lasting(5, figure(LYING)))
+    assert not events(model, take(going_down(stay_s=3) + lasting(9, figure(LYING, feet=0.85))))
+
+
+def test_a_bag_whose_owner_first_waits_beside_it_raises_once_they_have_gone(model):
+    script = lasting(5, figure(STANDING)) + lasting(30, bag() | figure(STANDING))
+    script += lasting(1, bag() | figure(STANDING, moving=0.5)) + lasting(15, bag())
+    (event,) = events(model, take(script))
+    assert event.raised_s == pytest.approx(36 + 10, abs=1)
 
 
 def test_a_left_bag_raises_but_no_attended_one_nor_one_on_a_table_nor_a_patch_of_sun(model):
