@@ -233,7 +233,8 @@ class HistoryRecorder:
             if (period := second.time_s // quota.period_s) != stream.period:
                 stream.period, stream.peaks = period, []
             higher = sum(peak >= second.held for peak in stream.peaks)
-            if second.top and quota.admits(second.held, higher):
+            # While the database cannot be written, a picture would be a file that nothing names.
+            if second.top and quota.admits(second.held, higher) and not self._writer.fault:
                 stream.peaks.append(second.held)
                 moment = _moment(scene, second.top, second.held, late=late)
                 self._fetching.append(

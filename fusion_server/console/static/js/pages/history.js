@@ -14,7 +14,12 @@ import { gapTable } from "./gaps.js";
 const DAY_S = 86400;
 const SPANS = { minute: 60, hour: 3600, day: DAY_S, week: 7 * DAY_S, month: 30 * DAY_S, year: 365 * DAY_S };
 const LONGEST_S = 5 * SPANS.year;
-const NARROWING = ["camera", "reason", "daily_from", "daily_to"];
+const NARROWING = ["show", "camera", "reason", "daily_from", "daily_to"];
+const SHOWN = {
+  "": ["Events and moments", {}],
+  moments: ["Under the threshold", { raised: false }],
+  unmarked: ["Not marked", { verdict: "unmarked" }],
+};
 const [MOMENTS, MOST_MOMENTS, GAPS] = [12, 480, 8];
 
 export function historyPage(page) {
@@ -41,12 +46,12 @@ export function historyPage(page) {
     const { since_s, until_s } = period();
     return until_s > now() - 60 && Math.floor(now() / Math.min(Math.max((until_s - since_s) / 360, 2), 60));
   };
-  let asked = period();
+  let [asked, drawn] = [period(), {}];
   const periods = new WeakMap();
   const timeline = page.resource(() => ((asked = period()), `/timeline?${scoped({ buckets: innerWidth < 720 ? 183 : 366 })}`), { when });
   const gaps = page.resource(() => `/gaps?${scoped({ limit: GAPS })}`, { when });
   // The cards are not fetched again unasked, or one could move away under a click.
-  const moments = page.resource(() => `/moments?${queryOf({ ...filters.search(), ...period(), limit })}`);
+  const moments = page.resource(() => `/moments?${queryOf({ ...filters.search(), ...period(), ...SHOWN[value("show")]?.[1], limit })}`);
 
   function show(from_s, to_s) {
     const length_s = Math.min(Math.max(to_s - from_s, SPANS.minute), LONGEST_S);
@@ -83,6 +88,7 @@ export function historyPage(page) {
       filters.time("from", "From", since_s, fixed),
       filters.time("to", "To", until_s, fixed),
       filters.daily(),
+      filters.select("show", "Show", Object.entries(SHOWN).map(([key, [text]]) => [key, text])),
       filters.camera(),
       filters.reason(),
     );
@@ -92,11 +98,11 @@ export function historyPage(page) {
     if (!periods.has(data)) periods.set(data, asked);
     const { since_s, until_s } = periods.get(data);
     const strips = () => sceneStrips(data, since_s, until_s, (scene) => queryOf({ ...Object.fromEntries(page.query), scene, camera: "" }));
-    const key = `${data.start_s} ${page.query}`;
-    if (drawn.data !== data || drawn.key !== key) drawn = { data, key, strips: data.scenes.length > 0 && strips() };
+    // A hundred scenes' bars are too many to work out again with each second's status.
+    const query = String(page.query);
+    if (drawn.data !== data || drawn.query !== query) drawn = { data, query, strips: data.scenes.length > 0 && strips() };
     return [chart.show(data, since_s, until_s), timelineLegend(), drawn.strips];
   }
-  let drawn = {};
 
   function momentsView({ events }) {
     if (!events.length) {
@@ -113,6 +119,7 @@ export function historyPage(page) {
   return () => {
     const { since_s, until_s } = period();
     const same = { ...Object.fromEntries(page.query), last: "", from: inAddress(since_s), to: inAddress(until_s) };
+    const oneDay = format.day(since_s) === format.day(until_s);
     const ofScene = queryOf({ scene: value("scene") });
     const counts = timeline.data && `${format.counted(sum(timeline.data.events), "event")} · `;
     return [
@@ -125,7 +132,7 @@ export function historyPage(page) {
       }),
       fields(),
       parts.panel(
-        `${format.moment(since_s, format.minute)} to ${format.moment(until_s, format.minute)}`,
+        `${format.day(since_s)}, ${format.minute(since_s)} – ${oneDay ? "" : `${format.day(until_s)}, `}${format.minute(until_s)}`,
         controls(),
         h(".padded.lanes-room", parts.loaded(timeline, timelineView)),
       ),

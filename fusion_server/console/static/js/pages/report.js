@@ -29,7 +29,7 @@ export function reportPage(page) {
       [h("span", { class: isLacking(figures) && "warning" }, watched(figures)), main_gap_cause && figures.complete_s < 0.999 * figures.due_s && h("small", `Main gap: ${parts.CAUSES[main_gap_cause].toLowerCase()}`)],
       [String(figures.events), h("small", verdicts(figures, { scene: name }))],
       [wait(figures.median_acknowledge_s), figures.unacknowledged > 0 && h("small.warning", `${figures.unacknowledged} never`)],
-      h("span", { class: figures.false > figures.budget && "warning" }, `${figures.false} of ${figures.budget}`),
+      [h("span", { class: figures.false > figures.budget && "warning" }, String(figures.false)), h("small", `The budget is ${figures.budget}`)],
       String(figures.near_misses),
     ];
     const learning = scenes.filter((scene) => scene.model_changes);
@@ -54,13 +54,13 @@ export function reportPage(page) {
         ),
         figure(
           "False events",
-          `${total.false} of ${total.budget}`,
+          String(total.false),
           total.false > total.budget,
-          `${total.false > total.budget ? "Over" : "Within"} the budget`,
+          `${total.false > total.budget ? "Over" : "Within"} the budget of ${total.budget}`,
           total.unmarked > 0 && `${total.unmarked} more may be false, but are not marked`,
         ),
       ),
-      parts.panel("Scenes", null, parts.table(["Scene", "Coverage", "Events", "To acknowledge", "False, of budget", "Near misses"], scenes.map(row))),
+      parts.panel("Scenes", null, parts.table(["Scene", "Coverage", "Events", "To acknowledge", "False events", "Near misses"], scenes.map(row))),
       parts.panel(
         "What was learned",
         null,
