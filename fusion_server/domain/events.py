@@ -169,13 +169,13 @@ def headline_of(reason: str) -> str:
 
 def headline(causes: Sequence[Cause]) -> str:
     """A few words for a title. The strongest cause comes first."""
-    return headline_of(reason_of(causes))
+    return headline_of(reason_of(causes)) if causes else "No clear cause"
 
 
 def explanation(causes: Sequence[Cause]) -> str:
     """One or two sentences: what was seen, by which cameras, and where in the picture."""
     if not causes:
-        return f"{_OTHERWISE.seen.capitalize()}."
+        return "No one place or kind of movement stood out."
     first = causes[0]
     seen = REASONS.get(first.reason, _OTHERWISE).seen
     text = f"{seen.capitalize()}, {_place(first.region)} of the picture from {first.view}."

@@ -139,7 +139,6 @@ class _Stream:
 @dataclass(frozen=True, slots=True)
 class _PendingMoment:
     moment: StoredEvent
-    gain: float
     fetcher: EvidenceFetcher
     since_s: float
 
@@ -151,9 +150,7 @@ class _PendingMoment:
 
     def change(self) -> PendingWrite:
         moment = replace(self.moment, evidence=self.fetcher.conclude())
-        return PendingWrite(
-            "moment", moment.id, partial(moments.save, moment=moment, gain=self.gain)
-        )
+        return PendingWrite("moment", moment.id, partial(moments.save, moment=moment))
 
 
 class HistoryRecorder:
@@ -236,13 +233,11 @@ class HistoryRecorder:
             # While the database cannot be written, a picture would be a file that nothing names.
             if second.top and quota.admits(second.held, higher) and not self._writer.fault:
                 stream.peaks.append(second.held)
-                moment = _moment(scene, second.top, second.held, late=late)
-                self._fetching.append(
-                    _PendingMoment(moment, second.gain, self._new_fetcher(moment), now_s)
-                )
+                moment = _moment(scene, second.top, second, late=late)
+                self._fetching.append(_PendingMoment(moment, self._new_fetcher(moment), now_s))
 
 
-def _moment(scene: Scene, top: FrameScore, held: float, *, late: bool) -> StoredEvent:
+def _moment(scene: Scene, top: FrameScore, second: SecondSummary, *, late: bool) -> StoredEvent:
     causes = bounded_causes(top.causes[:_MAX_CAUSES])
     strongest = max(top.view_scores, key=top.view_scores.__getitem__, default=min(scene.cameras))
     view = causes[0].view if causes else strongest
@@ -254,7 +249,8 @@ def _moment(scene: Scene, top: FrameScore, held: float, *, late: bool) -> Stored
         else Evidence(view, "picture"),
         id=event_table.new_id(top.time_s),
         scene=scene.name,
-        peak=round(float(held), 4),
+        peak=round(float(second.held), 4),
+        gain=second.gain,
         causes=causes,
         detectors=(top.detector,),
         model_versions={name: scene.models[name].version for name in scene.known_views},

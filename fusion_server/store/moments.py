@@ -49,13 +49,12 @@ QUOTAS = (
 )
 
 
-def save(connection: sqlite3.Connection, moment: StoredEvent, gain: float = 1.0) -> None:
-    """`gain` is the factor by which the scene's sensitivity had scaled the score."""
+def save(connection: sqlite3.Connection, moment: StoredEvent) -> None:
     (picture,) = moment.evidence
     connection.execute(
         "INSERT OR REPLACE INTO moments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
-            *(moment.id, moment.scene, picture.view, moment.peak_s, moment.peak, gain),
+            *(moment.id, moment.scene, picture.view, moment.peak_s, moment.peak, moment.gain),
             json.dumps(moment.detectors),
             json.dumps(dict(moment.model_versions)),
             _CAUSES.dump_json(moment.causes).decode(),
@@ -72,14 +71,6 @@ def select(connection: sqlite3.Connection, clause: str, *values: object) -> list
 def one(connection: sqlite3.Connection, id: str) -> StoredEvent | None:
     found = select(connection, "WHERE id = ?", id) if id.isascii() else []
     return found[0] if found else None
-
-
-def with_gains(
-    connection: sqlite3.Connection, scene: str, since_s: float, until_s: float
-) -> list[tuple[StoredEvent, float]]:
-    query = "SELECT * FROM moments WHERE scene = ? AND raised_s >= ? AND raised_s < ?"
-    rows = connection.execute(query, (scene, since_s, until_s)).fetchall()
-    return [(_moment(row), row["gain"]) for row in rows]
 
 
 def delete(connection: sqlite3.Connection, id: str) -> None:
@@ -167,6 +158,7 @@ def _moment(row: Any) -> StoredEvent:
             id=row["id"],
             scene=row["scene"],
             peak=row["peak"],
+            gain=row["gain"],
             causes=_CAUSES.validate_json(row["causes"]),
             detectors=tuple(json.loads(row["detectors"])),
             model_versions=json.loads(row["model_versions"]),

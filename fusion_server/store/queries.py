@@ -86,12 +86,15 @@ class StoreReader:
         with self._database.reading() as connection:
             return ranking.similar(connection, event, _page_size(limit))
 
-    def moments(
-        self, scene: str, since_s: float, until_s: float
-    ) -> list[tuple[StoredEvent, float]]:
-        """All of a scene's moments in a span, each with the gain that scaled its score."""
+    def moments(self, scene: str, since_s: float, until_s: float) -> list[StoredEvent]:
+        """All of a scene's moments in a span, with those that have moved to the events."""
+        where, values = (
+            "WHERE scene = ? AND raised_s >= ? AND raised_s < ?",
+            (scene, since_s, until_s),
+        )
         with self._database.reading() as connection:
-            return moments.with_gains(connection, scene, since_s, until_s)
+            handled = event_table.select(connection, f"{where} AND quiet = 'moment'", *values)
+            return handled + moments.select(connection, where, *values)
 
     def evidence_path(self, event: StoredEvent, view: str, kind: EvidenceKind) -> Path:
         for evidence in event.evidence:

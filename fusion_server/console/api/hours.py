@@ -148,9 +148,9 @@ def preview_sensitivity(
     since_s = events[-1].start_s if len(events) == _MOST_EVENTS else now_s - _WEEK_S
     moments = console.store.moments(scene, since_s, now_s)
     peaks = []
-    for stored, gain in (*moments, *((event, event.gain) for event in events)):
+    for stored in (*moments, *events):
         local = datetime.fromtimestamp(stored.peak_s, zone)
-        peaks.append(_Peak(stored, stored.quiet != "moment", stored.peak / gain, local))
+        peaks.append(_Peak(stored, stored.quiet != "moment", stored.peak / stored.gain, local))
     peaks.sort(key=lambda peak: (not peak.is_incident, -peak.score))
 
     levels = [(peak, new.own_level(peak.local)) for peak in peaks]

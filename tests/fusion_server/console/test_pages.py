@@ -222,9 +222,9 @@ def test_an_hour_of_the_night_is_looked_into_and_a_moment_of_it_marked(visit, se
         expect(page.get_by_role("button", name="Real", pressed=True)).to_be_visible()
 
         box = page.locator(".lanes").bounding_box()
-        page.mouse.move(box["x"] + 88 + (box["width"] - 88) * 0.76, box["y"] + 80)
+        page.locator(".lanes").hover(position={"x": 88 + (box["width"] - 88) * 0.76, "y": 80})
         page.mouse.down()
-        page.mouse.move(box["x"] + box["width"] - 1, box["y"] + 80)
+        page.locator(".lanes").hover(position={"x": box["width"] - 1, "y": 80})
         page.mouse.up()
         expect(page.get_by_label("From", exact=True)).to_have_value(f"{day}T08:15")
 

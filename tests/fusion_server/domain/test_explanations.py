@@ -20,4 +20,4 @@ def test_a_large_region_is_not_called_the_middle():
 
 @pytest.mark.parametrize("reason", ["direction", "trajectory", *MOVER_CUES, *STAY_CUES])
 def test_each_detectors_reason_has_words_of_its_own(reason):
-    assert headline_of(reason) != headline([])
+    assert headline_of(reason) != headline_of("unknown")

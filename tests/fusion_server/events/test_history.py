@@ -96,7 +96,7 @@ def test_a_moment_gets_a_picture_unless_its_camera_is_private_and_outlasts_a_res
         assert store.count() == store.alarms().count == 0
 
         marked = store.mark(moment.id, "real", "ann")
-        assert store.marked_events("plaza") == [marked]
+        assert store.marked_events("plaza") == store.moments("plaza", 0, start_s + 9) == [marked]
         assert [each.id for each in store.most_unusual(EventFilter("plaza"))] == [moment.id]
         assert store.evidence_path(marked, "north", "picture").read_bytes().startswith(JPEG)
         assert max(filter(None, store.trace(moment.id).scores)) == pytest.approx(0.9, abs=0.001)
