@@ -76,6 +76,27 @@ def test_real_footage_replayed_live_gives_the_scores_and_events_of_a_scan(footag
         assert np.percentile(errors, 99) < 0.01
 
 
+def test_a_new_site_learns_and_runs_every_detector(tmp_path):
+    site, log = Site(tmp_path / "site"), tmp_path / "up.log"
+    calm = write_video(tmp_path / "north.mp4", there_and_back(crowd(8)))
+    ports = (f"--{purpose}-port={free_port()}" for purpose in ("link", "metrics", "console"))
+    processes.viewfuse("init", site.folder, *ports, f"plaza/north={calm}", check=True)
+    with editing(site.config_path) as document:
+        entry(document, "scenes", "plaza", "learning")["first_model_after_s"] = 14
+
+    with running([*COMMAND, "up", site.folder], log) as up:
+        server = Server(site, up, log)
+        eventually(server.status, "the server answers", 120)
+
+        def scene_with_all_scores():
+            scene = server.scene("plaza")
+            return scene.scores.keys() >= {"crowd", "behaviour", "appearance"} and scene
+
+        scene = eventually(scene_with_all_scores, "every detector scores", 300)
+    assert (scene.fault, scene.events, scene.cameras[0].missing_detectors) == ("", 0, {})
+    assert "Traceback" not in log.read_text()
+
+
 def test_three_rtsp_cameras_go_from_init_through_learning_to_an_event(tmp_path):
     views = ("north", "east", "south")
     site, log = Site(tmp_path / "site"), tmp_path / "up.log"
@@ -91,7 +112,7 @@ def test_three_rtsp_cameras_go_from_init_through_learning_to_an_event(tmp_path):
         for name, video in zip(views, calm, strict=True):
             streams.enter_context(cameras.publishing(name, video, wait=False))
         made = processes.viewfuse(
-            *["init", site.folder, "--password-file", cameras.password_file],
+            *["init", site.folder, "--detector=crowd", "--password-file", cameras.password_file],
             *(f"--{purpose}-port={free_port()}" for purpose in ("link", "metrics", "console")),
             *(f"plaza/{name}={cameras.address(name)}" for name in views),
         )
@@ -103,8 +124,7 @@ def test_three_rtsp_cameras_go_from_init_through_learning_to_an_event(tmp_path):
             server = Server(site, up, log)
             eventually(server.status, "the server answers")
             server.wait_for("plaza", "learning")
-            eventually(lambda: len(server.scene("plaza").model_versions) == 3, "three models", 300)
-            eventually(lambda: server.scene("plaza").state == "watching", "all views are scored")
+            eventually(lambda: server.scene("plaza").state == "watching", "it has learned", 200)
             scored = server.metric("viewfuse_fused_frames_total") + 30
             eventually(lambda: server.metric("viewfuse_fused_frames_total") > scored, "it watches")
             assert server.metric("viewfuse_events_total", scene="plaza") == 0
