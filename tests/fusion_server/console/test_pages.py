@@ -222,7 +222,7 @@ def test_an_hour_of_the_night_is_looked_into_and_a_moment_of_it_marked(visit, se
         expect(page.get_by_role("button", name="Real", pressed=True)).to_be_visible()
 
         box = page.locator(".lanes").bounding_box()
-        page.locator(".lanes").hover(position={"x": 88 + (box["width"] - 88) * 0.76, "y": 80})
+        page.locator(".lanes").hover(position={"x": 84 + (box["width"] - 84) * 0.76, "y": 80})
         page.mouse.down()
         page.locator(".lanes").hover(position={"x": box["width"] - 1, "y": 80})
         page.mouse.up()

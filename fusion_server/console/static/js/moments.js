@@ -35,7 +35,7 @@ export function momentCards(events, { scene, onMarked }) {
         h("strong", event.headline),
         h("span.soft", format.time(event.raised_s), " · ", scene ? `${event.scene}/${camera}` : camera),
       ),
-      onMarked ? h(".segments", { role: "group", "aria-label": "What was it?" }, VERDICTS.map(verdict)) : h(".actions", parts.eventBadges(event)),
+      onMarked ? h(".segments", { role: "group", "aria-label": "What was it?" }, VERDICTS.map(verdict)) : event.mark && h("small", `Marked ${event.mark.verdict}`),
     );
   };
   return h(".moments", events.map(card));

@@ -8,6 +8,7 @@ import * as format from "./format.js";
 const DAY_S = 86400;
 const TICK_STEPS_S = [1, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
 const SCORE_HEIGHT = 150;
+const LABEL_WIDTH = 84;
 const LANE_HEIGHT = 24;
 const AXIS_HEIGHT = 24;
 const LANES = ["Events", "Near misses", "Activity", "Snoozed", "Not watched"];
@@ -56,7 +57,7 @@ export class Timeline {
   #frame() {
     const { data, from_s, to_s } = this.#shown;
     const width = this.element.clientWidth;
-    const left = width < 500 ? 74 : 88;
+    const left = LABEL_WIDTH;
     const share = (value) => Math.min(Math.max(value, 0), 1);
     const x = (time_s) => left + share((time_s - from_s) / (to_s - from_s)) * (width - left);
     return {
