@@ -26,7 +26,6 @@ OPERATORS_MAY_CHANGE = {
     "undo_mark", "add_note", "keep_event", "release_event", "snooze", "end_snooze", "log_out",
     "change_own_password", "set_armed", "set_all_armed", "plan_mute", "remove_mute",
     "preview_sensitivity",
-
 }  # fmt: skip
 OPERATORS_MAY_NOT_READ = {"list_users", "list_tokens", "list_targets", "list_audit_entries"}
 
