@@ -1,66 +1,121 @@
-"""A simulated week of learning mode that starts at night: `python -m benchmarks.week`.
+"""Four simulated weeks of learning that start at night: `python -m benchmarks.week`.
 
-The scene has the default settings and nobody marks anything. A crowd bolts on the second day,
-which must not be learned, and again on the last.
+The scene runs the crowd detector with the default settings, and nobody marks anything. A crowd
+bolts every day at 14:00, and from the fourth night on one person walks through at 03:30.
+
+The first day is played in full. Of each later hour, `--minutes` are played, and more for as long
+as events keep coming, so a storm of them is counted whole.
 """
 
 import argparse
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.report import print_table
+from fusion_server.domain.events import Event, reason_of
+from fusion_server.domain.frames import FusedFrame
 from tests.support.simulated import MONDAY_S, SimulatedScene, scene_config
-from tests.support.week import VIEWS, Square, mix_at
+from tests.support.week import VIEWS, Cafeteria, Square
 
 START_HOUR = 1
-BOLT_HOURS = (24 + 14, 6 * 24 + 14)
-DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+BOLT_HOUR, INTRUDER_HOUR = 14.0, 3.5
+FIRST_INTRUDER_DAY = 3
+_HALF_HOUR_S, _DAY_S = 1800.0, 86_400.0
+_STEP_S = 150.0
 
 
-def simulate(folder: Path, views: int, seed: int, verbose: bool = False) -> None:
-    square = Square(MONDAY_S + START_HOUR * 3600, views, library_s=180.0, seed=seed)
-    scene = SimulatedScene(folder, scene_config(VIEWS[:views]), square.now_s)
-    false: Counter[int] = Counter()
-    alarm_s: Counter[int] = Counter()
-    sizes, bolts = {}, []
-    for half_hour in range(2 * START_HOUR, 2 * 168):
-        hour, seconds = half_hour / 2, 1800.0
-        if hour in BOLT_HOURS:
-            start_s = square.now_s
-            found = scene.play(square.bolt()) + scene.play(square.footage(10, day=1))
-            seconds -= square.now_s - start_s
-            delay = f"{found[0].raised_s - start_s:.1f} s" if found else "MISSED"
-            bolts.append((DAYS[int(hour // 24)], delay, f"{found[0].peak:.1f}" if found else ""))
-        trained = len(scene.trainings)
-        events = scene.play(square.footage(seconds, **mix_at(hour)), batch=150)
-        false[int(hour // 24)] += len(events)
-        alarm_s[int(hour // 24)] += round(sum(event.end_s - event.start_s for event in events))
-        sizes[int(hour // 24)] = scene.learner.record.size_bytes
-        if verbose and (events or scene.trainings[trained:]):
-            peaks = [round(event.peak, 1) for event in events[-8:]]
-            origins = [(origin, *outcome.notes) for _, origin, outcome in scene.trainings[trained:]]
-            print(f"hour {hour}: {len(events)} events {peaks} {origins}", flush=True)
-    trainings = Counter(int((at_s - MONDAY_S) // 86_400) for at_s, _, _ in scene.trainings)
-    print_table(
-        ("day", "false events", "seconds in them", "trainings", "record, MB"),
-        (
-            (name, false[day], alarm_s[day], trainings[day], round(sizes[day] / 1e6))
-            for day, name in enumerate(DAYS)
-        ),
-    )
-    print_table(("planted bolt", "raised after", "peak"), bolts)
+@dataclass
+class Tally:
+    """What happened on each day. The planted incidents have their peak, or 0 if missed."""
+
+    false: Counter[int] = field(default_factory=Counter)
+    bolts: dict[int, float] = field(default_factory=dict)
+    intruders: dict[int, float] = field(default_factory=dict)
+    withheld: Counter[int] = field(default_factory=Counter)
+
+
+def simulate(folder: Path, place: Square, days: int, minutes: float, verbose: bool) -> Tally:
+    # The schedule counts footage, so its day and its memory shrink with what is played.
+    learning = {"retrain_every_s": _DAY_S * minutes / 60, "memory_days": max(14 * minutes / 60, 1)}
+    config = scene_config(VIEWS[: place.views], time_zone="UTC")
+    scene, tally = SimulatedScene(folder, config, place.now_s), Tally()
+
+    def planted(frames: Iterable[FusedFrame], after: dict[str, float]) -> float:
+        found = scene.play(frames) + scene.play(place.footage(10, **after))
+        return max((event.peak for event in found), default=0.0)
+
+    for half_hour in range(2 * START_HOUR, 48 * days):
+        day, hour = half_hour // 48, half_hour % 48 / 2
+        if half_hour == 48:
+            scene.configure(scene_config(config.cameras.keys(), time_zone="UTC", learning=learning))
+        start_s = place.now_s = max(MONDAY_S + half_hour * _HALF_HOUR_S, place.now_s)
+        end_s = MONDAY_S + (half_hour + 1) * _HALF_HOUR_S
+        until_s = start_s + 30 * minutes if day else end_s
+        mix, trained = place.mix_at(half_hour / 2), len(scene.trainings)
+        events: list[Event] = scene.play(place.footage(20, **mix))
+        if hour == BOLT_HOUR:
+            tally.bolts[day] = planted(place.bolt(), {"empty": 1.0})
+        if hour == INTRUDER_HOUR and day >= FIRST_INTRUDER_DAY:
+            tally.intruders[day] = planted(place.intruder(), mix)
+        while (left_s := min(until_s, end_s) - place.now_s) >= 1:
+            found = scene.play(place.footage(min(left_s, _STEP_S), **mix), batch=50)
+            events += found
+            if found or scene.scene.pipeline.tracker.active:
+                until_s = max(until_s, place.now_s + _STEP_S)
+        if half_hour % 8 == 0:
+            scene.learn_week()
+        tally.false[day] += len(events)
+        results = [(origin, r) for _, origin, r in scene.trainings[trained:] if r.trained]
+        tally.withheld[day] += sum(bool(result.losses.missed_s) for _, result in results)
+        if verbose and (events or results):
+            peaks = [f"{reason_of(event.causes)} {event.peak:.1f}" for event in events[:8]]
+            told = [
+                f"{origin}: {len(r.learned)} chunks learned, {len(r.losses.missed_s)} events "
+                f"missed, {len(r.losses.silenced_s)} silenced"
+                for origin, r in results
+            ]
+            print(f"day {day + 1}, {hour} h: {len(events)} events {peaks} {told}", flush=True)
+    return tally
 
 
 def main(arguments: tuple[str, ...] | None = ()) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--views", type=int, choices=(1, 2, 3), default=1)
+    parser.add_argument("--place", choices=("square", "cafeteria"), default="square")
+    parser.add_argument("--views", type=int, choices=(1, 2, 3), default=1, help="of the square")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--days", type=int, default=28)
+    parser.add_argument("--minutes", type=float, default=5.0, help="of each hour; 60 is all")
     parser.add_argument("--verbose", action="store_true", help="tell each event and training")
     options = parser.parse_args(arguments)
+    start_s = MONDAY_S + START_HOUR * 3600
+    place = Square(start_s, options.views, library_s=180.0, seed=options.seed)
+    if options.place == "cafeteria":
+        place = Cafeteria(start_s, seed=options.seed)
+        place.renewed_s = MONDAY_S + 14 * _DAY_S
+    place.thins_stillness = True
     with tempfile.TemporaryDirectory() as folder:
-        simulate(Path(folder), options.views, options.seed, options.verbose)
+        tally = simulate(Path(folder), place, options.days, options.minutes, options.verbose)
+
+    def peak(peaks: dict[int, float], day: int) -> str:
+        return "" if day not in peaks else f"{peaks[day]:.1f}" if peaks[day] else "MISSED"
+
+    print_table(
+        ("day", "false events", "bolt", "intruder", "models withheld"),
+        (
+            (
+                d + 1,
+                tally.false[d],
+                peak(tally.bolts, d),
+                peak(tally.intruders, d),
+                tally.withheld[d],
+            )
+            for d in range(options.days)
+        ),
+    )
     print(f"{time.process_time():.0f} CPU seconds in all.")
 
 

@@ -60,10 +60,10 @@ class LearningConfig(Settings):
     """The longest interval between scheduled models. The first ones follow each other faster."""
 
     normal_after_s: float = Field(600.0, ge=10, le=86_400)
-    """How long an unmarked event must last, or keep coming back, before it is learned as normal."""
+    """How long unmarked events must fill the time before they are learned as ordinary life."""
 
     learn_recurring_events: bool = True
-    """With `false`, only an event that is marked false is ever learned as normal."""
+    """With `false`, even sustained ordinary life is learned only once it is marked false."""
 
     memory_days: float = Field(14.0, ge=1, le=365)
     """How many days of footage the record stands for."""
@@ -75,5 +75,5 @@ class LearningConfig(Settings):
     """How late a model may be before a health alert says so. An empty night fits in the default."""
 
     overspent_above: int | None = Field(None, ge=0)
-    """How many events in 24 hours, not marked real, overspend the false-alarm budget. If unset,
+    """How many events in 24 hours, not real or drills, overspend the false-alarm budget. If unset,
     more than chance explains: above 4 for a budget of 1."""

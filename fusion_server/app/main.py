@@ -89,7 +89,7 @@ def serve(
             service.faults["scores"] = lambda: score_log.fault
         events = EventService(event_handler)
         service.registry.register(StoreCollector(events.scrape))
-        scheduler = TrainingScheduler(service, events)
+        scheduler = TrainingScheduler(service, events, event_handler.send_report)
         service.observers.append(scheduler)
         events.on_mark.append(lambda event: scheduler.marks_changed(event.scene))
         activity = ActivityService(service, events)

@@ -20,7 +20,16 @@ from common.runtime.worker import repeating, worker_faults
 from fusion_server.console import pages
 from fusion_server.console.access.logins import LoginStore, NoSuchLoginError
 from fusion_server.console.access.middleware import AuthMiddleware
-from fusion_server.console.api import admin, arming, events, history, hours, scenes, status
+from fusion_server.console.api import (
+    admin,
+    arming,
+    events,
+    history,
+    hours,
+    questions,
+    scenes,
+    status,
+)
 from fusion_server.console.context import TOKEN_SCHEME, ConsoleContext
 from fusion_server.console.schemas import API, Schema
 from fusion_server.control.channel import ControlClient, NoAnswerError
@@ -93,6 +102,7 @@ def _application() -> FastAPI:
         history.router,
         hours.router,
         scenes.models_router,
+        questions.router,
     )
     for router in (*routers, arming.router, admin.audit_router, admin.router):
         app.include_router(

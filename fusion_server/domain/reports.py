@@ -14,7 +14,7 @@ ORIGINS: dict[Origin, str] = {
     "first": "The scene's first model",
     "relearned": "Learned a new or changed view",
     "scheduled": "Trained on schedule",
-    "caught_up": "Learned movement that kept raising events",
+    "caught_up": "Learned ordinary life that kept raising events",
     "feedback": "Trained after marks or settings changed",
     "retrained": "Retrained on request",
     "supplied": "Supplied with --model",
@@ -74,7 +74,14 @@ class ModelVersion:
     footage_span_s: tuple[float, float] | None
     """The first and last instant of the record that it learned from."""
     notes: tuple[str, ...]
-    """Sentences on the events that it learned and left out, and on why it did not go live."""
+    """Sentences on the events that it learned and left out."""
+    missed_s: tuple[float, ...]
+    """The starts of the incidents that it misses and the model before it found.
+
+    With any, it goes live only by a person's choice.
+    """
+    silenced_s: tuple[float, ...]
+    """The starts of the events that it no longer raises because it takes them for ordinary life."""
     obstacle: str
     """Why it cannot be made live, as a sentence; empty if it can."""
 

@@ -195,6 +195,23 @@ class EventService(StoreReader):
             listener(event)
         return event
 
+    def mark_group(self, scene: str, ids: list[str], verdict: Verdict | None, who: str) -> None:
+        """Mark events of one scene, all or none. Only None, which undoes, changes another mark."""
+        stamp, action = _stamp(who), f"marked {verdict}" if verdict else "unmarked"
+        mark = verdict and Mark(verdict, stamp.who, stamp.time_s)
+        with self._database.writing() as db:
+            found = [event_table.one(db, id) for id in dict.fromkeys(ids)]
+            if not all(event and event.scene == scene for event in found):
+                raise _no_such_event()
+            changed = [event for event in found if event and bool(event.mark) != bool(verdict)]
+            for event in changed:
+                event_table.set_mark(db, event.id, mark)
+                event_table.acknowledge(db, [event.id] if verdict else [], stamp)
+                audit.entry(who, action, scene=scene, event=event.id).write(db)
+        for event in changed:
+            for listener in self.on_mark:
+                listener(replace(event, mark=mark))
+
     def add_note(self, id: str, text: str, who: str) -> StoredEvent:
         text, stamp = audit.storable(text).replace("\r\n", "\n").strip(), _stamp(who)
         if not 0 < len(text) <= MAX_NOTE_CHARACTERS:

@@ -1,27 +1,32 @@
-"""A scene's events: their times and marks, the budget that they use, and which of them recur.
-
-Events are cut into chunks of a minute at most, so one that lasts counts as one that recurs. A chunk
-is ordinary if chunks like it come on three occasions within three days.
-"""
+"""A scene's events as learning knows them: their times and marks, and the budget that they use."""
 
 import bisect
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from fusion_server.domain.events import RIGHTLY_RAISED, Verdict
-from fusion_server.domain.frames import Cause
+from common.features.recipe import Recipe
+from common.registry import DETECTORS
+from fusion_server.domain.events import RIGHTLY_RAISED, THRESHOLD, Verdict
 
 DAY_S = 86_400.0
 MARGIN_S = 3.0
 """Movement builds up before an event and dies down after it. This much belongs to the event."""
 CONTEXT_S = 5.0
-"""A replay starts this long before an event, since scorers smooth over time."""
+"""This much footage is kept on either side of an event, since scorers smooth over time."""
+LONGEST_LEAD_S = 20.0
 
 _LONG_EVENT_S = 600.0
 
 Span = tuple[float, float]
+
+_REASONS = {reason for entry in DETECTORS.values() for reason in entry.reasons}
+
+
+def lead_s(recipes: Mapping[str, Recipe]) -> float:
+    """How long before an event its replay starts. A bag is put down long before it raises."""
+    return LONGEST_LEAD_S if any(r.extractor_names for r in recipes.values()) else CONTEXT_S
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +38,19 @@ class EventSpan:
     mark: Verdict | None = None
     event_id: str = ""
     """Known once it is marked."""
+    peak: float = THRESHOLD
+    """Below the threshold, it is a moment that someone marked, and was never raised."""
+    reason: str = ""
+
+    @property
+    def is_of_a_model(self) -> bool:
+        """Whether a detector's model raised it, and not the hour alone."""
+        return self.peak >= THRESHOLD and (not self.reason or self.reason in _REASONS)
+
+    @property
+    def spends_budget(self) -> bool:
+        is_right = self.mark in RIGHTLY_RAISED or self.reason == "closed"
+        return self.peak >= THRESHOLD and not is_right
 
     @property
     def key(self) -> int:
@@ -87,9 +105,7 @@ def spent(events: Iterable[EventSpan], now_s: float) -> int:
     return sum(
         1 + int((event.end_s - max(event.start_s, now_s - DAY_S)) // _LONG_EVENT_S)
         for event in events
-        if event.mark not in RIGHTLY_RAISED
-        and event.end_s > now_s - DAY_S
-        and event.start_s <= now_s
+        if event.spends_budget and event.end_s > now_s - DAY_S and event.start_s <= now_s
     )
 
 
@@ -99,69 +115,14 @@ def allowance(events_per_day: float) -> int:
 
 
 OCCASIONS = 3
-WINDOW_S = 3.25 * DAY_S
-"""A daily delivery is learned on its third day. A weekly fight never is."""
+"""Something that happened this often is no chance."""
 
 _CHUNK_S = 60.0
-_MARGINAL = 1.3
-_WEAKER, _STRONGER = 1.5, 3.0
-
-Place = tuple[str, str, int, int]
-"""A view, a reason, and a cell of a coarse grid."""
-_GRID = 4
-
-
-@dataclass(frozen=True, slots=True)
-class EventChunk:
-    """A part of an event, as seen by a model that has learned no unmarked event."""
-
-    span: Span
-    peak: float
-    places: frozenset[Place]
 
 
 def spans_of(event: EventSpan) -> Iterator[Span]:
+    """An event in chunks of a minute at most."""
     count = max(math.ceil((event.end_s - event.start_s) / _CHUNK_S), 1)
     for index in range(count):
         start_s = event.start_s + index * _CHUNK_S
         yield start_s, min(start_s + _CHUNK_S, event.end_s)
-
-
-def places_of(causes: Iterable[Cause]) -> frozenset[Place]:
-    def cells(low: float, high: float) -> range:
-        first = min(int(low * _GRID), _GRID - 1)
-        return range(first, max(math.ceil(high * _GRID), first + 1))
-
-    return frozenset(
-        (cause.view, cause.reason, column, row)
-        for cause in causes
-        for column in cells(cause.region[0], cause.region[2])
-        for row in cells(cause.region[1], cause.region[3])
-    )
-
-
-def occasions(times_s: Iterable[float], normal_after_s: float) -> list[float]:
-    """The instants that are far enough apart not to be one incident with lulls in it."""
-    apart_s = normal_after_s / (OCCASIONS - 1)
-    found: list[float] = []
-    for time_s in sorted(times_s):
-        if not found or time_s - found[-1] >= apart_s - 1e-3:
-            found.append(time_s)
-    return found
-
-
-def ordinary(chunks: Sequence[EventChunk], normal_after_s: float) -> list[EventChunk]:
-    def recurs(chunk: EventChunk) -> bool:
-        near = (other for other in chunks if abs(other.span[0] - chunk.span[0]) <= WINDOW_S)
-        times_s = occasions((t for o in near if _alike(chunk, o) for t in o.span), normal_after_s)
-        firsts_and_lasts = zip(times_s, times_s[OCCASIONS - 1 :], strict=False)
-        return any(last_s - first_s <= WINDOW_S for first_s, last_s in firsts_and_lasts)
-
-    return [chunk for chunk in chunks if recurs(chunk)]
-
-
-def _alike(chunk: EventChunk, other: EventChunk) -> bool:
-    if not chunk.peak / _WEAKER <= other.peak <= chunk.peak * _STRONGER:
-        return False
-    # The tail of normal movement touches the threshold now here, now there.
-    return max(chunk.peak, other.peak) < _MARGINAL or not chunk.places.isdisjoint(other.places)

@@ -4,15 +4,15 @@ The job is one line of JSON on the child's standard input, and the result is its
 """
 
 import contextlib
-import itertools
 import logging
 import os
 import signal
+import statistics
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -26,26 +26,32 @@ from common.settings import DetectorName
 from common.text import counted
 from fusion_server.detectors.interfaces import MIN_TRAINING_S, Model, TooLittleFootageError
 from fusion_server.detectors.training import train_model
-from fusion_server.domain.events import RIGHTLY_RAISED, Event
-from fusion_server.domain.frames import Cause, FrameScore
-from fusion_server.domain.reports import Verdict
+from fusion_server.domain.events import RIGHTLY_RAISED
 from fusion_server.learning.event_spans import (
-    CONTEXT_S,
     MARGIN_S,
-    EventChunk,
+    OCCASIONS,
     EventSpan,
     Span,
     Spans,
-    ordinary,
-    places_of,
     spans_of,
 )
-from fusion_server.learning.segment import SegmentReader
+from fusion_server.learning.ordinary import (
+    EARLY_SHARE,
+    CrowdTrial,
+    busier_from,
+    first_crowd,
+    sustained,
+    tail_of_a_crowd,
+)
+from fusion_server.learning.regression import Losses, RegressionSet
+from fusion_server.learning.replay import ScoredSpan
+from fusion_server.learning.segment import Segment, SegmentReader
 from fusion_server.models.model_file import load_model, save_model
-from fusion_server.scoring.pipeline import ScoringPipeline
 
 BUDGET_SHARE = 0.5
 """The budget is a ceiling. A threshold that aimed at all of it would overspend every other week."""
+_OBJECTION = 1.3
+_INSTANT_S = 0.001
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,13 +64,22 @@ class TrainingJob:
     settings: TrainingSettings
     reader: SegmentReader
     events: tuple[EventSpan, ...]
-    normal_after_s: float | None
-    """None if no unmarked event may be learned."""
+    normal_after_s: float
+    may_learn_events: bool
+    """Whether unmarked events may be found to be ordinary life."""
+    learned: tuple[Span, ...]
+    """The chunks of events that earlier models took for ordinary life."""
+    brief: tuple[Span, ...]
+    """Crowds that were learned on trial and did not last. They are left out."""
+    is_young: bool
+    """The live model was trained before the scene had recorded a whole day."""
     only_for_events_after_s: float | None
     """If set, a model is wanted only if it learns an event that is later than this."""
     live_path: Path | None
     live_reader: SegmentReader
     """The footage of the views that the live model can score."""
+    live_until_s: float
+    """The last instant that the live model learned from."""
     out_path: Path
     keeps_shape: bool = False
     """`Recipe.keeps_shape`, which recipes lose on their way to the training process."""
@@ -77,8 +92,10 @@ class TrainingResult:
     trained: bool = False
     """The model is at `TrainingJob.out_path`."""
     notes: tuple[str, ...] = ()
-    lost: int = 0
-    """How many events that are marked real it would miss, and the live model finds."""
+    losses: Losses = field(default_factory=Losses)
+    learned: tuple[Span, ...] = ()
+    """The chunks of events that it is the first to take for ordinary life."""
+    trial: CrowdTrial | None = None
     error: str = ""
     too_little: bool = False
     """The error is a lack of footage, which more recording may fix."""
@@ -99,60 +116,98 @@ def run_job(job: TrainingJob) -> TrainingResult:
 def _train_and_check(job: TrainingJob) -> TrainingResult:
     if not job.recipes:
         raise TooLittleFootageError("no view has footage")
-    recorded = Spans((segment.start_s, segment.end_s) for segment in job.reader.segments)
-    events = [e for e in job.events if recorded.touches(*e.span(MARGIN_S))]
-    spans = [s for e in events if not e.mark for s in spans_of(e)]
-    spans = [s for s in spans if recorded.touches(s[0] - MARGIN_S, s[1] + MARGIN_S)]
-    live = _load(job.live_path)
-    # Asking the live model first spares most of these jobs their training.
-    if job.only_for_events_after_s is not None and not _learns_new_event(
-        job, _ordinary_spans(live, job.live_reader, spans, job.normal_after_s)
-    ):
-        return TrainingResult()
-
-    try:
-        model: Model | None = _train(job, events, spans)
-    except TooLittleFootageError:
-        model = None
-    # With nothing but events in the record, only the live model can say how alike they are.
-    scoring_model, reader = (model, job.reader) if model else (live, job.live_reader)
-    learned = _ordinary_spans(scoring_model, reader, spans, job.normal_after_s)
-    if not _learns_new_event(job, learned):
-        return TrainingResult()
-    if learned or not model:
-        model = _train(job, events, spans, learned)
-
-    lost = sum(
-        _raises(live, job.live_reader, e.span()) and not _raises(model, job.reader, e.span())
-        for e in events
-        if e.mark in RIGHTLY_RAISED
+    found = RegressionSet(
+        _load(job.live_path),
+        job.live_reader,
+        job.events,
+        near_s=job.normal_after_s,
+        is_young=job.is_young,
     )
+    chunks = found.unmarked_chunks() if job.may_learn_events else []
+    lasting, early = _ordinary_chunks(job, found, chunks)
+    new = [*lasting, *early]
+    # Asking the live model first spares most of these jobs their training.
+    due = new
+    if (after_s := job.only_for_events_after_s) is not None and not _ends_after(new, after_s):
+        due = [chunk for chunk in chunks if found.is_tail(chunk)]
+        if len(due) < OCCASIONS or not _ends_after(due, after_s):
+            return TrainingResult()
+
+    learned = {chunk.span for chunk in new} | _learned_before(job, found)
+    model = _train(job, learned)
+    # With too little of a new crowd, a model may raise more on it than the live one does.
+    if after_s is not None and not found.is_calmed_by(model, job.reader, due):
+        return TrainingResult()
+    taught = [chunk for chunk in found.unmarked_chunks() if chunk.span in learned]
+    losses = found.losses(model, job.reader, taught)
     save_model(model, job.out_path)
-    return TrainingResult(trained=True, notes=_notes(events, learned), lost=lost)
+    notes = _notes(job, learned, losses)
+    return TrainingResult(True, notes, losses, tuple(c.span for c in new), _trial_of(early))
 
 
-def _learns_new_event(job: TrainingJob, learned: Iterable[Span]) -> bool:
-    after_s = job.only_for_events_after_s
-    return after_s is None or any(end_s > after_s for _, end_s in learned)
+def _ordinary_chunks(
+    job: TrainingJob, found: RegressionSet, chunks: Sequence[ScoredSpan]
+) -> tuple[list[ScoredSpan], list[ScoredSpan]]:
+    """Those that have lasted, and those that are learned early, on trial."""
+    brief = Spans(job.brief)
+    chunks = [chunk for chunk in chunks if not brief.touches(*chunk.span)]
+    seen = [s for s in job.live_reader.between(0.0, job.live_until_s).segments if not s.eventful]
+    busy = busier_from(seen)
+    lasting = sustained(chunks, job.normal_after_s, busy)
+    lasting += [c for c in _tail_of_a_crowd(job, found, chunks, seen) if c not in lasting]
+    early = first_crowd(chunks, job.normal_after_s, busy) if job.is_young else []
+    # Only a crowd that is still there can be watched to see whether it lasts.
+    since_s = job.reader.segments[-1].end_s - job.normal_after_s
+    return lasting, [c for c in early if c not in lasting and c.span[1] >= since_s]
 
 
-def _train(
-    job: TrainingJob,
-    events: Sequence[EventSpan],
-    unmarked: Sequence[Span],
-    learned: Collection[Span] = (),
-) -> Model:
-    isolated = [span for span in unmarked if span not in learned]
-    real = [e.span(MARGIN_S) for e in events if e.mark in RIGHTLY_RAISED]
-    false = Spans(e.span(MARGIN_S) for e in events if e.mark == "false")
-    abnormal = Spans([*real, *_widened(isolated)])
+def _tail_of_a_crowd(
+    job: TrainingJob, found: RegressionSet, chunks: Sequence[ScoredSpan], seen: Sequence[Segment]
+) -> list[ScoredSpan]:
+    around_s = EARLY_SHARE * job.normal_after_s
+    surroundings = {chunk: found.around(chunk, around_s) for chunk in chunks}
+    return tail_of_a_crowd(surroundings, job.normal_after_s, seen, is_young=job.is_young)
+
+
+def _ends_after(chunks: Iterable[ScoredSpan], time_s: float) -> bool:
+    return any(chunk.span[1] > time_s for chunk in chunks)
+
+
+def _learned_before(job: TrainingJob, found: RegressionSet) -> set[Span]:
+    """What any detector has taken for ordinary life, unless this one clearly objects."""
+    before = Spans(job.learned)
+    return {
+        span
+        for event in job.events
+        if event.mark not in RIGHTLY_RAISED
+        for span in spans_of(event)
+        if before.touches(span[0] + _INSTANT_S, span[0] + _INSTANT_S)
+        and not ((chunk := found.scored.get(span)) and chunk.raises and chunk.peak >= _OBJECTION)
+    }
+
+
+def _trial_of(early: Sequence[ScoredSpan]) -> CrowdTrial | None:
+    if not early:
+        return None
+    start_s, end_s = min(c.span[0] for c in early), max(c.span[1] for c in early)
+    activity = statistics.median(chunk.activity for chunk in early)
+    return CrowdTrial(start_s, activity, end_s, busy_s=end_s - start_s)
+
+
+def _train(job: TrainingJob, learned: Collection[Span]) -> Model:
+    events = job.events
+    unmarked = [s for e in events if not e.mark for s in spans_of(e) if s not in learned]
+    right = [e.span(MARGIN_S) for e in events if e.mark in RIGHTLY_RAISED]
+    false = [s for e in events if e.mark == "false" for s in spans_of(e) if s not in learned]
+    confirmed = Spans(_widened(false))
+    abnormal = Spans([*right, *_widened([*unmarked, *job.brief])])
     # Training would take a view with no footage for one that is always still.
     if any(job.reader.seconds_outside(abnormal, view) < MIN_TRAINING_S / 2 for view in job.recipes):
         raise TooLittleFootageError("a view has no footage outside events")
-    # As takes of their own, recurring events are not taken for outliers however rare they are.
-    takes = job.reader.takes(left_out=Spans([*abnormal, *false]), apart=Spans(_widened(learned)))
-    never = Spans([*real, *isolated])
-    takes += job.reader.confirmed_takes(part for span in false for part in never.gaps(*span))
+    # As takes of their own, sustained events are not taken for outliers however rare they are.
+    takes = job.reader.takes(Spans([*abnormal, *confirmed]), apart=Spans(_widened(learned)))
+    never = Spans([*right, *unmarked])
+    takes += job.reader.confirmed_takes(part for span in confirmed for part in never.gaps(*span))
     aim = {"false_events_per_day": BUDGET_SHARE * job.settings.false_events_per_day}
     shape = {"keeps_shape": job.keeps_shape}
     recipes = {view: recipe.model_copy(update=shape) for view, recipe in job.recipes.items()}
@@ -163,27 +218,6 @@ def _widened(spans: Iterable[Span]) -> list[Span]:
     return [(start_s - MARGIN_S, end_s + MARGIN_S) for start_s, end_s in spans]
 
 
-def _ordinary_spans(
-    scoring_model: Model | None,
-    reader: SegmentReader,
-    spans: Iterable[Span],
-    normal_after_s: float | None,
-) -> set[Span]:
-    if scoring_model is None or normal_after_s is None:
-        return set()
-    chunks = [
-        EventChunk(span, rescored.verdict.peak, places_of(rescored.causes))
-        for span in spans
-        if (rescored := rescore(scoring_model, reader, span))
-    ]
-    return {chunk.span for chunk in ordinary(chunks, normal_after_s)}
-
-
-def _raises(model: Model | None, reader: SegmentReader, span: Span) -> bool:
-    found = verdict(model, reader, span)
-    return bool(found and found.raises)
-
-
 def _load(path: Path | None) -> Model | None:
     try:
         return load_model(path) if path else None
@@ -191,56 +225,21 @@ def _load(path: Path | None) -> Model | None:
         return None
 
 
-def _notes(events: Sequence[EventSpan], learned: set[Span]) -> tuple[str, ...]:
+def _notes(job: TrainingJob, learned: set[Span], losses: Losses) -> tuple[str, ...]:
+    recorded = Spans((segment.start_s, segment.end_s) for segment in job.reader.segments)
+    events = [event for event in job.events if recorded.touches(*event.span(MARGIN_S))]
     unmarked = [event for event in events if not event.mark]
-    recurring = sum(not learned.isdisjoint(spans_of(event)) for event in unmarked)
+    lasting = sum(not learned.isdisjoint(spans_of(event)) for event in unmarked)
     counts = {
         "Learned as normal after a mark of false": sum(e.mark == "false" for e in events),
-        "Learned as normal for recurring or lasting": recurring,
+        "Learned as normal for lasting": lasting,
         "Left out after a mark of real": sum(e.mark == "real" for e in events),
         "Left out as a drill": sum(e.mark == "drill" for e in events),
-        "Left out as unmarked": len(unmarked) - recurring,
+        "Left out as unmarked": len(unmarked) - lasting,
+        "No longer raised, as ordinary life": len(losses.silenced_s),
+        "Missed, although the model before found them": len(losses.missed_s),
     }
     return tuple(f"{label}: {counted(n, 'event')}." for label, n in counts.items() if n)
-
-
-_BATCH = 64
-# Another model may raise the same event a little earlier or later.
-_SLACK_S = 1.0
-
-
-@dataclass(frozen=True, slots=True)
-class RescoreResult:
-    """The result of scoring a recorded span again."""
-
-    verdict: Verdict
-    causes: frozenset[Cause]
-    """What drove the score in the frames near its peak."""
-
-
-def rescore(model: Model, reader: SegmentReader, span: Span) -> RescoreResult | None:
-    """Score a span as the live server would. None if none of it is recorded for this model."""
-    start_s, end_s = span[0] - _SLACK_S, span[1] + _SLACK_S
-    pipeline = ScoringPipeline([model])
-    frames = reader.frames(span[0] - CONTEXT_S, end_s)
-    frame_scores: list[FrameScore] = []
-    events: list[Event] = []
-    while batch := list(itertools.islice(frames, _BATCH)):
-        for scored in pipeline.add(batch):
-            events += scored.events
-            if scored.frame.time_s >= start_s:
-                frame_scores += scored.frame_scores
-    if not frame_scores:
-        return None
-    raises = any(event.end_s >= start_s for event in (*events, *pipeline.finish()))
-    peak = max(frame_score.score for frame_score in frame_scores)
-    causes = frozenset(s.causes[0] for s in frame_scores if s.causes and s.score >= 0.8 * peak)
-    return RescoreResult(Verdict(raises, peak), causes)
-
-
-def verdict(model: Model | None, reader: SegmentReader, span: Span) -> Verdict | None:
-    rescored = rescore(model, reader, span) if model else None
-    return rescored.verdict if rescored else None
 
 
 log = logging.getLogger(__name__)

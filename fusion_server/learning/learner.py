@@ -19,15 +19,15 @@ from common.settings import DetectorName, Masks
 from fusion_server.detectors.interfaces import MIN_TRAINING_S
 from fusion_server.domain.reports import Origin
 from fusion_server.learning.event_spans import (
+    DAY_S,
     OCCASIONS,
-    WINDOW_S,
     EventSpan,
+    Spans,
     allowance,
-    occasions,
-    spans_of,
     spent,
 )
 from fusion_server.learning.job import TrainingJob, TrainingResult
+from fusion_server.learning.ordinary import EARLY_SHARE, FULL, filled, is_crowded
 from fusion_server.learning.schedule import LastTraining, ScheduleState, ViewCoverage, add_coverage
 from fusion_server.learning.segment import PendingSegment, Segment, SegmentReader, setup_of
 from fusion_server.learning.segment_store import MAX_SEGMENTS, Quota, SegmentStore
@@ -112,6 +112,8 @@ class SceneLearner:
         self.requests: dict[DetectorName, TrainingRequest] = {}
         self.running: RunningTraining | None = None
         self.failures: dict[DetectorName, TrainingFailure] = {}
+        self.untold: list[ModelEntry] = []
+        """The versions that stopped raising on something, or would. People are yet to be told."""
         self._last_turn_s = -math.inf
         self.pending: Sequence[Segment] = ()
         """Footage that is still with the recorder, and is handed over before any training."""
@@ -134,6 +136,7 @@ class SceneLearner:
         self.record.add(
             footage, Quota(size_bytes, learning.memory_days * 86_400, self._max_segments)
         )
+        self.record.follow_trial(footage.header.segment, learning.normal_after_s)
         self._cache = _Cache()
 
     def update_marks(self, events: Iterable[EventSpan], now_s: float) -> None:
@@ -191,10 +194,15 @@ class SceneLearner:
             settings=self.config.detector_training.for_views(views, of=self.config.cameras),
             reader=reader.only(views),
             events=tuple(self.record.events),
-            normal_after_s=learning.normal_after_s if may_learn_events else None,
+            normal_after_s=learning.normal_after_s,
+            may_learn_events=may_learn_events,
+            learned=tuple(self.record.learned) if learning.learn_recurring_events else (),
+            brief=tuple(self.record.brief),
+            is_young=state.last.is_young,
             only_for_events_after_s=seen_until_s if request.origin == "caught_up" else None,
             live_path=self.model_store.path(live.version) if live else None,
             live_reader=reader.only(state.known_views),
+            live_until_s=live.footage_span_s[1] if live and live.footage_span_s else 0.0,
             out_path=self.model_store.folder / f".trained{PARTIAL_SUFFIX}",
             keeps_shape=any(recipe.keeps_shape for recipe in self.recipes.values()),
         )
@@ -245,6 +253,10 @@ class SceneLearner:
         if entry is self.model_store.live_entry(entry.detector):
             return
         self.model_store.make_live(entry.version, now_s, by)
+        if not entry.turn:
+            self.record.note_learned(entry.learned, None)
+            if entry.missed_s or entry.silenced_s:
+                self.untold.append(self.model_store.entries[entry.version])
         if last := self.record.last_trainings.get(entry.detector):
             self.record.last_trainings[entry.detector] = replace(last, withheld_at_s=None)
             self.record.save()
@@ -320,7 +332,7 @@ class SceneLearner:
             held=bool(live and live.held),
             last=last,
             feedback_changed=last.guidance not in ("", self._feedback_digest()),
-            events_recur=self._events_recur(last),
+            check_every_s=self._check_every_s(last),
         )
 
     def _last_training(self, detector: DetectorName) -> LastTraining:
@@ -329,23 +341,30 @@ class SceneLearner:
         assumed = LastTraining(footage_s=live.summary.seconds if live else 0.0)
         return self.record.last_trainings.get(detector, assumed)
 
-    def _events_recur(self, last: LastTraining) -> bool:
+    def _check_every_s(self, last: LastTraining) -> float:
+        """A check starts a process, so it waits for new events that are many or long."""
         learning = self.config.learning
-        latest_s = max((e.end_s for e in self.record.events if not e.mark), default=-math.inf)
+        events = [e for e in self.record.events if not e.mark and e.is_of_a_model]
+        latest_s = max((event.end_s for event in events), default=-math.inf)
         if not learning.learn_recurring_events or latest_s <= last.seen_until_s:
-            return False
-        recent_s = (
-            time_s
-            for e in self.record.events
-            if not e.mark and e.end_s >= latest_s - WINDOW_S
-            for span in spans_of(e)
-            for time_s in span
-        )
-        return len(occasions(recent_s, learning.normal_after_s)) >= OCCASIONS
+            return math.inf
+        spans = Spans(event.span() for event in events if event.end_s >= latest_s - DAY_S)
+        early_s = EARLY_SHARE * learning.normal_after_s
+        if last.is_young and self._is_crowded(last):
+            return early_s / 6
+        is_long = filled(spans, early_s, FULL)
+        return learning.normal_after_s / 2 if is_long or len([*spans]) >= OCCASIONS else math.inf
+
+    def _is_crowded(self, last: LastTraining) -> bool:
+        """Whether the latest footage is busier than most of what came before the last check."""
+        segments = self.record.segments
+        earlier = [s for s in segments if s.end_s <= last.seen_until_s]
+        return is_crowded(segments[-OCCASIONS:], earlier)
 
     def _feedback_digest(self) -> str:
         marks = sorted((event.key, event.mark) for event in self.record.events if event.mark)
-        text = f"{marks}{self.config.training.model_dump_json()}{_masks(self.recipes) or ''}"
+        text = f"{marks}{self.config.training.model_dump_json()}"
+        text += "".join(map(str, (*_masks(self.recipes), *self.record.brief)))
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def _store_model(
@@ -370,19 +389,36 @@ class SceneLearner:
         entry.created_by, entry.notes = request.by, result.notes
         entry.footage_span_s = job.reader.segments[0].start_s, job.reader.segments[-1].end_s
         withheld_at_s = before.withheld_at_s
-        goes_live = request.origin != "retrained" and not result.lost
-        if result.lost:
-            events = "an event that is" if result.lost == 1 else f"{result.lost} events that are"
-            entry.notes += (f"It misses {events} marked real, which the live model found.",)
-            if request.origin != "retrained" and withheld_at_s is None:
-                withheld_at_s = last.trained_at_s
+        entry.missed_s, entry.silenced_s = result.losses.missed_s, result.losses.silenced_s
+        goes_live = request.origin != "retrained" and not entry.missed_s
+        if entry.missed_s and request.origin != "retrained" and withheld_at_s is None:
+            withheld_at_s = last.trained_at_s
+        entry.learned = result.learned
         self.model_store.add(entry, job.out_path, live=goes_live)
         self.record.last_trainings[request.detector] = replace(
-            last, withheld_at_s=None if goes_live else withheld_at_s
+            last,
+            withheld_at_s=None if goes_live else withheld_at_s,
+            caught_up_at_s=last.trained_at_s if result.learned else before.caught_up_at_s,
         )
+        if goes_live:
+            self.record.note_learned(result.learned, result.trial)
+        # A model that is withheld is trained again and again. People are told of the first.
+        is_first_withheld = withheld_at_s is not None and before.withheld_at_s is None
+        if entry.silenced_s if goes_live else is_first_withheld:
+            self.untold.append(self.model_store.entries[entry.version])
         status = "is live" if goes_live else "waits for an operator to make it live"
         log.info("%s: %s model %d %s", self.name, request.detector, entry.version, status)
         return LiveModel(entry.version, model) if goes_live else None
+
+
+def rename_view(scene_state: Path, view: str, name: str) -> None:
+    """Keep a camera's models, record and regression set under its new name.
+
+    No server may be running, and the name must be new to the scene. After an OSError or a crash,
+    calling it again finishes the work.
+    """
+    SegmentStore(scene_state / "record").rename_view(view, name)
+    ModelStore(scene_state).rename_view(view, name)
 
 
 def _masks(recipes: Mapping[str, Recipe]) -> list[Masks]:

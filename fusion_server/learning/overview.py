@@ -11,7 +11,8 @@ from fusion_server.learning.schedule import ScheduleState
 from fusion_server.models.store import ModelEntry
 
 _FAILURES_OVERDUE = 3
-_WITHHELD = "The newest model would miss an event that is marked real, so it is not live."
+_WITHHELD = "The newest model would miss events that the live one finds, so it is not live."
+_REMEDY = "On the Models page, say whether they are normal, or make it live anyway."
 _TOO_STILL = "A model is due, but the record holds too little movement to learn from."
 
 
@@ -66,7 +67,7 @@ def _why_overdue(learner: SceneLearner, states: Mapping[DetectorName, ScheduleSt
         if failure:
             return f"{failure.message} It will be tried again."
         if state.last.withheld_at_s is not None:
-            return f"{_WITHHELD} Look at its preview, and make it live or change the mark."
+            return f"{_WITHHELD} {_REMEDY}"
         return "A model waits for its turn to be trained." if state.due() else _TOO_STILL
     return ""
 
@@ -82,10 +83,7 @@ def _why_unscored(
     if failure := learner.failures.get(detector):
         return f"{failure.message} It will be tried again."
     if state.known_views and state.last.withheld_at_s is not None:
-        return (
-            f"The model that knows {view} would miss an event that is marked real. Look at its "
-            "preview, and make it live or change the mark."
-        )
+        return f"The model that knows {view} would miss events that the live one finds. {_REMEDY}"
     return "There is enough footage; the scene waits for its turn to train."
 
 
@@ -121,5 +119,7 @@ def _version(learner: SceneLearner, entry: ModelEntry) -> ModelVersion:
         summary=entry.summary,
         footage_span_s=entry.footage_span_s,
         notes=entry.notes,
+        missed_s=entry.missed_s,
+        silenced_s=entry.silenced_s,
         obstacle="" if state == "live" else learner.obstacle(entry),
     )

@@ -19,7 +19,7 @@ from common.errors import InputError, ViewfuseError
 from common.runtime.process import start_child
 from fusion_server.domain.reports import Verdict
 from fusion_server.learning.event_spans import Span
-from fusion_server.learning.job import verdict
+from fusion_server.learning.replay import verdict
 from fusion_server.learning.segment import SegmentReader
 from fusion_server.models.model_file import load_model
 

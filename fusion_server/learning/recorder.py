@@ -13,16 +13,16 @@ import msgpack
 
 from common.config.site import SceneConfig
 from common.features.descriptor import Descriptor
-from common.features.motion import SPEEDS
 from common.features.recipe import Recipe
 from common.settings import DetectorName
-from fusion_server.domain.events import Event
+from fusion_server.domain.events import Event, reason_of
 from fusion_server.domain.status import LearningStatus
-from fusion_server.learning.event_spans import CONTEXT_S, EventSpan
+from fusion_server.learning.event_spans import CONTEXT_S, EventSpan, lead_s
 from fusion_server.learning.segment import (
     PendingSegment,
     Segment,
     SegmentHeader,
+    moving_share,
     pack_row,
     setup_of,
 )
@@ -61,7 +61,7 @@ class _Draft:
         for frame_score in scored.frame_scores:
             self._peak = max(self._peak, frame_score.score)
         if frame.time_s - self._sampled_s >= _SAMPLE_S:
-            share = max(sum(d.motion[SPEEDS].tolist()) for d in frame.views.values())
+            share = moving_share(frame)
             self._sampled_s = frame.time_s
             self._samples += 1
             self._activity += share
@@ -85,10 +85,14 @@ class _Draft:
         )
 
 
+def span_of(event: Event) -> EventSpan:
+    return EventSpan(event.start_s, event.end_s, peak=event.peak, reason=reason_of(event.causes))
+
+
 class SegmentRecorder:
     """A cutter of one scene's frames into segments.
 
-    A finished segment waits `CONTEXT_S`, which shows whether it leads up to an event.
+    A finished segment waits `lead_s`, which shows whether it leads up to an event.
     """
 
     def __init__(self, scene: str) -> None:
@@ -99,14 +103,15 @@ class SegmentRecorder:
         self._drafts: list[_Draft] = []
         self._open: _Draft | None = None
         self._latest_s = -math.inf
-        self._event_ends_s: dict[float, float] = {}
+        self._events: dict[float, Event] = {}
+        self._lead_s = CONTEXT_S
 
     def add(
         self, results: Sequence[ScoredFrame], recipes: Mapping[str, Recipe], active: Event | None
     ) -> list[PendingSegment]:
         """Take frames that were made by these recipes, and the event that is open after them."""
         if recipes != self._recipes:
-            self._open = None
+            self._open, self._lead_s = None, lead_s(recipes)
         self._recipes = recipes
         finished = []
         for scored in results:
@@ -122,15 +127,15 @@ class SegmentRecorder:
             draft.add(scored, step_s if 0 < step_s <= _LONGEST_STEP_S else 0.0, self._packer)
             self._latest_s = time_s
             for event in scored.events:
-                self._event_ends_s[event.start_s] = event.end_s
+                self._events[event.start_s] = event
         if active:
-            self._event_ends_s[active.start_s] = active.end_s
+            self._events[active.start_s] = active
         return finished + self.advance(self._latest_s)
 
     def advance(self, now_s: float) -> list[PendingSegment]:
         """Let time pass, also when no frame comes."""
         finished = []
-        while self._drafts and now_s > self._drafts[0].end_s + CONTEXT_S:
+        while self._drafts and now_s > self._drafts[0].end_s + self._lead_s:
             finished += self._finish()
         return finished
 
@@ -145,15 +150,13 @@ class SegmentRecorder:
         draft = self._drafts.pop(0)
         if draft is self._open:
             self._open = None
-        self._event_ends_s = {
-            start_s: end_s
-            for start_s, end_s in self._event_ends_s.items()
-            if end_s >= draft.start_s - CONTEXT_S and start_s <= self._latest_s
+        self._events = {
+            start_s: event
+            for start_s, event in self._events.items()
+            if event.end_s >= draft.start_s - CONTEXT_S and start_s <= self._latest_s
         }
         events = [
-            EventSpan(start_s, end_s)
-            for start_s, end_s in self._event_ends_s.items()
-            if start_s <= draft.end_s + CONTEXT_S
+            span_of(e) for e in self._events.values() if e.start_s <= draft.end_s + self._lead_s
         ]
         segment = draft.segment(eventful=bool(events))
         if not segment.seconds:

@@ -11,9 +11,13 @@ from common.config.training import LearningConfig
 from common.text import duration
 from fusion_server.detectors.interfaces import MIN_TRAINING_S
 from fusion_server.domain.reports import Origin
+from fusion_server.learning.event_spans import DAY_S
 from fusion_server.learning.segment import Segment
 
 SHORTEST_INTERVAL_S = 600.0
+_AFTER_CATCHING_UP_S = 7200.0
+"""A model that has seen little of a new crowd is lenient. It is not replaced sooner than this,
+because such a crowd usually goes on growing."""
 _MOST_MOVEMENT_NEEDED_S = 60.0
 
 
@@ -33,7 +37,7 @@ class LastTraining:
 
     trained_at_s: float = 0.0
     checked_at_s: float = 0.0
-    """When events were last tested for recurrence."""
+    """When events were last tested for being ordinary life."""
     seen_until_s: float = 0.0
     """The last instant of the footage that was tested then."""
     footage_s: float = 0.0
@@ -42,6 +46,13 @@ class LastTraining:
     """A digest of the marks and settings that it used."""
     withheld_at_s: float | None = None
     """Since when new models have been kept from going live."""
+    caught_up_at_s: float | None = None
+    """When a model last learned a new kind of ordinary life, of which it had seen little."""
+
+    @property
+    def is_young(self) -> bool:
+        """Whether the scene had yet to record a whole day."""
+        return self.footage_s < DAY_S
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,8 +68,8 @@ class ScheduleState:
     held: bool
     last: LastTraining
     feedback_changed: bool
-    events_recur: bool
-    """There are enough unmarked events, one of them new, for some to be ordinary."""
+    check_every_s: float
+    """How often unmarked events are tested for being ordinary life; infinite if none can be."""
 
     @property
     def unknown_views(self) -> list[str]:
@@ -96,14 +107,16 @@ class ScheduleState:
         if self.feedback_changed:
             return "feedback"
         since_check_s = self.recorded_s - self.last.checked_at_s
-        if self.events_recur and since_check_s >= self.config.normal_after_s / 2:
-            return "caught_up"
-        return None
+        return "caught_up" if since_check_s >= self.check_every_s else None
 
     def until_next_s(self) -> float:
         """Each model waits for as much footage again as the last one had, up to the setting."""
         longest_s = self.config.retrain_every_s
-        interval_s = min(max(self.last.footage_s, SHORTEST_INTERVAL_S), longest_s)
+        footage_s = self.last.footage_s
+        if self.last.caught_up_at_s is not None:
+            since_s = self.last.trained_at_s - self.last.caught_up_at_s
+            footage_s = min(footage_s, max(since_s, _AFTER_CATCHING_UP_S))
+        interval_s = min(max(footage_s, SHORTEST_INTERVAL_S), longest_s)
         return self.last.trained_at_s + interval_s - self.recorded_s
 
     def is_overdue(self) -> bool:

@@ -11,11 +11,13 @@ from typing import Protocol
 
 from common.errors import InputError, StorageError, ViewfuseError
 from common.runtime.worker import Worker
+from fusion_server.domain.events import reason_of
 from fusion_server.domain.reports import ModelVersion, Preview, Replay, TrainingState, Verdict
 from fusion_server.domain.status import LearningStatus
 from fusion_server.ingest.service import FusionService
 from fusion_server.learning import overview
-from fusion_server.learning.event_spans import CONTEXT_S, DAY_S, EventSpan, Spans
+from fusion_server.learning.announcement import MOST_NAMED, SendReport, announce, lost_starts_s
+from fusion_server.learning.event_spans import DAY_S, LONGEST_LEAD_S, EventSpan, Spans
 from fusion_server.learning.job import TrainingProcess, TrainingResult
 from fusion_server.learning.learner import SceneLearner
 from fusion_server.learning.preview import PreviewRunner
@@ -50,11 +52,12 @@ class TrainingScheduler:
     The scoring thread never takes that lock.
     """
 
-    def __init__(self, service: FusionService, store: EventStore) -> None:
+    def __init__(self, service: FusionService, store: EventStore, send: SendReport) -> None:
         self.lock = threading.RLock()
         self.segment_queue = SegmentQueue()
         self._service = service
         self._store = store
+        self._send = send
         self._learners: dict[SceneHandle, SceneLearner] = {}
         self._paused_until_s: dict[SceneHandle, float] = {}
         self._newly_marked: set[str] = set()
@@ -154,9 +157,18 @@ class TrainingScheduler:
         learner = self.learner(handle)
         if handle.name in self._newly_marked:
             self._read_marks(learner)
+        while learner.untold:
+            self._announce(handle.name, learner.untold.pop(0))
         learner.pending = self.segment_queue.pending(handle) if handle.status.waiting_for else ()
         handle.status = overview.status(learner, time.time())
         return learner
+
+    def _announce(self, scene: str, entry: ModelEntry) -> None:
+        events: list[StoredEvent] = []
+        with suppress(StorageError):
+            for start_s in lost_starts_s(entry)[:MOST_NAMED]:
+                events += self._store.events_between(scene, start_s, start_s)
+        announce(self._send, scene, entry, events)
 
     def _read_marks(self, learner: SceneLearner) -> None:
         self._newly_marked.discard(learner.name)
@@ -219,7 +231,9 @@ class TrainingScheduler:
 
 
 def to_event_spans(events: Iterable[StoredEvent]) -> list[EventSpan]:
-    return [EventSpan(event.start_s, event.end_s, event.verdict, event.id) for event in events]
+    return [
+        EventSpan(e.start_s, e.end_s, e.verdict, e.id, e.peak, reason_of(e.causes)) for e in events
+    ]
 
 
 def changed_marks(store: EventStore, scene: str, known: Collection[EventSpan]) -> list[EventSpan]:
@@ -276,7 +290,7 @@ class LearningService:
             ]
         marked.sort(key=lambda event: -event.start_s)
         replays = [
-            (path, reader.between(*event.span(CONTEXT_S)), event.span())
+            (path, reader.between(*event.span(LONGEST_LEAD_S)), event.span())
             for path, reader in sources
             for event in marked
         ]

@@ -1,7 +1,7 @@
 """Segments, each about half a minute of a scene's fused frames: their files, and reading them.
 
 A file is `MAGIC`, a version byte, the CRC-32 of the rest, and a stream of msgpack values: a JSON
-header, then a row for each fused frame. It is written whole and never changed.
+header, then a row for each fused frame. It is written whole.
 """
 
 import contextlib
@@ -21,12 +21,14 @@ from pydantic import BaseModel
 
 from common.features.descriptor import Descriptor, pack_descriptor, unpack_descriptor
 from common.features.masking import masked
+from common.features.motion import SPEEDS
 from common.features.recipe import Recipe
 from common.runtime.files import replacing
 from common.settings import Masks
 from fusion_server.detectors.interfaces import TrainingTake
 from fusion_server.domain.frames import FusedFrame
 from fusion_server.learning.event_spans import EventSpan, Span, Spans
+from fusion_server.models.store import renamed
 
 MAGIC = b"viewfuse segment\n"
 VERSION = 2
@@ -78,6 +80,11 @@ class PendingSegment:
     rows: bytes
 
 
+def moving_share(frame: FusedFrame) -> float:
+    """The share of the picture that moves, in the view where that is largest."""
+    return float(max(sum(d.motion[SPEEDS].tolist()) for d in frame.views.values()))
+
+
 def setup_of(recipes: Mapping[str, Recipe]) -> str:
     named = b"".join(view.encode() + b"/" + recipes[view].fingerprint for view in sorted(recipes))
     return hashlib.sha256(named).hexdigest()[:12]
@@ -127,6 +134,28 @@ def read_frames(
         }
         if previous:
             yield FusedFrame(time_s, previous)
+
+
+def rename_in_segment(path: Path, view: str, name: str) -> None:
+    header = read_header(path)
+    if view not in header.recipes:
+        return
+    rows, packer = bytearray(), msgpack.Packer()
+    previous: Mapping[str, Descriptor] = {}
+    for frame in read_frames(path, header.recipes, {}):
+        views = renamed(frame.views, view, name)
+        rows += packer.pack(pack_row(FusedFrame(frame.time_s, views), previous))
+        previous = views
+    header.recipes = renamed(header.recipes, view, name)
+    header.segment = renamed_segment(header.segment, header.recipes, view, name)
+    write_segment(path, PendingSegment(header, bytes(rows)))
+
+
+def renamed_segment(
+    segment: Segment, new_recipes: Mapping[str, Recipe], view: str, name: str
+) -> Segment:
+    missing = tuple(name if each == view else each for each in segment.missing)
+    return replace(segment, setup=setup_of(new_recipes), missing=missing)
 
 
 def _read(path: Path) -> tuple[int, Iterator[Any]]:

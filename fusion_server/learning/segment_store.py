@@ -4,6 +4,7 @@ The catalogue is a checkpoint. Files that are newer than it are taken in when th
 and entries whose files are gone are dropped, so the process may die at any moment.
 """
 
+import bisect
 import contextlib
 import errno
 import itertools
@@ -12,6 +13,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -21,7 +23,16 @@ from common.features.masking import masks_beyond, without_masks
 from common.features.recipe import Recipe
 from common.runtime.files import replace_text
 from common.settings import DetectorName
-from fusion_server.learning.event_spans import CONTEXT_S, DAY_S, EventSpan, Spans
+from fusion_server.learning.event_spans import (
+    CONTEXT_S,
+    DAY_S,
+    LONGEST_LEAD_S,
+    EventSpan,
+    Span,
+    Spans,
+)
+from fusion_server.learning.ordinary import CrowdTrial
+from fusion_server.learning.regression import by_priority
 from fusion_server.learning.schedule import LastTraining
 from fusion_server.learning.segment import (
     SUFFIX,
@@ -31,11 +42,14 @@ from fusion_server.learning.segment import (
     SegmentReader,
     UnreadableSegmentError,
     read_header,
+    rename_in_segment,
+    renamed_segment,
     segment_path,
+    setup_of,
     write_segment,
 )
 from fusion_server.models.recipes import unchanged_views
-from fusion_server.models.store import read_versioned
+from fusion_server.models.store import read_versioned, renamed
 
 MAX_SEGMENTS = 600
 """Five hours. It bounds the time that training takes, however small the segments are."""
@@ -49,6 +63,9 @@ SHARES: dict[Kind, float] = {
     "moving": 0.3,
     "still": 0.05,
 }
+
+REGRESSION_SHARE = 0.25
+"""The most that the regression set takes. The kinds share the rest."""
 
 _PERIOD_S = 6 * 3600.0
 _MOVING_S = 1.0
@@ -68,7 +85,11 @@ class Quota:
 
 
 def thin(
-    segments: Sequence[Segment], quota: Quota, marked: Spans, changed_at: int = 0
+    segments: Sequence[Segment],
+    quota: Quota,
+    marked: Spans,
+    changed_at: int = 0,
+    protected: Collection[int] = (),
 ) -> list[Segment]:
     """The segments to keep, in their order.
 
@@ -77,11 +98,12 @@ def thin(
     weights always add up to the footage that was recorded.
 
     `marked` covers the marked events, which never grow too old. From segment number `changed_at`
-    on, some view is new: those are sampled apart, or the old record would crowd them out.
+    on, some view is new: those are sampled apart, or the old record would crowd them out. The
+    segments with `protected` numbers always stay.
     """
-    kept = _forget_oldest(segments, quota.memory_s, marked)
+    kept = _forget_oldest(segments, quota.memory_s, marked, protected)
     while quota.used_by(kept) > 1 + 1e-9:
-        kinds = _by_kind(kept, quota, marked)
+        kinds = _by_kind([s for s in kept if s.number not in protected], quota, marked)
         fullest = max(kinds, key=lambda kind: quota.used_by(kinds[kind]) / SHARES[kind])
         if fullest in ("marked", "event"):
             dropped, neighbour = _most_crowded(kinds[fullest], kept[-1].number)
@@ -95,15 +117,43 @@ def thin(
     return kept
 
 
+def regression_segments(
+    events: Iterable[EventSpan], segments: Sequence[Segment], quota: Quota
+) -> set[int]:
+    """The numbers of the segments that hold these events, in their order while there is room.
+
+    Of a long event, its start and its highest score are kept.
+    """
+    eventful = sorted((s for s in segments if s.eventful), key=lambda s: s.end_s)
+    ends_s = [segment.end_s for segment in eventful]
+    chosen: set[int] = set()
+    room = REGRESSION_SHARE
+    for event in events:
+        later = eventful[bisect.bisect_left(ends_s, event.start_s - LONGEST_LEAD_S) :]
+        own = list(itertools.takewhile(partial(_starts_by, event.end_s), later))
+        wanted = {*own[:3], *sorted(own, key=lambda s: s.peak)[-1:]}
+        needed = quota.used_by(s for s in wanted if s.number not in chosen)
+        if needed <= room:
+            chosen.update(segment.number for segment in wanted)
+            room -= needed
+    return chosen
+
+
+def _starts_by(time_s: float, segment: Segment) -> bool:
+    return segment.start_s <= time_s
+
+
 def _is_marked(segment: Segment, marked: Spans) -> bool:
     return segment.eventful and marked.touches(segment.start_s, segment.end_s)
 
 
-def _forget_oldest(segments: Sequence[Segment], memory_s: float, marked: Spans) -> list[Segment]:
+def _forget_oldest(
+    segments: Sequence[Segment], memory_s: float, marked: Spans, protected: Collection[int]
+) -> list[Segment]:
     """Age is counted in footage, so neither a wrong clock nor a month switched off erases any."""
     kept, age_s = [], 0.0
     for segment in reversed(segments):
-        if age_s < memory_s or _is_marked(segment, marked):
+        if age_s < memory_s or segment.number in protected or _is_marked(segment, marked):
             kept.append(segment)
         age_s += segment.stands_for_s
     return kept[::-1]
@@ -209,6 +259,9 @@ class _Catalogue(BaseModel):
     segments: list[Segment] = []
     episodes: list[EventSpan] = []
     lessons: dict[DetectorName, LastTraining] = {}
+    learned: list[Span] = []
+    brief: list[Span] = []
+    trial: CrowdTrial | None = None
 
 
 class SegmentStore:
@@ -245,6 +298,32 @@ class SegmentStore:
         return self._catalogue.lessons
 
     @property
+    def learned(self) -> Sequence[Span]:
+        """The chunks of unmarked events that a live model took for ordinary life."""
+        return self._catalogue.learned
+
+    @property
+    def brief(self) -> Sequence[Span]:
+        """The crowds that were learned on trial and did not last."""
+        return self._catalogue.brief
+
+    def note_learned(self, spans: Iterable[Span], trial: CrowdTrial | None) -> None:
+        self._catalogue.learned = sorted({*self.learned, *spans})
+        self._catalogue.trial = self._catalogue.trial or trial
+
+    def follow_trial(self, segment: Segment, normal_after_s: float) -> None:
+        """Take note of whether the crowd that is on trial goes on."""
+        catalogue = self._catalogue
+        if not catalogue.trial or segment.end_s <= catalogue.trial.end_s:
+            return
+        trial = catalogue.trial.after(segment)
+        lasted = trial.has_lasted(normal_after_s)
+        catalogue.trial = trial if lasted is None else None
+        if lasted is False:
+            catalogue.brief.append((trial.start_s, trial.end_s))
+            catalogue.learned = [span for span in self.learned if span[0] < trial.start_s]
+
+    @property
     def recorded_s(self) -> float:
         """All the footage that has ever come: the clock of the schedule."""
         return self._catalogue.recorded_s
@@ -263,7 +342,9 @@ class SegmentStore:
         marked = Spans(event.span(CONTEXT_S) for event in self.events if event.mark)
         try:
             quota = self._fit_to_disk(quota)
-            kept = thin([*self.segments, segment], quota, marked, self._catalogue.changed_at)
+            segments = [*self.segments, segment]
+            protected = self._regression_segments(segments, quota)
+            kept = thin(segments, quota, marked, self._catalogue.changed_at, protected)
             stays = bool(kept) and kept[-1].number == segment.number
             # After a fault, even one that is dropped is written, to see whether the fault is over.
             if stays or self.fault:
@@ -285,8 +366,9 @@ class SegmentStore:
         """Take in events, or updates of them. Marks are left as they are unless `with_marks`."""
         for event in events:
             known = self._events.get(event.key, event)
-            end_s = max(event.end_s, known.end_s)
-            self._events[event.key] = replace(event if with_marks else known, end_s=end_s)
+            latest = event if event.end_s >= known.end_s else known
+            marked = event if with_marks else known
+            self._events[event.key] = replace(latest, mark=marked.mark, event_id=marked.event_id)
 
     def reader(self, detector: DetectorName, recipes: Mapping[str, Recipe]) -> SegmentReader:
         """All the footage that is still good for a detector under these recipes."""
@@ -306,6 +388,21 @@ class SegmentStore:
         self._pinned = {segment.number for segment in segments}
         self._delete_unused()
 
+    def rename_view(self, view: str, name: str) -> None:
+        """Give a view another name in all the footage. No server may be running."""
+        catalogue = self._catalogue
+        for segment in self.segments:
+            with contextlib.suppress(UnreadableSegmentError):
+                rename_in_segment(segment_path(self.folder, segment.number), view, name)
+        setups = {old: renamed(recipes, view, name) for old, recipes in catalogue.setups.items()}
+        catalogue.segments = [
+            renamed_segment(s, setups[s.setup], view, name) for s in self.segments
+        ]
+        catalogue.setups = {setup_of(recipes): recipes for recipes in setups.values()}
+        catalogue.episodes = list(self.events)
+        if self.segments:
+            replace_text(self._path, catalogue.model_dump_json())
+
     def save(self) -> None:
         catalogue = self._catalogue
         self._forget_events()
@@ -316,6 +413,18 @@ class SegmentStore:
             replace_text(self._path, catalogue.model_dump_json())
         except OSError as error:
             self._set_fault(error)
+
+    def _regression_segments(self, segments: Sequence[Segment], quota: Quota) -> set[int]:
+        """Footage of which every camera has been turned since is of no more use."""
+        setups = self._catalogue.setups
+        aims = {(view, recipe.aim) for view, recipe in setups[segments[-1].setup].items()}
+        usable = {
+            setup
+            for setup, recipes in setups.items()
+            if any((view, recipe.aim) in aims for view, recipe in recipes.items())
+        }
+        events = by_priority(self.events, Spans(self.learned))
+        return regression_segments(events, [s for s in segments if s.setup in usable], quota)
 
     def _enter(self, header: SegmentHeader) -> Segment:
         catalogue = self._catalogue
@@ -368,6 +477,8 @@ class SegmentStore:
         self._events = {
             e.key: e for e in ordered if e in wanted or recorded.touches(*e.span(CONTEXT_S))
         }
+        known = Spans(event.span() for event in self.events)
+        self._catalogue.learned = [span for span in self.learned if known.touches(*span)]
 
     def _set_fault(self, error: OSError) -> None:
         remedy = "Make room in" if error.errno in _NO_ROOM else "Check the disk and the owner of"

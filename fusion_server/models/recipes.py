@@ -81,7 +81,10 @@ def fit_to_scene(model: Model, path: str, name: str, scene: SceneConfig) -> Mode
             f"cameras {', '.join(wanted)}. Name each view's file after its camera, and train again."
         )
     fitted = {}
-    for (view, recipe), trained in zip(wanted.items(), model.recipes.values(), strict=True):
+    # A model's arrays follow the order of its views, which a new name does not change.
+    ordered = model.recipes if model.recipes.keys() == wanted.keys() else wanted
+    for view, trained in zip(ordered, model.recipes.values(), strict=True):
+        recipe = wanted[view]
         fitted[view] = trained.model_copy(update={"aim": recipe.aim})
         if differences := _differences(model.detector, fitted[view], recipe):
             raise InputError(

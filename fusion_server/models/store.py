@@ -19,7 +19,7 @@ from common.runtime.files import replace_text
 from common.settings import DetectorName
 from fusion_server.detectors.interfaces import Model
 from fusion_server.domain.reports import Origin, TrainingSummary
-from fusion_server.models.model_file import load_model, save_model
+from fusion_server.models.model_file import load_model, save_model, with_recipes
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,10 @@ class ModelEntry(BaseModel):
     created_by: str = ""
     footage_span_s: tuple[float, float] | None = None
     notes: tuple[str, ...] = ()
+    missed_s: tuple[float, ...] = ()
+    silenced_s: tuple[float, ...] = ()
+    learned: tuple[tuple[float, float], ...] = ()
+    """The chunks of events that it is the first to take for ordinary life."""
     live_s: float | None = None
     live_by: str = ""
     turn: int = 0
@@ -157,6 +161,21 @@ class ModelStore:
         if entry is not self.live_entry(model.detector):
             self._store(self._going_live(entry, time.time(), held=True))
 
+    def rename_view(self, view: str, name: str) -> None:
+        """Give a view another name in every version. No server may be running."""
+        entries = dict(self.entries)
+        for version, entry in self.entries.items():
+            with contextlib.suppress(InputError):
+                model = load_model(self.path(version))
+                if view in model.recipes:
+                    model = with_recipes(model, renamed(model.recipes, view, name))
+                    save_model(model, self.path(version))
+            recipes = renamed(entry.recipes, view, name)
+            entries[version] = entry.model_copy(update={"recipes": recipes})
+        if entries:
+            self._write_index(entries)
+        self.entries = entries
+
     def _going_live(
         self, entry: ModelEntry, now_s: float, by: str = "", *, held: bool = False
     ) -> ModelEntry:
@@ -209,6 +228,13 @@ class ModelStore:
         return (model.recipes, meta) == (stored.recipes, stored_meta) and all(
             np.array_equal(array, stored_arrays[name]) for name, array in arrays.items()
         )
+
+
+Value = TypeVar("Value")
+
+
+def renamed(by_view: Mapping[str, Value], view: str, name: str) -> dict[str, Value]:
+    return {name if key == view else key: value for key, value in by_view.items()}
 
 
 def _pruned(entries: Mapping[int, ModelEntry]) -> dict[int, ModelEntry]:

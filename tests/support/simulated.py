@@ -1,13 +1,14 @@
 """A scene that learns, driven by its footage alone: the server's own objects, with no clock."""
 
 import itertools
+from dataclasses import replace
 
 from common.config.site import SceneConfig
 from fusion_server.learning import overview
-from fusion_server.learning.event_spans import EventSpan
+from fusion_server.learning.activity import ActivityLearner
 from fusion_server.learning.job import run_job
 from fusion_server.learning.learner import SceneLearner
-from fusion_server.learning.recorder import SegmentRecorder
+from fusion_server.learning.recorder import SegmentRecorder, span_of
 from fusion_server.learning.segment_store import MAX_SEGMENTS
 from fusion_server.models.store import ModelStore
 from fusion_server.scoring.scene import Scene
@@ -34,6 +35,7 @@ class SimulatedScene:
         self.learner = SceneLearner(
             "plaza", folder, config, self.recipes, live, max_segments=max_segments
         )
+        self._week = ActivityLearner(folder)
         self.events = []
         self.trainings = []
         self.judged_views = set()
@@ -73,6 +75,12 @@ class SimulatedScene:
                 self.train()
         return self.events[before:]
 
+    def learn_week(self):
+        """What the server does every few minutes for the activity by hour."""
+        hours = self.scene.pipeline.hours
+        marks = [(event.start_s, event.end_s, None) for event in self.events]
+        hours.use(self._week.update(hours.drain(), marks, self.scene.config, self.now_s))
+
     def flush(self):
         for footage in self.recorder.flush():
             self.learner.keep(footage)
@@ -91,7 +99,7 @@ class SimulatedScene:
             self.scene.use(live)
 
     def mark(self, event, mark):
-        self.learner.update_marks([EventSpan(event.start_s, event.end_s, mark, "id")], self.now_s)
+        self.learner.update_marks([replace(span_of(event), mark=mark, event_id="id")], self.now_s)
 
     def retrain(self):
         """Returns the candidate's entry on the shelf."""

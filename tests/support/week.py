@@ -1,31 +1,35 @@
-"""A week on a generated square, as descriptors.
+"""Weeks on a generated square and in a filmed cafeteria, as descriptors.
 
-A few minutes of each kind of footage go through the real describer. The week is drawn from them in
-stretches of seconds, each a little faster or slower, so that no model has seen what comes next.
+A few minutes of each kind of footage go through the real describer. The weeks are drawn from them
+in stretches of seconds, each a little faster or slower, so that no model has seen what comes next.
 """
 
 import math
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from functools import cache
 
 import cv2
 import numpy as np
 
 from common.features.descriptor import Descriptor
-from common.features.motion import PEAKS
+from common.features.motion import PEAKS, SPEEDS
 from common.features.recipe import Recipe
 from edge_node.images.frames import Frame
 from edge_node.pipeline.frame_pipeline import Describer
+from edge_node.sources.recordings import open_recording
 from fusion_server.domain.frames import FusedFrame
+from tests.support.needs import footage_folder
 from viewfuse.demo.crowd import gait, mill
 from viewfuse.demo.render import Renderer
 from viewfuse.demo.world import CAMERAS, Person
 
 FPS = 5
 VIEWS = ("north", "east", "west")
-JOGGING_SPEED = 3.2
+WALKING_SPEED, JOGGING_SPEED = 1.2, 3.2
 SPEED_SPREAD = 0.05
 """The standard deviation of the logarithm of a stretch's speed."""
+_EPOCH = datetime.fromtimestamp(0, UTC).replace(tzinfo=None)
 
 # How many people there are, and their pace.
 KINDS = {
@@ -40,23 +44,28 @@ KINDS = {
 def moments_of(kind, seconds):
     if kind == "bolt":
         return mill(seconds, seed=1, fps=FPS, bolts=[0.0])
+    if kind == "intruder":
+        return (
+            replace(moment, people=(crossing_at(moment.time_s, WALKING_SPEED),))
+            for moment in mill(seconds, seed=2, fps=FPS, people=0)
+        )
     if kind == "jogger":
         return (
-            replace(moment, people=(*moment.people, jogger_at(moment.time_s)))
+            replace(moment, people=(*moment.people, crossing_at(moment.time_s, JOGGING_SPEED)))
             for moment in mill(seconds, seed=2, fps=FPS, people=8)
         )
     people, pace = KINDS[kind]
     return mill(seconds * pace, seed=people, fps=FPS / pace, people=people)
 
 
-def jogger_at(time_s):
-    swing, cadence = gait(JOGGING_SPEED)
-    return Person(7, JOGGING_SPEED * time_s - 6, -3.0, 0.0, cadence * time_s, swing)
+def crossing_at(time_s, speed):
+    swing, cadence = gait(speed)
+    return Person(7, speed * time_s - 6, -3.0, 0.0, cadence * time_s, swing)
 
 
 @cache
 def described(kind, views, seconds):
-    """The motion numbers of one of `KINDS`, a `bolt` or a `jogger`: (frames, views, numbers)."""
+    """The motion numbers of one of `KINDS`, or a method of `Square`: (frames, views, numbers)."""
     eyes = [(Renderer(camera, (320, 180)), Describer(Recipe())) for camera in CAMERAS[:views]]
     rows = []
     for number, moment in enumerate(moments_of(kind, seconds)):
@@ -72,6 +81,8 @@ def described(kind, views, seconds):
 def mix_at(hour_of_week):
     """The chance of each kind of footage. Hour 0 is the midnight that starts Monday."""
     day, hour = divmod(hour_of_week % 168, 24)
+    if 2 <= hour < 5:
+        return {"empty": 1.0}
     if hour < 6 or hour >= 22:
         return {"empty": 0.85, "night": 0.15}
     if day >= 5:
@@ -89,21 +100,35 @@ class Square:
     views: int = 1
     library_s: float = 40.0
     seed: int = 0
+    thins_stillness: bool = False
+    """An empty place gives one frame a second, which is cheaper to play."""
+    fps = FPS
+    mix_at = staticmethod(mix_at)
 
     def __post_init__(self):
         self._random = np.random.default_rng(self.seed)
 
     def footage(self, seconds, **mix):
         """`footage(60, day=1)` is a minute of an ordinary day."""
-        left = round(seconds * FPS)
+        left = round(seconds * self.fps)
         while left:
             kind = self._random.choice(list(mix), p=list(mix.values()))
-            rows = described(str(kind), self.views, 6.0 if kind == "empty" else self.library_s)
-            count = min(int(self._random.integers(4 * FPS, 16 * FPS)), left, len(rows))
+            rows = self._library(str(kind))
+            count = min(int(self._random.integers(4 * self.fps, 16 * self.fps)), left, len(rows))
             first = self._random.integers(len(rows) - count + 1)
             speed = math.exp(self._random.normal(0, SPEED_SPREAD))
-            yield from self.frames(rows[first : first + count], speed)
+            frames = self.frames(rows[first : first + count], speed)
+            if kind == "empty" and self.thins_stillness:
+                frames = (frame for frame in frames if frame.time_s % 1 == 0)
+            yield from frames
             left -= count
+
+    def _library(self, kind):
+        return described(kind, self.views, 6.0 if kind == "empty" else self.library_s)
+
+    def intruder(self):
+        """One person walks across the front of the empty square."""
+        return self.frames(described("intruder", self.views, 10.0))
 
     def bolt(self):
         """Everybody runs, for three and a half seconds."""
@@ -117,6 +142,54 @@ class Square:
         rows = rows.copy()
         rows[..., PEAKS] *= speed
         for row in rows:
-            self.now_s = time_s = round(self.now_s * FPS + 1) / FPS
+            self.now_s = time_s = round(self.now_s * self.fps + 1) / self.fps
             views = zip(VIEWS, row, strict=False)
-            yield FusedFrame(time_s, {view: Descriptor(time_s, motion) for view, motion in views})
+            descriptors = {view: Descriptor(time_s, motion) for view, motion in views}
+            yield FusedFrame(time_s, descriptors, _EPOCH + timedelta(seconds=time_s))
+
+
+@cache
+def recorded(name):
+    """The motion numbers of a video in the folder of public footage."""
+    describer = Describer(Recipe())
+    found = map(describer.add, open_recording(footage_folder() / name).frames())
+    return np.array([[descriptor.motion] for descriptor in found if descriptor])
+
+
+class Cafeteria(Square):
+    """Real footage: Wallflower's cafeteria, by day. From `renewed_s` on, five unseen minutes join.
+
+    Nobody bolts in it, so a bolt is a busy stretch with every speed tripled.
+    """
+
+    fps = 4
+    renewed_s = math.inf
+
+    @staticmethod
+    def mix_at(hour_of_week):
+        day, hour = divmod(hour_of_week % 168, 24)
+        if not 7 <= hour < 19:
+            return {"empty": 1.0}
+        return {"day": 0.9, "empty": 0.1} if day < 5 else {"day": 0.4, "empty": 0.6}
+
+    def _library(self, kind):
+        rows = recorded("wallflower-bootstrap/train/first.mp4")
+        if kind == "empty":
+            return np.zeros_like(rows[: 16 * self.fps])
+        if self.now_s >= self.renewed_s and self._random.random() < 0.4:
+            return recorded("wallflower-bootstrap/test/rest.mp4")
+        return rows
+
+    def intruder(self):
+        return self.frames(self._stretch(10, 0.4, 0.6))
+
+    def bolt(self):
+        return self.frames(self._stretch(4, 0.8, 1.0), speed=3.0)
+
+    def _stretch(self, seconds, low, high):
+        """A stretch whose share of movement lies between these quantiles."""
+        rows, count = self._library("day"), seconds * self.fps
+        shares = np.convolve(rows[:, 0, SPEEDS].sum(axis=1, dtype=float), np.ones(count), "valid")
+        ranked = np.argsort(shares)[int(low * len(shares)) : int(high * len(shares))]
+        first = self._random.choice(ranked)
+        return rows[first : first + count]

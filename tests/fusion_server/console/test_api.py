@@ -216,6 +216,25 @@ def test_plain_text_is_exported_as_it_is():
     assert as_text("=1+1") == "'=1+1"
 
 
+def test_one_answer_settles_a_group_of_recurring_events_and_can_be_undone(api):
+    def groups():
+        return [each["events"] for each in api.get("/scenes/yard/questions").json()["questions"]]
+
+    def answer(scene, events, verdict):
+        return api.put(f"/scenes/{scene}/marks", json={"events": events, "verdict": verdict})
+
+    first, *others = groups()
+    assert answer("atrium", first, "drill").status_code == 404
+    assert answer("yard", [*first, "none"], "drill").status_code == 404
+    assert groups() == [first, *others]
+    answer("yard", [*first, OLD[0].id], "drill").raise_for_status()
+    drills = api.get("/events", params={"verdict": "drill"}).json()["events"]
+    assert {event["id"] for event in drills} == set(first)
+    assert groups() == others
+    answer("yard", first, None).raise_for_status()
+    assert groups() == [first, *others]
+
+
 def test_masks_reach_the_config_with_its_comments_kept_and_the_server_follows(server, api):
     masks = [[[0, 0], [0.5, 0], [0.25, 0.5]]]
     api.put("/scenes/yard/cameras/7/masks", json={"masks": masks}).raise_for_status()

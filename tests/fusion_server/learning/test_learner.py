@@ -10,10 +10,12 @@ from edge_node.images.frames import Frame
 from edge_node.pipeline.frame_pipeline import Describer
 from fusion_server.learning import overview
 from fusion_server.learning.job import TrainingResult, run_job
-from fusion_server.learning.learner import SETTLING_S
+from fusion_server.learning.learner import SETTLING_S, rename_view
+from fusion_server.learning.replay import verdict
 from fusion_server.models.model_file import load_model
-from fusion_server.models.store import ModelStore
+from fusion_server.models.store import ModelStore, renamed
 from fusion_server.scoring.align import fuse
+from fusion_server.scoring.pipeline import ScoredFrame
 from tests.support.faults import crashes, full_disk
 from tests.support.simulated import MONDAY_S, SimulatedScene, scene_config
 from tests.support.week import VIEWS, Square
@@ -47,6 +49,11 @@ def raised(scene, square, happening, calm_s=12):
     """The event that something raises, or None."""
     events = scene.play(happening()) + scene.play(square.footage(calm_s, day=1))
     return max(events, key=lambda event: event.peak, default=None)
+
+
+def verdict_on(scene, event):
+    reader = scene.learner.reader_for(scene.learner.model_store.live_entry("crowd"))
+    return verdict(scene.scene.models["crowd"].model, reader, (event.start_s, event.end_s))
 
 
 def origins(scene):
@@ -95,23 +102,45 @@ def test_an_isolated_event_is_not_learned(tmp_path):
     assert raised(scene, square, square.bolt)
 
 
-def test_what_recurs_is_learned_and_a_different_event_still_raises(tmp_path):
-    scene, square = watching(tmp_path, normal_after_s=80)
-    passes = [bool(raised(scene, square, square.jogger, calm_s=40)) for _ in range(8)]
-    assert passes[:3] == [True] * 3
-    assert passes[-2:] == [False] * 2
-    assert "caught_up" in origins(scene)
-    assert raised(scene, square, square.bolt)
+def test_a_stampede_that_is_played_every_five_minutes_raises_as_strongly_as_ever(tmp_path):
+    scene, square = watching(tmp_path, retrain_every_s=500)
+    square.thins_stillness, peaks = True, []
+    for _ in range(5):
+        peaks.append(raised(scene, square, square.bolt).peak)
+        scene.play(square.footage(290, day=0.3, empty=0.7))
+    assert scene.version > 2
+    assert min(peaks) > 0.7 * peaks[0]
 
 
-def test_a_model_of_the_night_recovers_in_the_morning(tmp_path):
+@pytest.mark.parametrize(("happening", "calm_s"), [("jogger", 15), ("bolt", 3)])
+def test_a_brief_event_is_never_learned_however_often_it_recurs(tmp_path, happening, calm_s):
+    scene, square = watching(tmp_path, normal_after_s=40, retrain_every_s=100)
+    for _ in range(200 // (calm_s + 4)):
+        assert raised(scene, square, getattr(square, happening), calm_s)
+    assert scene.version > 1
+    assert not scene.learner.record.learned
+
+
+def test_a_model_of_the_night_recovers_in_the_morning_and_says_what_it_silenced(tmp_path):
     scene, square = SimulatedScene(tmp_path, config(normal_after_s=120)), Square(MONDAY_S)
     scene.play(square.footage(200, night=0.5, empty=0.5))
-    storm = scene.play(square.footage(360, rush=1))
-    assert sum(event.end_s - event.start_s for event in storm) > 30
+    storm = scene.play(square.footage(200, rush=1))
+    assert sum(event.end_s - event.start_s for event in storm) > 12
     assert len(scene.play(square.footage(150, rush=1))) <= 1
     assert not scene.scene.pipeline.tracker.active
+    assert storm[0].start_s in scene.learner.untold[0].silenced_s
     assert raised(scene, square, square.bolt)
+
+
+def test_a_first_crowd_that_does_not_last_is_unlearned(tmp_path):
+    scene, square = SimulatedScene(tmp_path, config(normal_after_s=300)), Square(MONDAY_S)
+    square.thins_stillness = True
+    scene.play(square.footage(200, night=0.5, empty=0.5))
+    scene.play(square.footage(100, rush=1))
+    assert not scene.play(square.footage(20, rush=1))
+    assert not scene.scene.pipeline.tracker.active
+    scene.play(square.footage(260, empty=1))
+    assert scene.play(square.footage(20, rush=1)) + scene.play(square.footage(5, empty=1))
 
 
 def test_a_false_mark_silences_its_pattern_alone_and_can_be_undone(tmp_path):
@@ -170,11 +199,41 @@ def test_a_scheduled_model_that_would_miss_a_real_event_waits_for_a_person(tmp_p
     scene.play(square.footage(130, day=1))
     newest = overview.versions(scene.learner)[0]
     assert (scene.version, newest.state) == (1, "candidate")
-    assert "misses an event that is marked real" in newest.notes[-1]
+    assert len(newest.missed_s) == 1
+    assert [entry.version for entry in scene.learner.untold] == [2]
     assert scene.status.overdue
-    assert "would miss an event that is marked real" in scene.status.waiting_for
+    assert "would miss events that the live one finds" in scene.status.waiting_for
     scene.make_live(newest.version)
     assert not scene.status.overdue
+
+
+def test_the_regression_set_outlives_thinning_a_mask_and_a_new_name(tmp_path):
+    learning = {"retrain_every_s": 60, "record_mb": 1}
+    scene, square = SimulatedScene(tmp_path, config(VIEWS[:2], **learning)), Square(MONDAY_S, 2)
+    scene.play(square.footage(65, day=1))
+    jogger = raised(scene, square, square.jogger)
+    scene.play(square.footage(600, day=1), train=False)
+    scene.flush()
+    assert sum(segment.seconds for segment in scene.learner.record.segments) < 500
+    before = verdict_on(scene, jogger)
+    scene.learner.record.save()
+    rename_view(tmp_path, "north", "atrium")
+
+    def named(frames):
+        return [replace(f, views=renamed(f.views, "north", "atrium")) for f in frames]
+
+    scene = SimulatedScene(tmp_path, config({"atrium": MASK, "east": {}}, **learning), square.now_s)
+    assert verdict_on(scene, jogger).peak == pytest.approx(before.peak, rel=0.01)
+    # Footage in which jogging is common, and which no model watched.
+    for _ in range(40):
+        frames = named([*square.jogger(), *square.footage(1, day=1)])
+        unscored = [ScoredFrame(frame, (), ()) for frame in frames]
+        for footage in scene.recorder.add(unscored, scene.recipes, None):
+            scene.learner.keep(footage)
+    scene.play(named(square.footage(10, day=1)))
+    newest = overview.versions(scene.learner)[0]
+    assert (scene.version, newest.state) == (1, "candidate")
+    assert jogger.start_s in newest.missed_s
 
 
 def test_a_supplied_model_outlasts_the_schedule_until_someone_retrains(tmp_path):

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from unittest import mock
 
@@ -14,9 +15,10 @@ from common.errors import InputError
 from fusion_server.app import main
 from fusion_server.control.requests import EventRequests, ModelRequests
 from fusion_server.models.store import ModelStore
-from fusion_server.store.records import NotFoundError
+from fusion_server.store.records import EventFilter, NotFoundError
 from tests.support.faults import full_disk
 from tests.support.processes import eventually
+from tests.support.receivers import Receiver, add_webhook
 from tests.support.scripted import ScriptedEdge, make_site, serving
 
 pytestmark = pytest.mark.live
@@ -83,8 +85,15 @@ def server_parts(site):
             thread.join()
 
 
-def test_a_person_marks_retrains_previews_goes_live_and_rolls_back_with_no_gap(tmp_path):
+@pytest.fixture
+def receiver():
+    with Receiver() as receiver:
+        yield receiver
+
+
+def test_a_person_marks_retrains_previews_goes_live_and_rolls_back_with_no_gap(tmp_path, receiver):
     site = make_site(tmp_path / "site", {"plaza": ["a"]})
+    add_webhook(site, "pager", receiver.url, notices=["report.model"])
     with server_parts(site) as (service, store, learning), ScriptedEdge(site, "plaza/a") as edge:
 
         def status():
@@ -98,6 +107,12 @@ def test_a_person_marks_retrains_previews_goes_live_and_rolls_back_with_no_gap(t
         edge.bolt()
         [event] = eventually(lambda: [e for e in store.events().events if e.closed], "an event")
         store.mark(event.id, "false", "ada")
+        eventually(lambda: time.time() > event.end_s + 7, "the event's margin is over")
+        edge.bolt()
+        unmarked = EventFilter(verdict="unmarked")
+        [repeat] = eventually(
+            lambda: [e for e in store.events(unmarked).events if e.closed], "a repeat"
+        )
 
         learning.retrain("plaza", "ada")
         eventually(lambda: learning.training("plaza").state in ("idle", "failed"), "a model", 180)
@@ -121,6 +136,9 @@ def test_a_person_marks_retrains_previews_goes_live_and_rolls_back_with_no_gap(t
             eventually(lambda n=unscored_before: len(unscored) > n + 5, "more frames")
         assert not any(unscored)
         assert learning.versions("plaza")[1].held
+        [told] = eventually(lambda: receiver.taken("report.model"), "people are told")
+        assert (told["events"], told["model"]["live"]) == ([repeat.id], True)
+        assert "no longer raises on 1 earlier event (unusually fast movement)" in told["text"]
 
         store.mark(event.id, None, "ada")
         assert learning.preview("plaza", 2).rows == ()

@@ -11,6 +11,7 @@ import { isAdmin, live } from "../live.js";
 import { momentCards } from "../moments.js";
 import * as parts from "../parts.js";
 import { Player } from "../player.js";
+import { sceneQuestions } from "../questions.js";
 
 const MARGIN_S = 5;
 const NO_EVIDENCE = {
@@ -34,7 +35,7 @@ export function eventPage(page, id) {
   const recorder = page.resource(`${address}/recorder`, { when: () => stored.data?.closed });
   const player = new Player(page);
   const chart = new Chart(page, { onSeek: (time_s) => player.seek(time_s) });
-  let [enlarged, showRegion] = [null, true];
+  let [enlarged, showRegion, questions] = [null, true, null];
 
   const change = (work, success) => act(() => work().then(stored.refresh), success);
 
@@ -160,6 +161,7 @@ export function eventPage(page, id) {
     const views = [...new Set([...event.evidence.map((each) => each.view), ...event.views])].sort();
     const large = enlarged ?? event.cover?.view ?? event.views[0] ?? views[0];
     const around = queryOf({ scene: event.scene, from: inAddress(event.start_s - 600), to: inAddress(event.end_s + 600) });
+    questions ??= sceneQuestions(page, event.scene, { shown: ({ events }) => events.includes(id), onAnswer: stored.refresh });
     const keep = () => change(() => (event.kept ? remove : put)(`${address}/keep`));
     return [
       parts.heading([h("a", { href: link`/scenes/${event.scene}` }, event.scene), ": ", event.headline], {
@@ -182,6 +184,7 @@ export function eventPage(page, id) {
         ),
         h(".stack", verdict(event), why(event), notes(event)),
       ),
+      questions(),
       parts.panel(
         "Others like this",
         event.causes.length > 0 && h("a", { href: `${link`/events`}?${queryOf({ scene: event.scene, camera: event.causes[0].view, reason: event.causes[0].reason })}` }, "All with this camera and reason"),

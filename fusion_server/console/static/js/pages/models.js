@@ -7,6 +7,7 @@ import * as format from "../format.js";
 import { icon } from "../icons.js";
 import { isAdmin, live } from "../live.js";
 import * as parts from "../parts.js";
+import { sceneQuestions } from "../questions.js";
 import { go } from "../router.js";
 
 const STATES = {
@@ -32,6 +33,7 @@ function modelsOf(page, name) {
   page.title = `Models of ${name}`;
   const address = path`/scenes/${name}`;
   const shelf = page.resource(`${address}/models`, { everyS: 2 });
+  const questions = sceneQuestions(page, name, { onAnswer: shelf.refresh });
   let trial = null;
 
   const goesBack = ({ state, version, detector }) =>
@@ -52,7 +54,7 @@ function modelsOf(page, name) {
       drawNow();
     };
     const { data, error } = trial.preview;
-    const loses = data?.rows.some((row) => row.lost);
+    const loses = data?.rows.some((row) => row.lost) || (model.state === "candidate" && model.missed_s.length > 0);
     return h(
       ".trial",
       { tabindex: -1 },
@@ -88,6 +90,8 @@ function modelsOf(page, name) {
       h(
         ".padded.stack",
         model.obstacle && h("p.warning", model.obstacle),
+        model.missed_s.length > 0 && h("p.warning", `It misses ${format.counted(model.missed_s.length, "event")} that the model before it found.`),
+        model.silenced_s.length > 0 && h("p.soft", `It no longer raises on ${format.counted(model.silenced_s.length, "earlier event")}, which it takes for ordinary life.`),
         model.state !== "damaged" && parts.facts([
           ["Learned from", `${format.duration(summary.seconds)} of footage`],
           ["With movement", format.duration(summary.moving_seconds)],
@@ -112,6 +116,7 @@ function modelsOf(page, name) {
         text: "A model is what this scene has learned of normal movement.",
         actions: names.length > 1 && parts.select(chooser, names.map((each) => [each, each]), name),
       }),
+      questions(),
       h(
         ".columns.side-first",
         versions.length

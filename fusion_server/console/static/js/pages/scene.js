@@ -9,6 +9,7 @@ import { icon } from "../icons.js";
 import { isAdmin, live, now, refreshStatus } from "../live.js";
 import * as parts from "../parts.js";
 import { arrows, LivePicture } from "../picture.js";
+import { sceneQuestions } from "../questions.js";
 import { followScores } from "../scores.js";
 import { armButton, quietCauses } from "./arming.js";
 
@@ -20,6 +21,7 @@ export function scenePage(page, name) {
   const address = path`/scenes/${name}`;
   const detail = page.resource(address, { everyS: 1 });
   const events = page.resource(path`/events?scene=${name}&raised=true&limit=20`, { when: () => live.status?.revision });
+  const questions = sceneQuestions(page, name);
   const chart = new Chart(page);
   const pictures = new Map();
   let span_s = SPANS[0][0];
@@ -151,6 +153,7 @@ export function scenePage(page, name) {
           ),
         ),
       ),
+      questions(),
     ];
   }
 
