@@ -43,7 +43,7 @@ from fusion_server.store.records import (
     TargetState,
     Trace,
 )
-from fusion_server.store.score_series import ScoreSeries
+from fusion_server.store.score_series import ScoreSeries, bucket_s
 from fusion_server.store.traces import Points
 from fusion_server.store.writer import PendingWrite
 
@@ -409,14 +409,17 @@ class EventService(StoreReader):
         return changes
 
     def _points_around(self, moment: StoredEvent) -> Points:
-        """A moment has no trace of its own, so it gets the peak of each second nearby."""
+        """A moment has no trace of its own, so it gets the finest peaks that are still kept."""
         first_s, last_s = int(moment.start_s - MARGIN_S), int(moment.end_s + MARGIN_S)
         series = ScoreSeries(self._service.site.scene_state(moment.scene))
-        seconds = series.buckets(first_s, 1, last_s - first_s + 1)
-        scores = np.where(seconds["scored_s"] > 0, seconds["peak"], np.nan)
+        times_s = np.arange(first_s, last_s + 1)
+        step_s = bucket_s(first_s, last_s, len(times_s), time.time())
+        places = times_s // step_s - first_s // step_s
+        points = series.buckets(first_s // step_s * step_s, step_s, int(places[-1]) + 1)
+        scores = np.where(points["scored_s"] > 0, points["peak"], np.nan)[places]
         if np.isnan(scores).all():
             return Points((), np.array([[moment.peak_s, moment.peak]]))
-        return Points((), np.column_stack([np.arange(first_s, last_s + 1) + 0.5, scores]))
+        return Points((), np.column_stack([times_s + 0.5, scores]))
 
     def _unwritten(self) -> dict[str, StoredEvent]:
         return {id: event for id, (event, _) in self._writer.waiting("event").items()}

@@ -26,7 +26,7 @@ from fusion_server.store.maintenance import Retention
 from fusion_server.store.queries import StoreReader
 from fusion_server.store.records import EventFilter, Evidence
 from fusion_server.store.score_series import ScoreSeries
-from tests.support.history import CAUSE, made_up_moment, store_moments
+from tests.support.history import CAUSE, made_up_moment, store_moments, store_series
 from tests.support.processes import eventually
 from tests.support.scripted import ScriptedEdge
 from tests.support.stored import JPEG, made_up_event, made_up_evidence, running_store, store_events
@@ -106,6 +106,15 @@ def test_a_moment_gets_a_picture_unless_its_camera_is_private_and_outlasts_a_res
     assert totals["plaza"]["activity"] == 0.25
     assert [totals["plaza"][n] for n in ("scored_s", "complete_s", "near_misses")] == [19, 0, 1]
     assert totals["yard"]["complete_s"] == 19
+
+
+def test_an_old_moment_is_drawn_from_the_coarser_scores_and_not_as_unwatched(site, state):
+    moment = made_up_moment("plaza", NOW_S - 50 * DAY_S, 0.3)
+    store_moments(state, [moment])
+    store_series(site, "plaza", moment.peak_s - 600, moment.peak_s + 600, 60)
+    with running_store(site) as (_, store):
+        scores = store.trace(moment.id).scores
+    assert (len(scores), len(set(scores)), None in scores) == (15, 2, False)
 
 
 def sweep(state, **settings):

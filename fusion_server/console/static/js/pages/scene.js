@@ -185,5 +185,6 @@ function notices(scene) {
       "This scene raises far more events than its budget. Mark the false ones and retrain, or mask what causes them.",
     ),
     causes.length > 0 && parts.notice("", silent ? "quiet" : "lock", causes.join(" "), silent && " Its events are stored, but alert nobody."),
+    calm && situation,
   ];
 }
