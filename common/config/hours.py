@@ -27,6 +27,17 @@ class ClosedHours(Settings):
     """By camera, the polygons that are closed, each a list of `[x, y]` in fractions of the picture.
     If unset, all that every camera sees."""
 
+    @field_validator("zones", mode="before")
+    @classmethod
+    def _one_or_many(cls, zones: object) -> object:
+        def listed(polygons: object) -> object:
+            match polygons:
+                case [[int() | float() | str(), *_], *_]:
+                    return [polygons]
+            return polygons
+
+        return {c: listed(p) for c, p in zones.items()} if isinstance(zones, dict) else zones
+
     @field_validator("zones")
     @classmethod
     def _without_empty(cls, zones: dict[str, Masks]) -> dict[str, Masks]:

@@ -37,8 +37,9 @@ LEAST_LEVEL = 0.8
 _MEMORY_S = 3.0
 _LEAST_WAY = 0.045  # picture widths, which is more than a tree swings in a strong wind
 _LONGEST_STEP = 0.04  # so that no single picture makes a mover
-_STRAIGHT = 0.6
+_STRAIGHT = 0.8
 _SLOWEST = 0.01
+_STEADY_SAMPLES = 2
 _CALM_CELLS = CELLS * 3 // 4
 _OVER_JITTER = 3.0
 _SMOOTHING_S = 1.0
@@ -76,8 +77,8 @@ class MoverCounter:
 def _advance(
     velocity: Plane, step_s: float, ways: Plane, cells: Plane, limits: Plane, peaks: Plane
 ) -> tuple[float, int]:
-    """The rows of `ways` are each cell's net way across and down, the same without signs, its last
-    speed, and how much like weather it is across and down.
+    """The rows of `ways` are each cell's net way across and down, the same without signs, for how
+    many samples it has gone on that way, and how much like weather it is across and down.
     """
     kept, total = math.exp(-step_s / _MEMORY_S), 0.0
     for cell in range(CELLS):
@@ -101,10 +102,12 @@ def _advance(
     fresh = 1 - math.exp(-step_s / _SMOOTHING_S)
     for cell in range(CELLS):
         x, y = ways[0, cell], ways[1, cell]
-        speed = math.sqrt(velocity[cell] ** 2 + velocity[CELLS + cell] ** 2)
-        lasts, ways[4, cell] = min(speed, ways[4, cell]) > _SLOWEST, speed
+        u, v = velocity[cell], velocity[CELLS + cell]
+        speed, onward = math.sqrt(u * u + v * v), u * x + v * y
+        steady = speed > _SLOWEST and onward > _STRAIGHT * speed * math.sqrt(x * x + y * y)
+        ways[4, cell] = ways[4, cell] + 1 if steady else 0
         mover = (
-            lasts
+            ways[4, cell] >= _STEADY_SAMPLES
             and (x / across) ** 2 + (y / down) ** 2 > 1
             and x * x + y * y > _STRAIGHT**2 * (ways[2, cell] ** 2 + ways[3, cell] ** 2)
         )

@@ -98,7 +98,7 @@ YARD = [[0, 0.6], [1, 0.6], [1, 1], [0, 1]]
     [
         ("mon-fri 19:00-06:00", "03:00", 0, "north", ["closed"]),
         (["mon-fri 19:00-06:00", "sat,sun"], "06:00", 0, "north", []),
-        ({"periods": "daily", "zones": {"north": [YARD]}}, "03:00", 5, "north", ["closed"]),
+        ({"periods": "daily", "zones": {"north": YARD}}, "03:00", 5, "north", ["closed"]),
         ({"periods": "daily", "zones": {"north": [YARD]}}, "03:00", 2, "north", []),
         ({"periods": "daily", "zones": {"north": [YARD]}}, "03:00", 5, "south", []),
     ],
