@@ -26,6 +26,8 @@ class LeftThing:
     owner_height: float
     seen_s: float
     unattended_s: float = 0.0
+    owner_left: bool = False
+    """Someone was seen walking off. A sitter who fades into the background has not left."""
 
 
 class LeftThingTracker:
@@ -45,7 +47,8 @@ class LeftThingTracker:
         for box in (thing.box for thing in report.things if thing.person < 0.5):
             if known := next((t for t in self._things if t.box.overlap(box) >= SAME_PLACE), None):
                 reach = _REACH * known.owner_height
-                if not any(box.shared_area(person, reach) for person in people):
+                known.owner_left |= any(_walks_off(w.box, known) for w in self._walkers[-1])
+                if known.owner_left and not any(box.shared_area(one, reach) for one in people):
                     known.unattended_s += min(max(now_s - known.seen_s, 0), 1.0)
                 known.seen_s = now_s
             elif max(map(box.overlap, unowned_before), default=0) >= SAME_PLACE:
@@ -69,11 +72,17 @@ class LeftThingTracker:
         is_luggage = _SHORTEST <= thing.length / owner.height <= _LONGEST
         at_feet = any(
             is_upright(walker)
+            and walker.person > 0.5
             and walker.box.height >= (1 - _FROM_FEET) * owner.height
             and abs(thing.bottom - walker.box.bottom) <= _FROM_FEET * owner.height
             for walker in beside
         )
         return owner if is_luggage and at_feet else None
+
+
+def _walks_off(walker: Box, thing: LeftThing) -> bool:
+    is_near = thing.box.shared_area(walker, 2 * thing.owner_height) > 0
+    return is_near and walker.height > thing.owner_height / 2 and not _is_beside(walker, thing.box)
 
 
 def _is_beside(person: Box, thing: Box) -> bool:

@@ -10,11 +10,14 @@ from fusion_server.detectors.appearance.falls import is_upright
 from fusion_server.detectors.appearance.reports import AppearanceReport, Box, Floats, box_around
 
 BANK_SIZE = 800
+_LEAST_NOVELTY, _LEAST_FAR_NOVELTY = 0.4, 0.25
 
 _PATCHES, _REPORTS = 3, 3
 """A thing is as novel as this many adjacent patches are, in each of this many reports in a row."""
-_OTHER_WEIGHT = 2 / 3
-"""Ground, shadows and leaves vary more than people do, so their distances count for less."""
+_LEAST_OTHER = 0.6
+"""Ground, shadows, leaves and snow vary more than people do. They raise only from this distance."""
+_FAMILIAR = 0.15
+"""Most patches of ordinary footage are nearer than this to the bank."""
 _EMPTY = np.empty((0, layout.FEATURE_SIZE), np.float32)
 
 
@@ -51,6 +54,19 @@ def distances(features: Floats, bank: Floats) -> Floats:
     return np.asarray(1 - (features @ bank.T).max(axis=1, initial=0.0), np.float32)
 
 
+def _excess_elsewhere(unlike: Floats, apart: Floats) -> Floats:
+    """For each patch, how unfamiliar those far from it are. Rain or noise changes them all."""
+    far = apart > layout.FAR_LENGTH
+    count = far.sum(axis=1)
+    medians = np.sort(np.where(far, unlike, np.inf))[np.arange(len(far)), count // 2]
+    return np.where(count >= _PATCHES, np.maximum(medians - _FAMILIAR, 0), 0)
+
+
+def least_novelty(small_people: bool) -> float:
+    """The floor of the threshold. It is lower where far walkers, all much alike, were learned."""
+    return _LEAST_FAR_NOVELTY if small_people else _LEAST_NOVELTY
+
+
 def is_small(box: Box) -> bool:
     return box.height <= layout.FAR_LENGTH
 
@@ -64,6 +80,7 @@ class NoveltyMeter:
 
     def __init__(self, small_people: bool) -> None:
         self._small_people = small_people
+        self._other_weight = least_novelty(small_people) / _LEAST_OTHER
         self._recent: deque[tuple[Floats, Floats]] = deque(maxlen=_REPORTS - 1)
         """The centres of the patches of the last reports, and their novelty."""
 
@@ -74,8 +91,10 @@ class NoveltyMeter:
         adjacent = apart < 1.5 * (patches[:, 2] - patches[:, 0])
         novelty = np.zeros(len(patches), np.float32)
         if len(patches) >= _PATCHES:
-            weights = np.where(patches[:, layout.PERSON] < 0.5, _OTHER_WEIGHT, 1)
-            around = np.sort(adjacent * weights * distances(patches[:, layout.FEATURE], bank))
+            weights = np.where(patches[:, layout.PERSON] < 0.5, self._other_weight, 1)
+            unlike = distances(patches[:, layout.FEATURE], bank)
+            own = np.maximum(unlike - _excess_elsewhere(unlike, apart), 1e-3)
+            around = np.sort(adjacent * weights * own)
             novelty = around[:, -_PATCHES:].mean(axis=1) * (around[:, -_PATCHES] > 0)
         lasting = novelty * (len(self._recent) == _REPORTS - 1)
         for age, (earlier, then) in enumerate(reversed(self._recent), 1):

@@ -13,7 +13,12 @@ from common.text import counted
 from fusion_server.detectors.appearance.falls import MOVING_SHARE, SAME_PLACE, is_lying
 from fusion_server.detectors.appearance.left_things import LEAST_WAIT_S, LeftThingTracker
 from fusion_server.detectors.appearance.model import FOLDS, MAX_PLACES, AppearanceModel, ViewModel
-from fusion_server.detectors.appearance.novelty import NoveltyMeter, PatchBank, is_small
+from fusion_server.detectors.appearance.novelty import (
+    NoveltyMeter,
+    PatchBank,
+    is_small,
+    least_novelty,
+)
 from fusion_server.detectors.appearance.reports import AppearanceReport, Box, Floats, report_of
 from fusion_server.detectors.calibration import DAY_S, calibrate
 from fusion_server.detectors.interfaces import (
@@ -30,10 +35,6 @@ _FEWEST_PATCHES = 2000
 """With fewer moving patches than this, about a minute of one walker, everything looks novel."""
 _FEWEST_SMALL_PEOPLE_S = 120.0
 """Far figures are measured if training saw far walkers for this long, summed over the walkers."""
-_LEAST_NOVELTY, _MARGIN = 0.4, 1.2
-"""The novelty that raises is at least this, and this many times the calibrated one."""
-_LEAST_FAR_NOVELTY = 0.25
-"""The same where far walkers were learned, who are all much alike."""
 _RARE_S = 3600.0
 """A place where someone lay only once, in more footage than this, may be that of a real fall."""
 
@@ -171,8 +172,7 @@ def _train_view(
         ).threshold
         for each in (novelties, waits_s)
     )
-    least = _LEAST_FAR_NOVELTY if small_people else _LEAST_NOVELTY
-    alarming = max(least, _MARGIN * novelty, confirmed_novelty / RELEASE)
+    alarming = max(least_novelty(small_people), novelty, confirmed_novelty / RELEASE)
     usual = float(np.clip(np.quantile(novelties, 0.9), alarming / 2, RELEASE * alarming))
     wait_s = max(LEAST_WAIT_S, 2 * wait_s, confirmed_wait_s / RELEASE)
     return ViewModel(bank, small_people, usual, alarming, wait_s, survey.usual_places())

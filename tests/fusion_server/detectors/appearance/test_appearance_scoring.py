@@ -57,8 +57,12 @@ def bag(bottom=0.8):
     return {layout.THINGS: [[0.55, bottom - 0.08, 0.65, bottom, 0.1, 0.8, 1]]}
 
 
+def walking_off(thing):
+    return [thing | figure(STANDING, x, moving=0.5) for x in (0.45, 0.3, 0.15)]
+
+
 def leaving(seconds, thing):
-    return [*lasting(2, figure(STANDING, moving=0.5)), *lasting(seconds, thing)]
+    return lasting(2, figure(STANDING, moving=0.5)) + walking_off(thing) + lasting(seconds, thing)
 
 
 def take(script):
@@ -173,17 +177,20 @@ def test_turning_over_in_a_usual_place_is_no_fall():
 
 def test_a_bag_whose_owner_first_waits_beside_it_raises_once_they_have_gone(model):
     script = lasting(5, figure(STANDING)) + lasting(30, bag() | figure(STANDING))
-    script += lasting(1, bag() | figure(STANDING, moving=0.5)) + lasting(15, bag())
-    (event,) = events(model, take(script))
+    (event,) = events(model, take(script + walking_off(bag()) + lasting(15, bag())))
     assert event.raised_s == pytest.approx(36 + 10, abs=1)
+
+
+def test_a_scrap_of_someone_who_fades_into_the_background_is_no_bag(model):
+    assert not events(model, take(lasting(2, figure(STANDING, moving=0.5)) + lasting(30, bag())))
 
 
 def test_a_left_bag_raises_but_no_attended_one_nor_one_on_a_table_nor_a_patch_of_sun(model):
     (event,) = events(model, take(leaving(15, bag())))
     assert (event.causes[0].reason, event.raised_s) == ("appearance", pytest.approx(12, abs=1))
-    assert not events(model, take(leaving(15, bag() | figure(STANDING))))
+    assert not events(model, take(leaving(0, bag()) + lasting(15, bag() | figure(STANDING))))
     assert not events(model, take(leaving(15, bag(bottom=0.65))))
-    passed = lasting(5, bag()) + lasting(1, bag() | figure(STANDING, moving=0.5))
+    passed = lasting(5, bag()) + walking_off(bag())
     assert not events(model, take(passed + lasting(15, bag())))
 
 
@@ -200,6 +207,19 @@ def test_a_new_look_raises_for_a_thing_and_never_for_a_near_person(model):
     assert not events(model, take([patches(1, 0.1, n) for n in range(9)]))
     assert not events(model, take(cart[:2] + lasting(3, {})))
     assert not events(trained(WALKERS, confirmed=[cart]), take(cart))
+
+
+def test_a_new_look_all_over_the_picture_is_weather_and_no_thing(model):
+    def beside(look):
+        shift = np.pad([-0.4, 0, -0.4], (0, layout.FEATURE.stop - 3))
+        pairs = ((patches(9, 0.1, n), patches(look, 0.1, n)) for n in range(9))
+        return take(
+            {layout.PATCHES: np.vstack([a[layout.PATCHES], b[layout.PATCHES] + shift])}
+            for a, b in pairs
+        )
+
+    assert events(model, beside(look=1))
+    assert not events(model, beside(look=9))
 
 
 def test_after_training_on_an_empty_scene_no_look_raises_but_a_fall_does():
