@@ -39,6 +39,7 @@ _MOST_BUSY_MOVEMENT, _MOST_HIGH_MOVEMENT = 0.55, 0.8
 """The share of all movement that the suspects may hold, at first and then. Where a few people
 cross an empty place they are all its movement, and some of them must be learned."""
 _SAME_SUSPECT_S, _SUSPECT_MARGIN_S = 2.0, 1.0
+_STAYS_DOWN_S = 20.0
 _CALM, _LONGEST_ONSET_S = 0.25, 10.0
 _BLOCKS, _SHORTEST_BLOCK_S, _LONGEST_BLOCK_S = 4, 10.0, 300.0
 _ENOUGH_FOR_FOLDS_S = 120.0
@@ -175,10 +176,11 @@ class SelfScorer:
 def _suspicion(timeline: Timeline, scores: Values) -> Values:
     """The first scores, raised to the threshold where a lower one is suspect too."""
     levels = scores.copy()
-    # Someone who is down scores low if others lay in the same place in the other fold.
+    # Someone who is down scores low, and soon nothing, if others lay there in the other fold.
     for row, namings in timeline.namings.items():
         if any(rank_of(naming.causes) >= URGENT_RANK for naming in namings):
-            levels[row] = max(levels[row], THRESHOLD)
+            following = levels[row : timeline.widened(slice(row, row + 1), _STAYS_DOWN_S).stop]
+            np.maximum(following, THRESHOLD, out=following)
     for rows in timeline.runs(levels >= THRESHOLD):
         # A left bag's score climbs for seconds, which would teach a model to wait longer.
         earliest = timeline.widened(rows, _LONGEST_ONSET_S).start
