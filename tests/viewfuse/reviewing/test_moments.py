@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fusion_server.domain.frames import Cause
-from viewfuse.reviewing.learning import MOST_SUSPECTS, SelfScorer
+from viewfuse.reviewing.learning import MOST_SUSPECTS, SelfScorer, _suspicion
 from viewfuse.reviewing.moments import top_moments
 from viewfuse.reviewing.timeline import STEP_S, Naming, Timeline
 
@@ -83,3 +83,15 @@ def test_a_long_recording_is_learned_from_a_bounded_sample_that_keeps_what_recur
     seconds = spans[:, 1] - spans[:, 0]
     assert seconds.sum() <= 1800
     assert seconds @ [take.weight for take in takes] == pytest.approx(86_400, rel=0.05)
+
+
+def test_what_follows_a_hint_of_a_fall_and_what_leads_to_a_left_bag_are_suspect():
+    timeline = timeline_of(
+        120,
+        (10, 11, 0.9, "person_down", CORNER),
+        (50, 52, 0.9, "speed", WIDE),
+        (80, 86, 0.5, "appearance", CORNER),
+        (86, 95, 2, "appearance", CORNER),
+    )
+    suspects = timeline.runs(_suspicion(timeline, timeline.scores) >= 1)
+    assert [timeline.span(rows)[1:] for rows in suspects] == [(10, 31), (80, 95)]
