@@ -44,8 +44,11 @@ def simulate(folder: Path, place: Square, days: int, minutes: float, verbose: bo
     config = scene_config(VIEWS[: place.views], time_zone="UTC")
     scene, tally = SimulatedScene(folder, config, place.now_s), Tally()
 
-    def planted(frames: Iterable[FusedFrame], after: dict[str, float]) -> float:
-        found = scene.play(frames) + scene.play(place.footage(10, **after))
+    def planted(frames: Iterable[FusedFrame]) -> float:
+        """The peak of what they raise. The place is then empty until that event has ended."""
+        found = scene.play(frames) + scene.play(place.footage(10, empty=1))
+        while scene.scene.pipeline.tracker.active:
+            found += scene.play(place.footage(5, empty=1))
         return max((event.peak for event in found), default=0.0)
 
     for half_hour in range(2 * START_HOUR, 48 * days):
@@ -58,9 +61,9 @@ def simulate(folder: Path, place: Square, days: int, minutes: float, verbose: bo
         mix, trained = place.mix_at(half_hour / 2), len(scene.trainings)
         events: list[Event] = scene.play(place.footage(20, **mix))
         if hour == BOLT_HOUR:
-            tally.bolts[day] = planted(place.bolt(), {"empty": 1.0})
+            tally.bolts[day] = planted(place.bolt())
         if hour == INTRUDER_HOUR and day >= FIRST_INTRUDER_DAY:
-            tally.intruders[day] = planted(place.intruder(), mix)
+            tally.intruders[day] = planted(place.intruder())
         while (left_s := min(until_s, end_s) - place.now_s) >= 1:
             found = scene.play(place.footage(min(left_s, _STEP_S), **mix), batch=50)
             events += found
