@@ -16,6 +16,7 @@ registry.DETECTORS["toy"] = registry.DetectorEntry(
     extractors=("redness",),
     reasons={"red": registry.ReasonText("Something red", "a red thing appeared")},
 )
+registry.REASONS.update(registry.DETECTORS["toy"].reasons)
 
 FILES = {
     "common.features.redness": "settings.py",
