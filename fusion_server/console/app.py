@@ -31,6 +31,7 @@ from fusion_server.console.api import (
     status,
 )
 from fusion_server.console.context import TOKEN_SCHEME, ConsoleContext
+from fusion_server.console.limits import enforce_limits
 from fusion_server.console.schemas import API, Schema
 from fusion_server.control.channel import ControlClient, NoAnswerError
 from fusion_server.control.web import serving
@@ -108,7 +109,7 @@ def _application() -> FastAPI:
         app.include_router(
             router,
             prefix=API,
-            dependencies=[Depends(TOKEN_SCHEME)],
+            dependencies=[Depends(TOKEN_SCHEME), Depends(enforce_limits)],
             responses=DESCRIBED,
         )
     app.mount("/static", StaticFiles(directory=pages.STATIC))

@@ -7,7 +7,7 @@ import math
 import re
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Annotated
 
@@ -20,13 +20,16 @@ from common.errors import ViewfuseError
 from fusion_server.console.access.logins import LoginStore
 from fusion_server.console.access.middleware import SessionCookies
 from fusion_server.console.access.throttle import LoginThrottle
-from fusion_server.console.access.users import Caller, Role
+from fusion_server.console.access.users import Caller, Role, SceneLimit
 from fusion_server.console.schemas import Event, SceneGlance, glance
+from fusion_server.console.viewing import ViewingTracker
 from fusion_server.control.channel import ControlClient, NoAnswerError
 from fusion_server.control.requests import (
+    NEWEST_ALARMS,
     EventRequests,
     HoursRequests,
     ModelRequests,
+    ServerOverview,
     ServerRequests,
 )
 from fusion_server.domain.status import SceneStatus
@@ -69,6 +72,7 @@ class CachedStatus:
     json: bytes
     gzipped: bytes
     scenes: Mapping[str, tuple[SceneGlance, SceneStatus]]
+    overview: ServerOverview
 
 
 _as_json = TypeAdapter(Status).dump_json
@@ -81,13 +85,14 @@ class StatusCache:
         self._events = events
         self._fetching = asyncio.Lock()
         self._latest: CachedStatus | str = ""
+        self._limited: dict[tuple[str, ...], CachedStatus] = {}
         self._fetched_s = self._expires_s = self._changed_s = -math.inf
 
     def invalidate(self) -> None:
         """Call it after an action, so that whoever acted sees the result at once."""
         self._changed_s = time.monotonic()
 
-    async def get(self, root: str) -> CachedStatus:
+    async def get(self, root: str, limit: SceneLimit = None) -> CachedStatus:
         """Fails if scoring does not answer, so that a stuck server never looks calm."""
         async with self._fetching:
             now_s = time.monotonic()
@@ -100,13 +105,43 @@ class StatusCache:
                 except ViewfuseError as error:
                     # The requests that queued meanwhile fail too, without a timeout each.
                     self._latest, self._expires_s = str(error), time.monotonic() + 0.2
-                self._fetched_s = now_s
+                self._fetched_s, self._limited = now_s, {}
             if isinstance(self._latest, str):
                 raise ViewfuseError(self._latest)
-            return self._latest
+            if limit is None:
+                return self._latest
+            if limit not in self._limited:
+                overview = self._latest.overview
+                self._limited[limit] = await asyncio.to_thread(self._narrow, overview, limit, root)
+            return self._limited[limit]
 
     def _fetch(self, root: str) -> CachedStatus:
-        overview = self._events.overview()
+        return self._encode(self._events.overview(), root)
+
+    def _narrow(self, overview: ServerOverview, limit: tuple[str, ...], root: str) -> CachedStatus:
+        """The server's faults may name other scenes, so they are told without their details."""
+        server, alarms = overview.status, overview.alarms
+        scenes = tuple(scene for scene in server.scenes if scene.name in limit)
+        troubles = {
+            "You are limited to scenes that this server does not have": not scenes,
+            "The server has a fault": any(
+                (server.config_error, *server.faults.values(), overview.heartbeat_error)
+            ),
+            "Some notifications are not being delivered": overview.failing_targets,
+        }
+        faults = {text: f"{text}. Tell an administrator." for text, has in troubles.items() if has}
+        narrowed = replace(
+            overview,
+            status=replace(server, scenes=scenes, config_error="", faults=faults),
+            alarms=self._events.alarms(NEWEST_ALARMS, list(limit)) if alarms.count else alarms,
+            blind_alarms=[alarm for alarm in overview.blind_alarms if alarm.scene in limit],
+            failing_targets=(),
+            heartbeat_error="",
+        )
+        return self._encode(narrowed, root)
+
+    @staticmethod
+    def _encode(overview: ServerOverview, root: str) -> CachedStatus:
         server, pictures, quiet = overview.status, overview.pictures, overview.quiet
         scenes = {
             scene.name: (glance(scene, pictures[scene.name], quiet[scene.name]), scene)
@@ -129,7 +164,7 @@ class StatusCache:
             scenes=sorted((scene for scene, _ in scenes.values()), key=_worst_first),
         )
         json = _as_json(status)
-        return CachedStatus(json, gzip.compress(json, 1), scenes)
+        return CachedStatus(json, gzip.compress(json, 1), scenes, overview)
 
 
 def _scene_faults(
@@ -183,13 +218,18 @@ class ConsoleContext:
         self.logins = logins
         self.cookies = SessionCookies(logins.secret, lambda: self.url)
         self.throttle = LoginThrottle(logins, self.cookies)
+        self._viewings = ViewingTracker()
 
-    def scenes(self, only: str | None = None) -> tuple[list[str], dict[str, SceneBrief]]:
+    def scenes(
+        self, caller: Caller, only: str | None = None
+    ) -> tuple[list[str], dict[str, SceneBrief]]:
         """The scenes that a timeline or a report covers, in order, and all of the server's."""
         served = self.events.scenes()
-        if only is not None and only not in served:
+        if only is not None and not (only in served and caller.sees(only)):
             raise NotFoundError("This server has no such scene.")
-        return [only] if only else sorted(served, key=_natural_sort_key), served
+        return [only] if only else sorted(
+            filter(caller.sees, served), key=_natural_sort_key
+        ), served
 
     def audit(self, who: str, action: str, **details: str) -> None:
         """Record an action. If the server is stuck it is logged, so that users can still log in."""
@@ -197,6 +237,13 @@ class ConsoleContext:
             self.events.audit(who, action, **details)
         except NoAnswerError:
             log.warning("not in the audit trail: %r %s %r", who, action, details)
+
+    def audit_viewing(
+        self, who: str, action: str, scene: str, camera: str, event: str = ""
+    ) -> None:
+        """Record the start of a viewing, and not each request that it takes."""
+        if self._viewings.is_new((who, scene, camera, event), time.monotonic()):
+            self.audit(who, action, scene=scene, event=event, detail=camera)
 
 
 TOKEN_SCHEME = HTTPBearer(

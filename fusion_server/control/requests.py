@@ -27,6 +27,9 @@ from fusion_server.store.records import (
     Trace,
 )
 
+NEWEST_ALARMS = 5
+"""How many of the waiting events a status holds."""
+
 
 @dataclass(frozen=True, slots=True)
 class ServerOverview:
@@ -103,6 +106,7 @@ class EventRequests(Protocol):
     """Requests about events, scenes and notifications. `who` is recorded in the audit trail."""
 
     def overview(self) -> ServerOverview: ...
+    def alarms(self, limit: int, scenes: list[str] | None) -> Alarms: ...
     def event(self, id: str) -> StoredEvent: ...
     def trace(self, id: str) -> Trace: ...
     def unwritten_gaps(self) -> list[Gap]: ...

@@ -14,7 +14,12 @@ import numpy as np
 from common.config.folder import CameraId
 from common.config.site import SceneConfig
 from common.errors import DamagedDatabaseError, InputError, StorageError
-from fusion_server.control.requests import EditableSettings, EventMetrics, ServerOverview
+from fusion_server.control.requests import (
+    NEWEST_ALARMS,
+    EditableSettings,
+    EventMetrics,
+    ServerOverview,
+)
 from fusion_server.domain.events import Verdict
 from fusion_server.domain.status import LossCause
 from fusion_server.events.evidence import MARGIN_S, PRIVATE
@@ -25,6 +30,7 @@ from fusion_server.store.maintenance import KEPT_SHARE, kept_bytes
 from fusion_server.store.overrides import quiet_state
 from fusion_server.store.queries import StoreReader
 from fusion_server.store.records import (
+    NO_SUCH_EVENT,
     Alarms,
     Blindness,
     EventFilter,
@@ -50,7 +56,6 @@ from fusion_server.store.writer import PendingWrite
 MAX_NOTE_CHARACTERS = 2000
 MAX_NOTES = 50
 
-_NEWEST_ALARMS = 5
 _WRITE_WAIT_S = 1.0
 
 
@@ -88,7 +93,7 @@ class EventService(StoreReader):
                 name: {view: camera.pictures for view, camera in scene.cameras.items()}
                 for name, scene in self._scenes().items()
             },
-            alarms=self.alarms(_NEWEST_ALARMS),
+            alarms=self.alarms(NEWEST_ALARMS),
             blind_alarms=self.blind_alarms(),
             degraded_views=self._handler.gap_monitor.degraded_views,
             failing_targets=[target.name for target in self.targets() if target.error],
@@ -160,15 +165,19 @@ class EventService(StoreReader):
                 points = Points.read(connection, id) if id.isascii() else None
         return (points or self._points_around(self.event(id))).trace()
 
-    def alarms(self, limit: int = 20) -> Alarms:
+    def alarms(self, limit: int = 20, scenes: Collection[str] | None = None) -> Alarms:
         unwritten, stamps = self._unwritten(), self._unwritten_stamps()
-        fresh = {id: e for id, e in unwritten.items() if not e.quiet and id not in stamps}
+        fresh = {
+            id: e
+            for id, e in unwritten.items()
+            if not e.quiet and id not in stamps and (scenes is None or e.scene in scenes)
+        }
         try:
             with self._database.reading() as connection:
                 # One snapshot, or an event that is written meanwhile would count twice or never.
                 connection.execute("BEGIN")
                 new = [e for id, e in fresh.items() if _alarm_is_unwritten(connection, id)]
-                count, stored = event_table.alarming(connection, stamps, limit)
+                count, stored = event_table.alarming(connection, stamps, limit, scenes)
                 connection.execute("COMMIT")
         except StorageError:
             new, count, stored = list(fresh.values()), 0, []
@@ -467,4 +476,4 @@ def _stamp(who: str) -> Stamp:
 
 
 def _no_such_event() -> NotFoundError:
-    return NotFoundError("There is no such event. It may have been deleted for its age.")
+    return NotFoundError(NO_SUCH_EVENT)

@@ -115,13 +115,20 @@ def count(connection: sqlite3.Connection, wanted: EventFilter) -> int:
 
 
 def alarming(
-    connection: sqlite3.Connection, but: Collection[str], limit: int
+    connection: sqlite3.Connection,
+    but: Collection[str],
+    limit: int,
+    scenes: Collection[str] | None = None,
 ) -> tuple[int, list[StoredEvent]]:
     """How many events are neither quiet nor acknowledged, and the newest of them."""
     where = f"WHERE {_ALARMING} AND id NOT IN (SELECT value FROM json_each(?))"
-    ids = json.dumps(list(but))
-    total = connection.execute(f"SELECT count(*) FROM events {where}", (ids,)).fetchone()[0]
-    return total, select(connection, f"{where} {_NEWEST_FIRST} LIMIT ?", ids, limit)
+    values = [json.dumps(list(but))]
+    if scenes is not None:
+        # The plus keeps SQLite on the small index of alarms.
+        where += " AND +scene IN (SELECT value FROM json_each(?))"
+        values.append(json.dumps(list(scenes)))
+    total = connection.execute(f"SELECT count(*) FROM events {where}", values).fetchone()[0]
+    return total, select(connection, f"{where} {_NEWEST_FIRST} LIMIT ?", *values, limit)
 
 
 def alarming_ids(connection: sqlite3.Connection, until_s: float, scene: str | None) -> list[str]:

@@ -11,7 +11,7 @@ import os
 import sqlite3
 import threading
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -232,6 +232,7 @@ def select(
     scene: str | None,
     span_s: tuple[float, float],
     limit: int,
+    among: Collection[str] | None = None,
 ) -> list[Gap]:
     """The gaps that overlap a span, the latest start first."""
     since_s, until_s = span_s
@@ -254,7 +255,8 @@ def select(
         if (name, camera, start_s) not in replaced
     )
     try:
-        return _grouped(heapq.merge(fresh, gaps, key=_latest_first), limit)
+        merged = heapq.merge(fresh, gaps, key=_latest_first)
+        return _grouped((gap for gap in merged if among is None or gap.scene in among), limit)
     finally:
         rows.close()
 

@@ -135,11 +135,12 @@ class StoreReader:
         until_s: float | None = None,
         limit: int = MAX_PAGE,
         unwritten: Sequence[Gap] = (),
+        among: Collection[str] | None = None,
     ) -> list[Gap]:
         """The gaps that overlap a span, the latest start first."""
         span_s = since_s or 0.0, math.inf if until_s is None else until_s
         with self._database.reading() as connection:
-            return gaps.select(connection, unwritten, scene, span_s, _page_size(limit))
+            return gaps.select(connection, unwritten, scene, span_s, _page_size(limit), among)
 
     def audit_trail(
         self,

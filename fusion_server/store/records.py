@@ -19,6 +19,8 @@ OverrideKind = Literal["armed", "disarmed", "muted"]
 EvidenceKind = Literal["picture", "clip"]
 EvidenceState = Literal["pending", "ready", "missing", "private", "expired"]
 
+NO_SUCH_EVENT = "There is no such event. It may have been deleted."
+
 
 class NotFoundError(InputError):
     """An error for an unknown event, scene, camera, file or target."""

@@ -34,10 +34,11 @@ def stranger(site, path="", **headers):
     return httpx.Client(base_url=console_url(site) + path, headers=headers, **options)
 
 
-def with_token(site, role, name=None):
+def with_token(site, role, name=None, scenes=None):
     """A client of the API, whose paths leave out `/api/v1`."""
     secret = new_token()
-    LoginStore(site, "main").add_token(secret, name or f"t{secret[-8:]}", Role(role), "test", None)
+    name = name or f"t{secret[-8:]}"
+    LoginStore(site, "main").add_token(secret, name, Role(role), "test", None, scenes)
     return stranger(site, "/api/v1", authorization=f"Bearer {secret}")
 
 

@@ -21,6 +21,14 @@ OneServer = Annotated[
     str | None, typer.Option(metavar="NAME", help="Only this server. Default: all servers.")
 ]
 RoleOption = Annotated[Role, typer.Option(case_sensitive=False, help="An admin may do everything.")]
+SceneOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Limit an operator to this scene. It may be repeated."),
+]
+SceneNames = Annotated[
+    list[str] | None, typer.Argument(metavar="[SCENE]...", help="The only scenes allowed.")
+]
+AllScenes = Annotated[bool, typer.Option("--all", help="Allow all scenes, later ones too.")]
 OwnPasswordFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A file with the password. Without it, you are asked."),
@@ -68,6 +76,7 @@ def add_user(
     folder: SiteFolder,
     name: UserName,
     role: RoleOption = Role.OPERATOR,
+    scene: SceneOption = None,
     password_file: OwnPasswordFile = None,
     server: OneServer = None,
 ) -> None:
@@ -75,10 +84,11 @@ def add_user(
 
     Examples:
       viewfuse user add site night-desk
+      viewfuse user add site porter --scene lobby --scene yard
       viewfuse user add site supervisor --role admin --password-file pw
     """
     access = _access(folder, server)
-    print(access.add_user(name, role, lambda: _password(password_file)))
+    print(access.add_user(name, role, lambda: _password(password_file), scene or ()))
 
 
 @user_app.command("list")
@@ -121,6 +131,23 @@ def set_role(
     print(_access(folder, server).set_role(name, role))
 
 
+@user_app.command("scenes")
+def limit_user(
+    folder: SiteFolder,
+    name: UserName,
+    scenes: SceneNames = None,
+    all_scenes: AllScenes = False,
+    server: OneServer = None,
+) -> None:
+    """Limit an operator to some scenes, or allow all again.
+
+    Examples:
+      viewfuse user scenes site porter lobby yard
+      viewfuse user scenes site porter --all
+    """
+    print(_access(folder, server).limit_user(name, _chosen(scenes, all_scenes)))
+
+
 @user_app.command("remove")
 def remove_user(folder: SiteFolder, name: UserName, server: OneServer = None) -> None:
     """Remove a user, and end their logins. Tokens that they made stay.
@@ -136,6 +163,7 @@ def add_token(
     folder: SiteFolder,
     name: TokenName,
     role: RoleOption = Role.OPERATOR,
+    scene: SceneOption = None,
     days: Annotated[
         int | None,
         typer.Option(min=1, max=MAX_TOKEN_DAYS, help="Days until it expires. Default: never."),
@@ -148,7 +176,24 @@ def add_token(
       viewfuse token add site reports > reports.token
       viewfuse token add site provisioning --role admin --days 30
     """
-    print(_access(folder, server).add_token(name, role, days))
+    print(_access(folder, server).add_token(name, role, days, scene or ()))
+
+
+@token_app.command("scenes")
+def limit_token(
+    folder: SiteFolder,
+    name: TokenName,
+    scenes: SceneNames = None,
+    all_scenes: AllScenes = False,
+    server: OneServer = None,
+) -> None:
+    """Limit an operator's token to some scenes, or allow all again.
+
+    Examples:
+      viewfuse token scenes site reports lobby
+      viewfuse token scenes site reports --all
+    """
+    print(_access(folder, server).limit_token(name, _chosen(scenes, all_scenes)))
 
 
 @token_app.command("list")
@@ -169,6 +214,12 @@ def revoke_token(folder: SiteFolder, name: TokenName, server: OneServer = None) 
       viewfuse token revoke site reports
     """
     print(_access(folder, server).revoke_token(name))
+
+
+def _chosen(scenes: list[str] | None, all_scenes: bool) -> list[str]:
+    if bool(scenes) == all_scenes:
+        raise InputError("Either name the scenes that are allowed, or give --all.")
+    return scenes or []
 
 
 def _access(folder: Path, server: str | None) -> "SiteAccess":

@@ -13,7 +13,11 @@ from fusion_server.console.access.logins import LoginStore, login_link, new_toke
 from fusion_server.console.access.users import (
     FIRST_USER,
     Role,
+    SceneLimit,
+    checked_limit,
     checked_name,
+    described_limit,
+    described_rights,
     hash_password,
     name_key,
 )
@@ -43,8 +47,10 @@ class SiteAccess:
         self._record(self._servers[0], "made a login link", user or "")
         return link
 
-    def add_user(self, name: str, role: Role, ask_password: Callable[[], str]) -> str:
-        name = checked_name(name)
+    def add_user(
+        self, name: str, role: Role, ask_password: Callable[[], str], scenes: Sequence[str] = ()
+    ) -> str:
+        name, limit = checked_name(name), self._limit(scenes)
         lacking = [logins for logins in self._servers if logins.user(name) is None]
         if not lacking:
             raise InputError(
@@ -52,9 +58,26 @@ class SiteAccess:
             )
         password_hash = hash_password(ask_password())
         for logins in lacking:
-            logins.add_user(name, role, password_hash)
-            self._record(logins, "added a user", f"{name}, {role}")
-        return f"Added {name} as {role}{self._where(lacking)}."
+            logins.add_user(name, role, password_hash, limit)
+            self._record(logins, "added a user", described_rights(name, role, limit))
+        of = f" of {described_limit(limit)}" if limit else ""
+        return f"Added {name} as {role}{of}{self._where(lacking)}."
+
+    def limit_user(self, name: str, scenes: Sequence[str]) -> str:
+        having, limit = self._servers_with_user(name), self._limit(scenes)
+        for logins in having:
+            logins.limit_user(name, limit)
+            self._record(logins, "changed a user's scenes", f"{name}: {described_limit(limit)}")
+        return f"{name} now has {described_limit(limit)}{self._where(having)}."
+
+    def limit_token(self, name: str, scenes: Sequence[str]) -> str:
+        holding, limit = self._servers_with_token(name), self._limit(scenes)
+        if not holding:
+            raise InputError("There is no token of that name. See `viewfuse token list`.")
+        for logins in holding:
+            logins.limit_token(name, limit)
+            self._record(logins, "changed a token's scenes", f"{name}: {described_limit(limit)}")
+        return f"{name} now has {described_limit(limit)}{self._where(holding)}."
 
     def set_password(self, name: str, ask_password: Callable[[], str]) -> str:
         having = self._servers_with_user(name)
@@ -80,19 +103,25 @@ class SiteAccess:
 
     def user_table(self) -> str:
         rows = [
-            (logins.server, user.name, user.role, _when(user.last_login_s))
+            (
+                logins.server,
+                user.name,
+                user.role,
+                _when(user.last_login_s),
+                described_limit(user.scenes),
+            )
             for logins in self._servers
             for user in logins.users()
         ]
-        return self._table(("name", "role", "last login"), rows) or "There are no users."
+        return self._table(("name", "role", "last login", "scenes"), rows) or "There are no users."
 
-    def add_token(self, name: str, role: Role, days: int | None) -> str:
+    def add_token(self, name: str, role: Role, days: int | None, scenes: Sequence[str] = ()) -> str:
         if self._servers_with_token(checked_name(name)):
             raise InputError(f'There is a token "{name}" already. Revoke it, or choose a new name.')
-        secret = new_token()
+        secret, limit = new_token(), self._limit(scenes)
         for logins in self._servers:
-            logins.add_token(secret, name, role, shell_user(), days)
-            self._record(logins, "made a token", f"{name}, {role}")
+            logins.add_token(secret, name, role, shell_user(), days, limit)
+            self._record(logins, "made a token", described_rights(name, role, limit))
         return secret
 
     def revoke_token(self, name: str) -> str:
@@ -105,11 +134,24 @@ class SiteAccess:
 
     def token_table(self) -> str:
         rows = [
-            (logins.server, token.name, token.role, token.created_by, _when(token.expires_s))
+            (
+                logins.server,
+                token.name,
+                token.role,
+                token.created_by,
+                _when(token.expires_s),
+                described_limit(token.scenes),
+            )
             for logins in self._servers
             for token in logins.tokens()
         ]
-        return self._table(("name", "role", "made by", "expires"), rows) or "There are no tokens."
+        header = "name", "role", "made by", "expires", "scenes"
+        return self._table(header, rows) or "There are no tokens."
+
+    def _limit(self, scenes: Sequence[str]) -> SceneLimit:
+        """Names may also be joined by commas. None at all stand for all scenes."""
+        names = " ".join(scenes).replace(",", " ").split()
+        return checked_limit(names if scenes else None, self._config.scenes)
 
     def _servers_with_user(self, name: str, *, stays_admin: bool = True) -> list[LoginStore]:
         """Raises if any of them would refuse the change, so that none is changed."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import logging
 import secrets
 import sqlite3
@@ -21,6 +22,7 @@ from fusion_server.console.access.users import (
     TOKEN_PREFIX,
     Caller,
     Role,
+    SceneLimit,
     Token,
     User,
     checked_name,
@@ -48,6 +50,8 @@ _MIGRATIONS: tuple[Migration, ...] = (
             expires_s REAL)""",
         lambda db: db.execute("INSERT INTO server VALUES (?)", [secrets.token_bytes(32)]),
     ),
+    # A JSON list of names, or null for all scenes.
+    ("ALTER TABLE users ADD COLUMN scenes TEXT", "ALTER TABLE tokens ADD COLUMN scenes TEXT"),
 )
 _REMEDY = "Restore it from a backup, or delete it and add the users again."
 
@@ -155,15 +159,17 @@ class LoginStore:
         with reading(self.path) as db:
             return next(iter(_users(db, "WHERE key = ?", name_key(name))), None)
 
-    def add_user(self, name: str, role: Role, password_hash: str | None) -> User:
+    def add_user(
+        self, name: str, role: Role, password_hash: str | None, scenes: SceneLimit = None
+    ) -> User:
         name = checked_name(name)
         with writing(self.path) as db:
             if _users(db, "WHERE key = ?", name_key(name)):
                 raise InputError(f'There is a user "{name}" already. Choose another name.')
             if db.execute("SELECT count(*) FROM users").fetchone()[0] >= MAX_USERS:
                 raise InputError(f"A server has at most {MAX_USERS} users. Remove one first.")
-            row = name_key(name), name, role, password_hash, self._clock()
-            db.execute("INSERT INTO users VALUES (?, ?, ?, ?, ?, NULL)", row)
+            row = name_key(name), name, role, password_hash, self._clock(), _stored(role, scenes)
+            db.execute("INSERT INTO users VALUES (?, ?, ?, ?, ?, NULL, ?)", row)
             return _existing(db, name)
 
     def check_another_admin(self, name: str) -> None:
@@ -178,11 +184,44 @@ class LoginStore:
         self._delete_first_password(name)
 
     def set_role(self, name: str, role: Role) -> User:
+        """An operator who becomes an administrator is no longer limited to scenes."""
         with writing(self.path) as db:
-            if role is not Role.ADMIN:
+            if role is Role.ADMIN:
+                db.execute("UPDATE users SET scenes = NULL WHERE key = ?", [name_key(name)])
+            else:
                 _keep_an_admin(db, _existing(db, name))
             db.execute("UPDATE users SET role = ? WHERE key = ?", [role, name_key(name)])
             return _existing(db, name)
+
+    def limit_user(self, name: str, scenes: SceneLimit) -> User:
+        with writing(self.path) as db:
+            limit = _stored(_existing(db, name).role, scenes)
+            db.execute("UPDATE users SET scenes = ? WHERE key = ?", [limit, name_key(name)])
+            return _existing(db, name)
+
+    def limit_token(self, name: str, scenes: SceneLimit) -> Token:
+        with writing(self.path) as db:
+            limit = _stored(_existing_token(db, name).role, scenes)
+            db.execute("UPDATE tokens SET scenes = ? WHERE key = ?", [limit, name_key(name)])
+            return _existing_token(db, name)
+
+    def rename_scene(self, old: str, new: str) -> None:
+        """Limits follow the scene. One that named an earlier scene `new` does not gain it."""
+        self._replace_scene(old, {new})
+
+    def forget_scene(self, name: str) -> None:
+        """So that nobody gains a later scene of the same name. A limit may be left empty."""
+        self._replace_scene(name, set())
+
+    def _replace_scene(self, old: str, new: set[str]) -> None:
+        with writing(self.path) as db:
+            for table in ("users", "tokens"):
+                query = f"SELECT key, scenes FROM {table} WHERE scenes NOT NULL"
+                for key, stored in db.execute(query).fetchall():
+                    had = set(json.loads(stored))
+                    has = (had - {old}) | new if old in had else had - new
+                    values = json.dumps(sorted(has)), key
+                    db.execute(f"UPDATE {table} SET scenes = ? WHERE key = ?", values)
 
     def set_password(self, name: str, password_hash: str, *, keep_session: str = "") -> None:
         """Ends the user's links and other sessions: the old password may have been stolen."""
@@ -217,7 +256,7 @@ class LoginStore:
                 account, expires_s = unstored
                 users = _users(db, "WHERE key = ? AND password IS ? AND created_s = ?", *account)
                 if users and expires_s > self._clock():
-                    return Caller(users[0].name, users[0].role, expires_s)
+                    return Caller(users[0].name, users[0].role, expires_s, users[0].scenes)
             return self._holder(db, session, "session")
 
     def make_link(self, name: str, valid_s: float) -> str:
@@ -236,34 +275,44 @@ class LoginStore:
 
     def tokens(self) -> list[Token]:
         with reading(self.path) as db:
-            query = "SELECT name, role, created_s, created_by, expires_s FROM tokens ORDER BY key"
-            return [Token(name, Role(role), *rest) for name, role, *rest in db.execute(query)]
+            return _tokens(db, "ORDER BY key")
 
-    def add_token(self, secret: str, name: str, role: Role, by: str, days: int | None) -> Token:
+    def add_token(
+        self,
+        secret: str,
+        name: str,
+        role: Role,
+        by: str,
+        days: int | None,
+        scenes: SceneLimit = None,
+    ) -> Token:
         now_s = self._clock()
-        token = Token(checked_name(name), role, now_s, by, now_s + days * 86400 if days else None)
+        expires_s = now_s + days * 86400 if days else None
+        token = Token(checked_name(name), role, now_s, by, expires_s, scenes)
         with writing(self.path) as db:
             if db.execute("SELECT 1 FROM tokens WHERE key = ?", [name_key(name)]).fetchone():
                 raise InputError(f'There is a token "{token.name}" already. Choose another name.')
             if db.execute("SELECT count(*) FROM tokens").fetchone()[0] >= MAX_TOKENS:
                 raise InputError(f"A server has at most {MAX_TOKENS} tokens. Revoke one first.")
-            row = name_key(name), token.name, role, _digest(secret), now_s, by, token.expires_s
-            db.execute("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            row = name_key(name), token.name, role, _digest(secret), now_s, by, expires_s
+            db.execute(
+                "INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*row, _stored(role, scenes))
+            )
         return token
 
     def revoke_token(self, name: str) -> None:
         with writing(self.path) as db:
-            if not db.execute("DELETE FROM tokens WHERE key = ?", [name_key(name)]).rowcount:
-                raise NoSuchLoginError("There is no token of that name. Look in the list.")
+            _existing_token(db, name)
+            db.execute("DELETE FROM tokens WHERE key = ?", [name_key(name)])
 
     def caller_of_token(self, secret: str) -> Caller | None:
         with reading(self.path) as db:
             row = db.execute(
-                "SELECT name, role, expires_s FROM tokens "
+                "SELECT name, role, expires_s, scenes FROM tokens "
                 "WHERE digest = ? AND (expires_s IS NULL OR expires_s > ?)",
                 [_digest(secret), self._clock()],
             ).fetchone()
-        return Caller(TOKEN_PREFIX + row[0], Role(row[1]), row[2]) if row else None
+        return Caller(TOKEN_PREFIX + row[0], Role(row[1]), row[2], _limit(row[3])) if row else None
 
     def _verify(self) -> bytes:
         """Read the whole file. Returns the server's secret."""
@@ -329,13 +378,13 @@ class LoginStore:
 
     def _holder(self, db: sqlite3.Connection, secret: str, kind: _PassKind) -> Caller | None:
         row = db.execute(
-            "SELECT name, role, expires_s FROM passes JOIN users ON user = key "
+            "SELECT name, role, expires_s, scenes FROM passes JOIN users ON user = key "
             "WHERE digest = ? AND kind = ? AND expires_s > ?",
             [_digest(secret), kind, self._clock()],
         ).fetchone()
         if row is None or _digest(secret) in self._ended:
             return None
-        return Caller(row[0], Role(row[1]), row[2])
+        return Caller(row[0], Role(row[1]), row[2], _limit(row[3]))
 
 
 def _digest(secret: str) -> bytes:
@@ -344,11 +393,39 @@ def _digest(secret: str) -> bytes:
 
 
 def _users(db: sqlite3.Connection, clause: str, *values: object) -> list[User]:
-    query = f"SELECT name, role, created_s, last_login_s, password NOT NULL FROM users {clause}"
+    columns = "name, role, created_s, last_login_s, password NOT NULL, scenes"
+    rows = db.execute(f"SELECT {columns} FROM users {clause}", values)
     return [
-        User(name, Role(role), created_s, login_s, bool(password))
-        for name, role, created_s, login_s, password in db.execute(query, values)
+        User(name, Role(role), created_s, login_s, bool(password), _limit(scenes))
+        for name, role, created_s, login_s, password, scenes in rows
     ]
+
+
+def _tokens(db: sqlite3.Connection, clause: str, *values: object) -> list[Token]:
+    query = f"SELECT name, role, created_s, created_by, expires_s, scenes FROM tokens {clause}"
+    return [
+        Token(name, Role(role), created_s, by, expires_s, _limit(scenes))
+        for name, role, created_s, by, expires_s, scenes in db.execute(query, values)
+    ]
+
+
+def _existing_token(db: sqlite3.Connection, name: str) -> Token:
+    if found := _tokens(db, "WHERE key = ?", name_key(name)):
+        return found[0]
+    raise NoSuchLoginError("There is no token of that name. Look in the list.")
+
+
+def _limit(stored: str | None) -> SceneLimit:
+    return None if stored is None else tuple(json.loads(stored))
+
+
+def _stored(role: Role, scenes: SceneLimit) -> str | None:
+    if scenes is not None and role is Role.ADMIN:
+        raise InputError(
+            "An administrator could lift any limit, and so has all scenes. Only an operator can be "
+            "limited to some."
+        )
+    return None if scenes is None else json.dumps(scenes)
 
 
 def _existing(db: sqlite3.Connection, name: str) -> User:

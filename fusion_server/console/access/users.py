@@ -5,6 +5,7 @@ import hmac
 import re
 import secrets
 import unicodedata
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -24,6 +25,10 @@ class Role(StrEnum):
     ADMIN = "admin"
 
 
+SceneLimit = tuple[str, ...] | None
+"""The only scenes that an operator may see and act on. None stands for all, later ones too."""
+
+
 @dataclass(frozen=True, slots=True)
 class User:
     """An account that logs in to the console."""
@@ -34,6 +39,7 @@ class User:
     last_login_s: float | None
     has_password: bool
     """A user without one logs in by a one-time link."""
+    scenes: SceneLimit
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +51,7 @@ class Token:
     created_s: float
     created_by: str
     expires_s: float | None
+    scenes: SceneLimit
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,10 +63,32 @@ class Caller:
     role: Role
     expires_s: float | None
     """When the session or the token ends."""
+    scenes: SceneLimit = None
+
+    def sees(self, scene: str) -> bool:
+        return self.scenes is None or scene in self.scenes
 
     @property
     def is_token(self) -> bool:
         return self.name.startswith(TOKEN_PREFIX)
+
+
+def checked_limit(scenes: Iterable[str] | None, known: Collection[str]) -> SceneLimit:
+    if scenes is None:
+        return None
+    limit = tuple(sorted(set(scenes)))
+    if not limit or not set(limit) <= set(known):
+        raise InputError(f"Choose one or more of the site's scenes: {', '.join(known) or 'none'}.")
+    return limit
+
+
+def described_limit(scenes: SceneLimit) -> str:
+    return "all scenes" if scenes is None else ", ".join(scenes) or "no scene"
+
+
+def described_rights(name: str, role: Role, scenes: SceneLimit) -> str:
+    """For the audit trail."""
+    return f"{name}, {role}" + ("" if scenes is None else f" of {described_limit(scenes)}")
 
 
 def checked_name(name: str) -> str:

@@ -7,17 +7,23 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
+from common.config.folder import load_config
 from common.errors import InputError
 from fusion_server.console.access.logins import new_token
 from fusion_server.console.access.users import (
     MAX_TOKEN_DAYS,
     Caller,
     Role,
+    SceneLimit,
     Token,
     User,
+    checked_limit,
+    described_limit,
+    described_rights,
     hash_password,
 )
-from fusion_server.console.context import Admin, Anyone, Console
+from fusion_server.console.context import Admin, Anyone, Console, ConsoleContext
+from fusion_server.console.limits import limits_itself
 from fusion_server.console.schemas import Schema
 from fusion_server.store.queries import MAX_PAGE
 from fusion_server.store.records import AuditEntry, TargetState
@@ -81,11 +87,20 @@ class NewRole(Schema):
     role: Role
 
 
+class NewLimit(Schema):
+    """The scenes of a user or token."""
+
+    scenes: list[str] | None
+    """An operator's only scenes. Null stands for all."""
+
+
 class NewUser(NewPassword):
     """A user to add."""
 
     name: str
     role: Role = Role.OPERATOR
+    scenes: list[str] | None = None
+    """An operator's only scenes. Null stands for all."""
 
 
 class NewToken(Schema):
@@ -93,6 +108,8 @@ class NewToken(Schema):
 
     name: str
     role: Role = Role.OPERATOR
+    scenes: list[str] | None = None
+    """An operator's only scenes. Null stands for all."""
     days: int | None = Field(None, ge=1, le=MAX_TOKEN_DAYS)
     """How long it is valid. If null, until it is revoked."""
 
@@ -105,12 +122,14 @@ class MadeToken(Token):
 
 
 @router.get("/session")
+@limits_itself
 async def get_session(caller: Anyone) -> Caller:
     """Whose login or token this is."""
     return caller
 
 
 @router.delete("/session", status_code=204)
+@limits_itself
 def log_out(console: Console, caller: Anyone, request: Request, response: Response) -> None:
     _must_be_a_user(caller)
     console.logins.end_session(console.cookies.session(request))
@@ -119,6 +138,7 @@ def log_out(console: Console, caller: Anyone, request: Request, response: Respon
 
 
 @router.put("/session/password", status_code=204)
+@limits_itself
 async def change_own_password(
     new: OwnPassword, console: Console, caller: Anyone, request: Request
 ) -> None:
@@ -144,9 +164,19 @@ def list_users(console: Console, _: Admin) -> list[User]:
 
 @router.post("/users", status_code=201)
 def add_user(new: NewUser, console: Console, admin: Admin) -> User:
-    user = console.logins.add_user(new.name, new.role, hash_password(new.password))
-    console.audit(admin.name, "added a user", detail=f"{user.name}, {user.role}")
+    limit = _limit(console, new.scenes)
+    user = console.logins.add_user(new.name, new.role, hash_password(new.password), limit)
+    console.audit(admin.name, "added a user", detail=described_rights(user.name, user.role, limit))
     return user
+
+
+@router.put("/users/{user}/scenes")
+def limit_user(user: str, new: NewLimit, console: Console, admin: Admin) -> User:
+    """Limit an operator to some scenes, from their next request on."""
+    changed = console.logins.limit_user(user, _limit(console, new.scenes))
+    detail = f"{changed.name}: {described_limit(changed.scenes)}"
+    console.audit(admin.name, "changed a user's scenes", detail=detail)
+    return changed
 
 
 @router.put("/users/{user}/role")
@@ -178,16 +208,34 @@ def list_tokens(console: Console, _: Admin) -> list[Token]:
 
 @router.post("/tokens", status_code=201)
 def add_token(new: NewToken, console: Console, admin: Admin) -> MadeToken:
-    secret = new_token()
-    token = console.logins.add_token(secret, new.name, new.role, admin.name, new.days)
-    console.audit(admin.name, "made a token", detail=f"{token.name}, {token.role}")
+    secret, limit = new_token(), _limit(console, new.scenes)
+    token = console.logins.add_token(secret, new.name, new.role, admin.name, new.days, limit)
+    console.audit(
+        admin.name, "made a token", detail=described_rights(token.name, token.role, limit)
+    )
     return MadeToken(**asdict(token), secret=secret)
+
+
+@router.put("/tokens/{token}/scenes")
+def limit_token(token: str, new: NewLimit, console: Console, admin: Admin) -> Token:
+    """Limit an operator's token to some scenes."""
+    changed = console.logins.limit_token(token, _limit(console, new.scenes))
+    detail = f"{changed.name}: {described_limit(changed.scenes)}"
+    console.audit(admin.name, "changed a token's scenes", detail=detail)
+    return changed
 
 
 @router.delete("/tokens/{token}", status_code=204)
 def revoke_token(token: str, console: Console, admin: Admin) -> None:
     console.logins.revoke_token(token)
     console.audit(admin.name, "revoked a token", detail=token)
+
+
+def _limit(console: ConsoleContext, scenes: list[str] | None) -> SceneLimit:
+    """A limit may name the scenes of the site's other servers, as one made by command does."""
+    return (
+        None if scenes is None else checked_limit(scenes, load_config(console.site).config.scenes)
+    )
 
 
 def _must_be_a_user(caller: Caller) -> None:

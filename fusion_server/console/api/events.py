@@ -15,8 +15,10 @@ from pydantic import Field
 
 from common.config.recorder_links import recorder_link
 from common.settings import ScoreName
+from fusion_server.console.access.users import Caller
 from fusion_server.console.context import Anyone, Console
 from fusion_server.console.download import CHECKSUMS, Handover, zipped
+from fusion_server.console.limits import limits_itself
 from fusion_server.console.schemas import Event, Schema
 from fusion_server.domain.events import Verdict, headline
 from fusion_server.store.daily_hours import DailyHours
@@ -59,10 +61,10 @@ class Search(Schema):
     time_zone: str | None = Field(None, max_length=100)
     """The zone of those two times, like `Europe/Berlin`."""
 
-    @property
-    def filter(self) -> EventFilter:
+    def filter_for(self, caller: Caller) -> EventFilter:
         daily = {"daily_from", "daily_until", "time_zone"}
         plain = self.model_dump(include=set(Search.model_fields) - daily)
+        plain["scenes"] = caller.scenes
         if self.daily_from is None and self.daily_until is None:
             return EventFilter(**plain)
         hours = DailyHours.between(self.daily_from, self.daily_until, self.time_zone)
@@ -119,37 +121,43 @@ def _attachment(pieces: Iterator[str] | Iterator[bytes], name: str, kind: str) -
 
 
 @router.get("")
+@limits_itself
 def list_events(
-    search: Annotated[PagedSearch, Query()], console: Console, request: Request
+    search: Annotated[PagedSearch, Query()], console: Console, caller: Anyone, request: Request
 ) -> EventPage:
     """A page of the events that match, the newest first."""
-    page = console.store.events(search.filter, search.cursor, search.limit)
+    page = console.store.events(search.filter_for(caller), search.cursor, search.limit)
     events = [Event.of(event, request.state.root) for event in page.events]
     return EventPage(events=events, next=page.next)
 
 
 @router.get("/count")
-def count_events(search: Annotated[Search, Query()], console: Console) -> EventCount:
-    return EventCount(count=console.store.count(search.filter))
+@limits_itself
+def count_events(
+    search: Annotated[Search, Query()], console: Console, caller: Anyone
+) -> EventCount:
+    return EventCount(count=console.store.count(search.filter_for(caller)))
 
 
 @router.get("/export.csv", response_class=StreamingResponse, responses=_file_of("text/csv"))
+@limits_itself
 def export_csv(
     search: Annotated[Search, Query()], console: Console, caller: Anyone
 ) -> StreamingResponse:
     """All events that match, one a row, with times in UTC."""
     console.audit(caller.name, "exported events", scene=search.scene or "", detail="CSV")
-    rows = as_csv(console.store.export(search.filter), console.url)
+    rows = as_csv(console.store.export(search.filter_for(caller)), console.url)
     return _attachment(rows, "viewfuse-events.csv", "text/csv")
 
 
 @router.get("/export.json", response_model=list[Event])
+@limits_itself
 def export_json(
     search: Annotated[Search, Query()], console: Console, caller: Anyone, request: Request
 ) -> StreamingResponse:
     """All events that match, as one list."""
     console.audit(caller.name, "exported events", scene=search.scene or "", detail="JSON")
-    objects = as_json(console.store.export(search.filter), request.state.root)
+    objects = as_json(console.store.export(search.filter_for(caller)), request.state.root)
     return _attachment(objects, "viewfuse-events.json", "application/json")
 
 
@@ -193,9 +201,14 @@ def _recorder_links(event: StoredEvent, scene: SceneBrief | None) -> dict[str, s
     response_class=FileResponse,
     responses=_file_of(*_EVIDENCE_TYPES.values()),
 )
-def get_evidence(event: str, view: str, kind: EvidenceKind, console: Console) -> FileResponse:
-    """One view's picture or clip. It honours `Range`."""
-    path = console.store.evidence_path(console.events.event(event), view, kind)
+def get_evidence(
+    event: str, view: str, kind: EvidenceKind, console: Console, caller: Anyone
+) -> FileResponse:
+    """One view's picture or clip. It honours `Range`. Viewing a clip is audited."""
+    found = console.events.event(event)
+    path = console.store.evidence_path(found, view, kind)
+    if kind == "clip":
+        console.audit_viewing(caller.name, "viewed a clip", found.scene, view, event)
     return FileResponse(path, media_type=_EVIDENCE_TYPES[kind])
 
 

@@ -116,9 +116,16 @@ def get_scores(
     response_class=Response,
     responses={200: {"content": {"image/jpeg": {}}}},
 )
-def get_live_picture(scene: str, camera: str, console: Console, flow: bool = True) -> Response:
-    """What a camera sees now, by default with flow arrows. 409 says why there is no picture."""
-    return Response(console.events.live_picture(scene, camera, flow).jpeg, media_type="image/jpeg")
+def get_live_picture(
+    scene: str, camera: str, console: Console, caller: Anyone, flow: bool = True
+) -> Response:
+    """What a camera sees now, by default with flow arrows. 409 says why there is no picture.
+
+    Viewing is audited.
+    """
+    picture = console.events.live_picture(scene, camera, flow)
+    console.audit_viewing(caller.name, "viewed live pictures", scene, camera)
+    return Response(picture.jpeg, media_type="image/jpeg")
 
 
 @router.put("/cameras/{camera}/masks", status_code=204)

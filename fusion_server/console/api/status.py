@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from fusion_server.console.context import Anyone, Console, Status
+from fusion_server.console.limits import limits_itself, require_scene
 from fusion_server.console.schemas import Schema
 from fusion_server.store.queries import MAX_PAGE
 from fusion_server.store.records import Gap, StorageState
@@ -52,28 +53,35 @@ class GapList(Schema):
 
 
 @router.get("/status", response_model=Status)
-async def get_status(console: Console, request: Request) -> Response:
+@limits_itself
+async def get_status(console: Console, caller: Anyone, request: Request) -> Response:
     """Every scene, worst first, and the alarms that wait. It may be polled once a second."""
-    cached = await console.status.get(request.state.root)
+    cached = await console.status.get(request.state.root, caller.scenes)
     if "gzip" in request.headers.get("accept-encoding", ""):
         return Response(cached.gzipped, 200, {"content-encoding": "gzip"}, "application/json")
     return Response(cached.json, media_type="application/json")
 
 
 @router.post("/alarms/acknowledgement")
+@limits_itself
 def acknowledge_events(seen: EventsSeen, console: Console, caller: Anyone) -> Acknowledged:
     """Acknowledge all events that wait, up to an instant."""
     if seen.scene is not None:
+        require_scene(caller, seen.scene)
         console.events.settings(seen.scene)
-    count = console.events.acknowledge_all(caller.name, seen.until_s, seen.scene)
+    whole = seen.scene is not None or caller.scenes is None
+    scenes = [seen.scene] if whole else caller.scenes or ()
+    count = sum(console.events.acknowledge_all(caller.name, seen.until_s, each) for each in scenes)
     console.status.invalidate()
     return Acknowledged(count=count)
 
 
 @router.post("/alarms/blind/acknowledgement")
+@limits_itself
 def acknowledge_blind_scenes(blind: BlindScenes, console: Console, caller: Anyone) -> Acknowledged:
     """Silence the alarm of scenes that are or were blind. Their state does not change."""
-    waiting = {alarm.scene for alarm in console.events.blind_alarms()}.intersection(blind.scenes)
+    waiting = {alarm.scene for alarm in console.events.blind_alarms()}
+    waiting &= {scene for scene in blind.scenes if caller.sees(scene)}
     for scene in sorted(waiting):
         console.events.acknowledge_blind(scene, caller.name)
     console.status.invalidate()
@@ -81,13 +89,16 @@ def acknowledge_blind_scenes(blind: BlindScenes, console: Console, caller: Anyon
 
 
 @router.get("/gaps")
-def list_gaps(search: Annotated[GapSearch, Query()], console: Console) -> GapList:
+@limits_itself
+def list_gaps(search: Annotated[GapSearch, Query()], console: Console, caller: Anyone) -> GapList:
     """When cameras were not watched, and why. The latest start comes first."""
     unwritten = console.events.unwritten_gaps()
-    return GapList(gaps=console.store.gaps(**search.model_dump(), unwritten=unwritten))
+    found = console.store.gaps(**search.model_dump(), unwritten=unwritten, among=caller.scenes)
+    return GapList(gaps=found)
 
 
 @router.get("/storage")
+@limits_itself
 def get_storage(console: Console) -> StorageState:
     """How much of its limit the store of events, pictures and clips takes."""
     return console.events.storage()

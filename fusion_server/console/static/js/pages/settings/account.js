@@ -6,7 +6,7 @@ import { h } from "../../dom.js";
 import * as format from "../../format.js";
 import { me } from "../../live.js";
 import * as parts from "../../parts.js";
-import { ROLES, newPasswordField } from "./fields.js";
+import { ROLES, describedLimit, newPasswordField } from "./fields.js";
 
 export function accountTab() {
   const changePassword = () =>
@@ -30,6 +30,7 @@ export function accountTab() {
           ".padded.stack",
           parts.facts([
             ["Role", ROLES[me.role]],
+            ["Scenes", describedLimit(me.scenes)],
             ["This login ends", format.moment(me.expires_s, format.minute)],
             ["Times are shown in", format.zone],
           ]),
