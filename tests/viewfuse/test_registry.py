@@ -25,7 +25,7 @@ from edge_node.sources.folder import FrameFolder
 from edge_node.sources.video import VideoFile
 from fusion_server.detectors.interfaces import TrainingTake
 from fusion_server.detectors.training import train_model
-from fusion_server.models.model_file import members
+from fusion_server.models.model_file import combine, members
 from fusion_server.models.recipes import fit_file_to_scene, known_views, recipes_for
 from fusion_server.models.store import LiveModel
 from fusion_server.scoring.align import fuse
@@ -121,7 +121,8 @@ def test_a_toy_detector_learns_live_and_shows_in_the_console(video, tmp_path):
 
 
 def test_a_file_of_two_detectors_scores_as_the_higher_of_them(video, tmp_path):
-    api.save(api.train(video, detector=BOTH), tmp_path / "both.model")
+    # Trained beside the crowd detector, the behaviour detector would never be the higher here.
+    api.save(combine([api.train(video, detector=name) for name in BOTH]), tmp_path / "both.model")
     both = api.load(tmp_path / "both.model")
     (together,) = api.scan(both, video)
     alone = [api.scan(model, video)[0] for model in members(both)]
