@@ -18,6 +18,8 @@ _CHECKED_PX = 1.0
 _STRONG_EDGES = 0.5  # of the contrast
 _LEAST_DETAIL = 0.1
 """The squared gradient that a body's flow explains, as a share of its patch's squared change."""
+_SOFT = 0.25
+"""A change whose squared gradient is under this share of its square may have light in it."""
 
 
 @kernel
@@ -33,7 +35,7 @@ def clear_glare(
     """Zero the `peaks` that are glare. The pictures have one pixel for each vector of the flow."""
     rows, columns = before.shape
     side = PATCH_BLOCKS
-    change, misfit = np.zeros((2, side, side), np.float32)
+    change, misfit, mean_misfit = np.zeros((3, side, side), np.float32)
     for cell in range(CELLS):
         row, column = places[cell, 0], places[cell, 1]
         if not row or math.hypot(flow[0, row, column], flow[1, row, column]) < _CHECKED_PX:
@@ -46,14 +48,22 @@ def clear_glare(
         edges = _mean_squared_gradient(change)
         if edges > (_STRONG_EDGES * contrast) ** 2:
             continue
+        # Light about a walker drags the patch's mean flow away from the walker's own.
+        across = flow[0, top : top + side, left : left + side].mean() / 2
+        down = flow[1, top : top + side, left : left + side].mean() / 2
         squares = 0.0
         for i in range(side):
             for j in range(side):
                 y, x = top + i, left + j
                 moved = _sample(after, x + flow[0, y, x] / 2, y + flow[1, y, x] / 2)
                 misfit[i, j] = moved - before[y, x]
+                mean_misfit[i, j] = _sample(after, x + across, y + down) - before[y, x]
                 squares += change[i, j] ** 2 / change.size
-        if edges - _mean_squared_gradient(misfit) < _LEAST_DETAIL * squares + least_change:
+        if edges - _mean_squared_gradient(
+            misfit
+        ) < _LEAST_DETAIL * squares + least_change or edges < min(
+            _mean_squared_gradient(mean_misfit), _SOFT * squares
+        ):
             peaks[cell] = peaks[CELLS + cell] = 0
 
 
