@@ -59,6 +59,11 @@ DETECTORS: dict[str, DetectorEntry] = {
             "direction": ReasonText(
                 "Unusual direction", "far more movement went one way than is usual"
             ),
+            "scuffle": ReasonText(
+                "Possible scuffle",
+                "movement started and stopped abruptly, as in a blow or a shove",
+                rank=2,
+            ),
         },
     ),
     "behaviour": DetectorEntry(

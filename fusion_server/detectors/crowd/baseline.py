@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from common.features.motion import CELLS, PEAKS
+from common.features.motion import CELLS, GRID_COLUMNS, GRID_ROWS, PEAKS
 from common.runtime.compiled import Plane
 from fusion_server.detectors.calibration import (
+    DAY_S,
     Indices,
     Values,
     isolated_outliers,
@@ -21,6 +22,7 @@ from fusion_server.detectors.crowd.envelope import DIRECTIONS, HISTOGRAM_SHAPE
 from fusion_server.detectors.crowd.excess import (
     DIRECTION,
     FEATURES,
+    NO_SCUFFLES,
     SPEED,
     ExcessFilter,
     MotionBaseline,
@@ -29,11 +31,19 @@ from fusion_server.detectors.crowd.excess import (
 )
 from fusion_server.detectors.crowd.frames import Flags, FrameBatch
 from fusion_server.detectors.crowd.sample import TrainingSample
+from fusion_server.detectors.crowd.scuffle import AbruptnessFilter
 from fusion_server.domain.events import HOLD_S
 
 _BATCH = 2048
 _BUSY = 0.98
 _LEAST_SURGE = 0.05
+_LIVELY = 0.995
+"""The quantile of the most abrupt cell, over the frames in which one exceeds `_NOTICEABLE`."""
+_NOTICEABLE = 0.025
+_MARGIN = 0.105
+"""Added to it, since footage of steady walkers does not show how people stop and turn."""
+_CELL_SHARE = 0.52
+"""A scuffle covers about nine cells, so each needs only this share of the most abrupt one's."""
 _OVER_PACE = 0.3
 """The log of how far the envelope is taken to lie above the pace, where nothing else is known."""
 _ALLOWANCE = 1.25
@@ -75,6 +85,7 @@ def surges_of(frames: FrameBatch, paces: Plane) -> Plane:
         np.zeros((views, CELLS, DIRECTIONS), np.float32),
         np.zeros((views, DIRECTIONS), np.float32),
         paces,
+        _no_scuffles(views),
     )
     excess = ExcessFilter(nothing)
     return np.concatenate(
@@ -93,6 +104,38 @@ def busy_surges(surges: Plane, present: Flags, weights: Values) -> Plane:
             level = weighted_quantile(surges[rows, view], _BUSY, weights[rows])
             np.maximum(busy[view], level, out=busy[view])
     return busy
+
+
+def _no_scuffles(views: int) -> Plane:
+    return np.full((views, CELLS), NO_SCUFFLES, np.float32)
+
+
+class AbruptnessEstimator:
+    """An estimator of each cell's usual abruptness, from any part of the footage.
+
+    Each view has one share of the envelope, which stands in for the size of a body at each place.
+    """
+
+    def __init__(self, footage: TrainingSample, log_speeds: Plane, sway: Plane) -> None:
+        grid = log_speeds.mean(axis=-1).reshape(-1, GRID_ROWS, GRID_COLUMNS)
+        padded = np.pad(grid, ((0, 0), (1, 1), (1, 1)), mode="edge")
+        about = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(1, 2))
+        self._scales = np.exp(about.mean(axis=(3, 4))).reshape(-1, CELLS) * (1 + sway)
+        batches = _abruptness(footage, log_speeds)
+        self._highest = np.concatenate([(each / self._scales).max(axis=2) for each in batches])
+        self._weights = footage.weights
+
+    def usual(self, rows: Flags | slice) -> Plane:
+        lively, weights = np.zeros((len(self._scales), 1)), self._weights[rows]
+        for view, highest in enumerate(self._highest[rows].T):
+            if (moves := highest > _NOTICEABLE).any():
+                lively[view] = weighted_quantile(highest[moves], _LIVELY, weights[moves])
+        return np.asarray(self._scales * _CELL_SHARE * (lively + _MARGIN), np.float32)
+
+
+def _abruptness(footage: TrainingSample, log_speeds: Plane) -> Iterator[Plane]:
+    abruptness = AbruptnessFilter(log_speeds)
+    return (abruptness.of(footage.frames[rows]) for rows in _batches(len(footage)))
 
 
 def features_of(frames: FrameBatch, baseline: MotionBaseline, rows: Indices | None = None) -> Plane:
@@ -121,7 +164,9 @@ def allowance(normal: TrainingSample, baseline: MotionBaseline) -> MotionBaselin
     # A speed is compared with the directions on either side of it.
     beside = [np.roll(fastest, turn, axis=-1) for turn in (-1, 0, 1)]
     surges = surges_of(normal.frames, baseline.paces).max(axis=0)
-    return MotionBaseline(np.maximum.reduce(beside), surges, baseline.paces)
+    log_speeds = np.maximum.reduce([baseline.log_speeds, *beside])
+    highest = np.max([each.max(axis=0) for each in _abruptness(normal, log_speeds)], axis=0)
+    return MotionBaseline(np.maximum.reduce(beside), surges, baseline.paces, _ALLOWANCE * highest)
 
 
 def widest(baseline: MotionBaseline, *others: MotionBaseline) -> MotionBaseline:
@@ -129,6 +174,7 @@ def widest(baseline: MotionBaseline, *others: MotionBaseline) -> MotionBaseline:
         np.maximum.reduce([each.log_speeds for each in (baseline, *others)]),
         np.maximum.reduce([each.surges for each in (baseline, *others)]),
         baseline.paces,
+        np.maximum.reduce([each.abruptness for each in (baseline, *others)]),
     )
 
 
@@ -147,6 +193,8 @@ _MARGIN_S = 1.0
 _ALIKE = 0.6
 _RECURRENCES = 3
 _RECURS_EVERY_S = 600.0
+_RECURS_A_DAY = 10
+"""This many are enough in long footage, most of which may be night."""
 _MOST_STRETCHES = 2000
 
 
@@ -166,10 +214,10 @@ def lengths(footage: TrainingSample, baseline: MotionBaseline) -> Values:
     return np.asarray(np.sqrt(np.einsum("nvf,nvf->nv", features, features)), np.float64)
 
 
-def find_outliers(footage: TrainingSample) -> OutlyingStretches:
+def find_outliers(footage: TrainingSample, sway: Plane) -> OutlyingStretches:
     if footage.steps_s.sum() < _SHORTEST_FOOTAGE_S:
         return OutlyingStretches([], [])
-    baseline, times_s = _median_baseline(footage), footage.frames.times_s
+    baseline, times_s = _median_baseline(footage, sway), footage.frames.times_s
     levels = _levels(footage, baseline)
     spans = isolated_outliers(
         levels, times_s, float(footage.steps_s.sum()), _LEAST_LEVEL, footage.weights
@@ -207,18 +255,25 @@ def _levels(footage: TrainingSample, baseline: MotionBaseline) -> Values:
     return sustained(lengths(footage, baseline).max(axis=1), footage.frames.times_s, HOLD_S)
 
 
-def _median_baseline(footage: TrainingSample) -> MotionBaseline:
+def _median_baseline(footage: TrainingSample, sway: Plane) -> MotionBaseline:
     """The median over parts of the footage, which an incident or two cannot move."""
     edges = np.linspace(0, len(footage), _PARTS + 1).astype(int)
-    histograms = [histograms_of(footage[start:stop]) for start, stop in itertools.pairwise(edges)]
+    parts = [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+    histograms = [histograms_of(footage[part]) for part in parts]
     paces = paces_of(np.sum(histograms, axis=0))
     speeds = np.array([envelopes(part, paces, _COMMON) + _HEADROOM for part in histograms])
     # A view that is missing from most parts is measured by those that have it.
     shown = np.array([part.any(axis=(1, 2, 3)) for part in histograms])
     shown |= ~shown.any(axis=0)
-    medians = [np.median(speeds[shown[:, view], view], axis=0) for view in range(len(paces))]
+
+    def median(values: Plane) -> Plane:
+        return np.array([np.median(values[rows, v], axis=0) for v, rows in enumerate(shown.T)])
+
     surges = busy_surges(surges_of(footage.frames, paces), footage.frames.present, footage.weights)
-    return MotionBaseline(np.array(medians), surges, paces)
+    log_speeds = median(speeds)
+    estimator = AbruptnessEstimator(footage, log_speeds, sway)
+    abruptness = median(np.array([estimator.usual(part) for part in parts]))
+    return MotionBaseline(log_speeds, surges, paces, abruptness)
 
 
 def _recurring(footage: TrainingSample, stretches: list[slice], baseline: MotionBaseline) -> Flags:
@@ -226,7 +281,9 @@ def _recurring(footage: TrainingSample, stretches: list[slice], baseline: Motion
     patterns = np.array([_pattern(footage[stretch], baseline) for stretch in stretches])
     alike = patterns @ patterns.T >= _ALIKE
     counts = alike @ np.array([footage.weights[stretch].mean() for stretch in stretches])
-    often = max(_RECURRENCES, float(footage.steps_s @ footage.weights) / _RECURS_EVERY_S)
+    seconds = float(footage.steps_s @ footage.weights)
+    daily = _RECURS_A_DAY * max(seconds / DAY_S, 1)
+    often = max(_RECURRENCES, min(seconds / _RECURS_EVERY_S, daily))
     # A stretch that is much of its take was put there on purpose, so it need not be frequent.
     sizes = np.bincount(footage.takes, footage.weights)
     picked = [4 * footage.weights[s].sum() >= sizes[footage.takes[s.start]] for s in stretches]

@@ -15,7 +15,13 @@ from common.runtime.compiled import Plane
 from common.settings import DetectorName
 from fusion_server.detectors.calibration import Values
 from fusion_server.detectors.crowd.envelope import DIRECTIONS
-from fusion_server.detectors.crowd.excess import DIRECTION, SPEED, ExcessFilter, MotionBaseline
+from fusion_server.detectors.crowd.excess import (
+    DIRECTION,
+    GROUPS,
+    SPEED,
+    ExcessFilter,
+    MotionBaseline,
+)
 from fusion_server.detectors.crowd.frames import FrameBatch
 from fusion_server.detectors.crowd.levels import (
     CusumAccumulator,
@@ -44,7 +50,7 @@ class DefaultModel:
     baseline: MotionBaseline
     machine: OneClassModel
     thresholds: Values
-    """For each view and then for their fusion, by speed and by direction."""
+    """For each view and then for their fusion, and for each kernel."""
     slack: float
     """The share of the threshold above which evidence adds up."""
     marked: MarkedBaseline | None
@@ -66,12 +72,14 @@ class DefaultModel:
             "log_speeds": self.baseline.log_speeds,
             "surges": self.baseline.surges,
             "paces": self.baseline.paces,
+            "abruptness": self.baseline.abruptness,
             "thresholds": self.thresholds,
         }
         if self.marked:
             arrays |= {
                 "marked_log_speeds": self.marked.baseline.log_speeds,
                 "marked_surges": self.marked.baseline.surges,
+                "marked_abruptness": self.marked.baseline.abruptness,
                 "marked_patterns": self.marked.patterns,
             }
         return {**meta, "preset": "default", "slack": self.slack}, arrays
@@ -119,9 +127,7 @@ class DefaultScorer:
         present.sort(key=lambda n: -max(shares[n]))
         least = min(1.0, _DRIVING_SHARE * max(shares[present[0]]))
         return tuple(
-            speed_cause(self._views[n], features[n])
-            if shares[n][0] >= shares[n][1]
-            else direction_cause(self._views[n], features[n], motion[n])
+            _cause(self._views[n], shares[n], features[n], motion[n])
             for n in present
             if max(shares[n]) >= least
         )
@@ -130,9 +136,14 @@ class DefaultScorer:
 _CLEARLY_FAST = 0.35  # about 1.4 times the envelope
 
 
-def speed_cause(view: str, features: Plane) -> Cause:
-    excess = features[SPEED]
-    return Cause(view, "speed", _box(excess >= min(excess.max() / 2, _CLEARLY_FAST)))
+def _cause(view: str, shares: list[float], features: Plane, motion: Numbers) -> Cause:
+    """The cause that the kernel with the highest share of its threshold gives."""
+    group = GROUPS[shares.index(max(shares))]
+    if group == DIRECTION:
+        return direction_cause(view, features, motion)
+    excess = features[group]
+    region = _box(excess >= min(excess.max() / 2, _CLEARLY_FAST))
+    return Cause(view, "speed" if group == SPEED else "scuffle", region)
 
 
 def direction_cause(view: str, features: Plane, motion: Numbers) -> Cause:

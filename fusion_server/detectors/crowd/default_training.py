@@ -11,6 +11,7 @@ from common.features.recipe import Recipe
 from common.runtime.compiled import Plane
 from fusion_server.detectors.calibration import Values, calibrate, sustained, weighted_quantile
 from fusion_server.detectors.crowd.baseline import (
+    AbruptnessEstimator,
     allowance,
     busy_surges,
     envelopes,
@@ -33,6 +34,7 @@ from fusion_server.detectors.crowd.fitting import (
     describe_machine,
     fit_machine,
     spread_evenly,
+    sway_of,
 )
 from fusion_server.detectors.crowd.frames import Flags
 from fusion_server.detectors.crowd.levels import (
@@ -75,7 +77,7 @@ def train_default(
     # Confirmed events are learned apart, and set neither envelope nor threshold.
     enough = footage.steps_s[~footage.confirmed].sum() >= MIN_TRAINING_S / 2
     ordinary = footage[~footage.confirmed] if len(confirmed) and enough else footage
-    outliers = find_outliers(ordinary)
+    outliers = find_outliers(ordinary, sway_of(ordinary))
     dropped = tuple(_stretch(ordinary[rows], take_names) for rows in outliers.isolated)
     recurring = [ordinary[rows] for rows in outliers.recurring]
     if dropped:
@@ -128,7 +130,12 @@ class _FoldTrainer:
         paces = paces_of(self._histograms)
         self._surges = surges_of(footage.frames, paces)
         surges = busy_surges(self._surges, footage.frames.present, footage.weights)
-        plain = MotionBaseline(envelopes(self._histograms, paces), surges, paces)
+        sway = sway_of(footage)
+        # A gust doubles the speed of foliage, and short footage has seen none.
+        self._gusts = np.log1p(sway)[..., None]
+        log_speeds = envelopes(self._histograms, paces) + self._gusts
+        self._abruptness = AbruptnessEstimator(footage, log_speeds, sway)
+        plain = MotionBaseline(log_speeds, surges, paces, self._abruptness.usual(slice(None)))
         rare = too_rare(recurring, self._histograms, plain)
         self._paces = paces
         self._allowances = [allowance(normal, plain) for normal in rare]
@@ -144,9 +151,9 @@ class _FoldTrainer:
         surges = busy_surges(
             self._surges[rows], footage.frames.present[rows], footage.weights[rows]
         )
-        baseline = widest(
-            MotionBaseline(envelopes(histograms, paces), surges, paces), *self._allowances
-        )
+        log_speeds = envelopes(histograms, paces) + self._gusts
+        plain = MotionBaseline(log_speeds, surges, paces, self._abruptness.usual(rows))
+        baseline = widest(plain, *self._allowances)
         points = self._points(rows, baseline)
         sigma = self._settings.sigma or SIGMA
         return baseline, fit_machine(points, self._mu, sigma, GROUPS, self._settings)
@@ -180,13 +187,13 @@ def _stretch(footage: TrainingSample, take_names: Sequence[str]) -> Stretch:
     return Stretch(take_names[footage.takes[0]], float(times_s[0]), float(times_s[-1]))
 
 
-FLOORS = (0.85, 0.9)
-"""By speed and by direction, so that uniform footage gives no hair trigger. The first is two cells
-at 1.8 times their envelope, or eight at 1.3. The second is 40% more of the width going one way."""
-_CEILINGS = (2.0, 1.2)
+FLOORS = (0.85, 0.9, 0.85)
+"""For each kernel, so that uniform footage gives no hair trigger. Speed and scuffle need two cells
+at 1.8 times what is usual, or eight at 1.3. Direction needs 40% more of the width going one way."""
+_CEILINGS = (2.0, 1.2, 1.2)
 """A tail is extrapolated no higher: a crowd that runs must raise, however short the footage."""
-_OVER_HIGHEST = 1.1
-"""Where held-out footage itself passed the ceiling, the threshold is this much above it."""
+_OVER_HIGHEST = 1.4
+"""The ceiling is at least this much above the highest level of the held-out footage."""
 _HORIZON_S = 1800.0
 """Short footage is extrapolated to one false event in this long."""
 _SHARED = 0.9

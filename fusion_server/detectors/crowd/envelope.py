@@ -9,6 +9,8 @@ from common.runtime.compiled import Plane, kernel
 from fusion_server.detectors.calibration import Values
 
 DIRECTIONS = 8
+COSINES = np.cos(np.arange(DIRECTIONS) * math.tau / DIRECTIONS).astype(np.float32)
+SINES = np.sin(np.arange(DIRECTIONS) * math.tau / DIRECTIONS).astype(np.float32)
 SLOWEST_ENVELOPE = 0.015
 """In widths a second. What needs over a minute to cross the picture is never fast."""
 

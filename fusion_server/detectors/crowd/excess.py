@@ -11,12 +11,16 @@ import numpy as np
 from common.features.motion import CELLS, GRID_COLUMNS, GRID_ROWS, PEAKS
 from common.runtime.compiled import Plane, kernel
 from fusion_server.detectors.calibration import Values
-from fusion_server.detectors.crowd.envelope import DIRECTIONS
+from fusion_server.detectors.crowd.envelope import COSINES, DIRECTIONS, SINES
 from fusion_server.detectors.crowd.frames import ABSENT_S, GAP_S, Flags, FrameBatch
+from fusion_server.detectors.crowd.scuffle import AbruptnessFilter
 
 SPEED, DIRECTION = slice(0, CELLS), slice(CELLS, CELLS + DIRECTIONS)
-GROUPS = (SPEED, DIRECTION)
-FEATURES = DIRECTION.stop
+SCUFFLE = slice(DIRECTION.stop, DIRECTION.stop + CELLS)
+GROUPS = (SPEED, DIRECTION, SCUFFLE)
+FEATURES = SCUFFLE.stop
+NO_SCUFFLES = 1e3
+"""A usual abruptness that nothing reaches."""
 
 _SHARPNESS = 6
 """A speed feature is ln(1 + ratio^p) / p: about ln(ratio) above 1, and soon nothing below it."""
@@ -28,8 +32,6 @@ _SURGE_GAIN = 1.6
 _BAND_ROWS = 3.0
 _MOST_RATIO = 20.0
 _X, _Y = PEAKS.start, PEAKS.start + CELLS
-_COSINES = np.cos(np.arange(DIRECTIONS) * math.tau / DIRECTIONS).astype(np.float32)
-_SINES = np.sin(np.arange(DIRECTIONS) * math.tau / DIRECTIONS).astype(np.float32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,8 @@ class MotionBaseline:
     """The share of the picture's width that moves each way at busy moments, (views, directions)."""
     paces: Plane
     """A typical walker's speed, (views,)."""
+    abruptness: Plane
+    """What only the liveliest moments exceed, in widths a second, (views, cells)."""
 
 
 @kernel
@@ -62,7 +66,8 @@ class ExcessFilter:
         views = len(baseline.paces)
         self._baseline = baseline
         self._last_s = np.full(views, ABSENT_S)
-        self._memory = np.zeros((views, 3, FEATURES), np.float32)
+        self._memory = np.zeros((views, 3, DIRECTION.stop), np.float32)
+        self._abruptness = AbruptnessFilter(baseline.log_speeds)
 
     def of(self, frames: FrameBatch) -> Plane:
         """The features, (frames, views, FEATURES). An absent view's are zero."""
@@ -79,7 +84,20 @@ class ExcessFilter:
             self._memory,
             features,
         )
+        if baseline.abruptness.min() < NO_SCUFFLES:
+            _scuffle_excess(self._abruptness.of(frames), baseline.abruptness, features)
         return features
+
+
+@kernel
+def _scuffle_excess(abruptness: Plane, usual: Plane, features: Plane) -> None:
+    for n in range(len(features)):
+        for view in range(len(usual)):
+            for cell in range(CELLS):
+                ratio = min(abruptness[n, view, cell] / usual[view, cell], _MOST_RATIO)
+                # Less gives next to nothing, and the machine skips zeros.
+                if ratio > 0.5:
+                    features[n, view, SCUFFLE.start + cell] = excess_of_ratio(ratio)
 
 
 @kernel
@@ -106,7 +124,7 @@ def _excess(
                 _ratios(motion[n, view], log_speeds[view], now)
                 _surges(motion[n, view], paces[view], now[CELLS:])
                 if fresh:
-                    for feature in range(FEATURES):
+                    for feature in range(DIRECTION.stop):
                         earlier[feature] = _UNCONFIRMED * now[feature]
                     step_s = 0.0
                 _speed_excess(now, earlier, held)
@@ -119,7 +137,7 @@ def _excess(
                         earlier[CELLS + way] - surges[view, way], 0
                     )
                 last_s[view] = captured_s[n, view]
-            for feature in range(FEATURES):
+            for feature in range(DIRECTION.stop):
                 features[n, view, feature] = held[feature]
 
 
@@ -174,4 +192,4 @@ def _surges(motion: Plane, pace: float, surges: Plane) -> None:
         total_u += share * column_u
         total_v += share * column_v
     for way in range(DIRECTIONS):
-        surges[way] = (total_u * _COSINES[way] + total_v * _SINES[way]) / GRID_COLUMNS
+        surges[way] = (total_u * COSINES[way] + total_v * SINES[way]) / GRID_COLUMNS

@@ -74,6 +74,8 @@ def covering(points: Plane, seconds: Values, count: int) -> Indices:
 _LAG_S = 0.4
 _SAMPLES = 4000
 _SURE_TRAVEL = 0.3
+_PRESUMED = 5
+"""Each cell starts with this many agreements, so one that has seen little is no foliage."""
 _LEAST_USE = 0.01
 
 
@@ -96,6 +98,22 @@ def automatic_mu(footage: TrainingSample, spreads: Values) -> Values:
     What travels keeps its direction for a moment. Noise and a waving tree do not, and on a blank
     wall nothing moves at all.
     """
+    agreements, counts = _agreements(footage)
+    # The added cells keep a few chance agreements from counting.
+    travel = agreements.sum(axis=1) / (counts.sum(axis=1) + CELLS)
+    mu = np.clip(travel / _SURE_TRAVEL, _LEAST_USE, 1) / spreads**2
+    return np.asarray(mu / mu.sum())
+
+
+def sway_of(footage: TrainingSample) -> Plane:
+    """For each view and cell: 1 where what moves never travels, as in foliage, and 0 elsewhere."""
+    agreements, counts = _agreements(footage)
+    travel = (agreements + _PRESUMED) / (counts + _PRESUMED)
+    return np.clip(1 - travel / _SURE_TRAVEL, 0, 1).astype(np.float32)
+
+
+def _agreements(footage: TrainingSample) -> tuple[Values, Values]:
+    """For each view and cell: the sum and count of the cosines between headings a step apart."""
     frames = footage.frames
     now = spread_evenly(np.ones(len(footage)), _SAMPLES)
     then = np.searchsorted(frames.times_s, frames.times_s[now] - _LAG_S, side="right") - 1
@@ -103,11 +121,7 @@ def automatic_mu(footage: TrainingSample, spreads: Values) -> Values:
     first, second = (
         _headings(frames.motion[rows][..., PEAKS].astype(np.float32)) for rows in (then, now)
     )
-    agreement = (first * second.conj()).real.sum(axis=(0, 2))
-    # The added cells keep a few chance agreements from counting.
-    travel = agreement / (((first != 0) & (second != 0)).sum(axis=(0, 2)) + CELLS)
-    mu = np.clip(travel / _SURE_TRAVEL, _LEAST_USE, 1) / spreads**2
-    return np.asarray(mu / mu.sum())
+    return (first * second.conj()).real.sum(axis=0), ((first != 0) & (second != 0)).sum(axis=0)
 
 
 def describe_machine(machine: OneClassModel, views: Sequence[str]) -> tuple[str, ...]:

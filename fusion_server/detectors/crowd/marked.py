@@ -11,10 +11,16 @@ from common.features.descriptor import Numbers
 from common.features.motion import CELLS, GRID_COLUMNS, GRID_ROWS, PEAKS
 from common.runtime.compiled import Plane
 from fusion_server.detectors.crowd.envelope import DIRECTIONS
-from fusion_server.detectors.crowd.excess import DIRECTION, SPEED, ExcessFilter, MotionBaseline
+from fusion_server.detectors.crowd.excess import (
+    DIRECTION,
+    SCUFFLE,
+    SPEED,
+    ExcessFilter,
+    MotionBaseline,
+)
 from fusion_server.detectors.crowd.frames import FrameBatch
 
-PATTERN_SIZE = 2 * CELLS + DIRECTIONS
+PATTERN_SIZE = 3 * CELLS + DIRECTIONS
 MAX_PATTERNS = 1000
 """For each view."""
 
@@ -48,7 +54,7 @@ def pattern_of(features: Plane, motion: Numbers) -> Plane:
     """Where one view's excess lies and which way it points, whatever its size: a unit vector."""
     velocities = motion[PEAKS].astype(np.float32).reshape(2, CELLS)
     field = velocities * (features[SPEED] / (np.hypot(*velocities) + 1e-9)) @ _TO_NEIGHBOURS
-    pattern = np.concatenate([field.ravel() / 2, features[DIRECTION]])
+    pattern = np.concatenate([field.ravel() / 2, features[DIRECTION], features[SCUFFLE]])
     return np.asarray(pattern / (np.linalg.norm(pattern) + 1e-9), np.float32)
 
 

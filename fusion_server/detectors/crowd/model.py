@@ -39,12 +39,28 @@ def restore(
         return paper.PaperModel(
             recipes, summary, machine, _held_out(arrays, views), settings.events_per_day
         )
+    if "abruptness" not in arrays:
+        arrays = _with_idle_scuffle_kernel(arrays, views)
     baseline = _baseline(arrays, views)
     machine = _machine(arrays, views, excess.GROUPS, settings)
-    thresholds = _checked(arrays, "thresholds", np.float64, (views + 1, 2), 1e-3, 1e9)
+    shape = (views + 1, len(excess.GROUPS))
+    thresholds = _checked(arrays, "thresholds", np.float64, shape, 1e-3, 1e9)
     return DefaultModel(
         recipes, summary, baseline, machine, thresholds, settings.slack, _marked(arrays, views)
     )
+
+
+def _with_idle_scuffle_kernel(arrays: Arrays, views: int) -> Arrays:
+    """Migrate a model of the first release. It gives the scores that it gave."""
+    never = np.full((views, CELLS), excess.NO_SCUFFLES, np.float32)
+    added = {"abruptness": never, "marked_abruptness": never}
+    widths = {"support": (CELLS, 0), "marked_patterns": (CELLS, 0), "thresholds": (1, 1)}
+    for name, (count, value) in widths.items():
+        if name in arrays:
+            array = np.atleast_1d(arrays[name])
+            filling = np.full((*array.shape[:-1], count), value, array.dtype)
+            added[name] = np.concatenate([array, filling], axis=-1)
+    return {**arrays, **added}
 
 
 def _baseline(arrays: Arrays, views: int, prefix: str = "") -> excess.MotionBaseline:
@@ -52,6 +68,7 @@ def _baseline(arrays: Arrays, views: int, prefix: str = "") -> excess.MotionBase
         _checked(arrays, f"{prefix}log_speeds", np.float32, (views, CELLS, DIRECTIONS), -10, 10),
         _checked(arrays, f"{prefix}surges", np.float32, (views, DIRECTIONS), 0, 10),
         _checked(arrays, "paces", np.float32, (views,), 1e-4, 100),
+        _checked(arrays, f"{prefix}abruptness", np.float32, (views, CELLS), 1e-9, 1e9),
     )
 
 

@@ -68,7 +68,7 @@ def test_the_first_walker_in_an_unvisited_part_is_calm(model):
 
 def test_a_crowd_surging_at_walking_pace_raises_by_direction(model):
     seen = calm(20, 100)
-    seen["b"] = with_block(seen["b"], 5, 10, -0.85 * WALK, rows=(3, 6), columns=(0, 12))
+    seen["b"] = with_block(seen["b"], 0, 20, -0.85 * WALK, rows=(3, 6), columns=(0, 12))
     (event,) = events(model, fused(**seen))
     assert (event.causes[0].view, event.causes[0].reason) == ("b", "direction")
 
