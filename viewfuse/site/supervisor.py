@@ -18,12 +18,15 @@ from common.errors import ViewfuseError
 from common.runtime.files import FileWatcher
 from common.runtime.process import BUSY_S, HUNG_S, LIFELINE_VARIABLE, SystemdNotifier
 from common.runtime.worker import Backoff
+from viewfuse.site.forking import ForkedProcess
 from viewfuse.site.status import fetch_status
 
 log = logging.getLogger(__name__)
 
 # -P keeps the working folder off the path, where a user's own common.py would shadow ours.
 COMMAND = (sys.executable, "-P", "-m", "viewfuse")
+PARENT_COMMAND = (sys.executable, "-P", "-m", "viewfuse.cli.edge_parent")
+_PARENT = "edge-parent"
 _LONGEST_PAUSE_S = 8.0
 _STABLE_S = 15.0
 """A process that ran this long is restarted after the shortest pause."""
@@ -47,20 +50,13 @@ class StartFailedError(ViewfuseError):
 class _Child:
     """One running server or edge, and how long it has given no sign of life."""
 
-    def __init__(self, command: Sequence[str], output: IO[bytes] | None) -> None:
+    def __init__(
+        self, process: "subprocess.Popen[bytes] | ForkedProcess", lifeline: socket.socket
+    ) -> None:
+        self.process = process
         # The child watches its end, and so stops with this process even if that is killed.
-        self._lifeline, theirs = socket.socketpair()
-        with theirs:
-            self.process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env=os.environ | {LIFELINE_VARIABLE: str(theirs.fileno())},
-                pass_fds=[theirs.fileno()],
-                # Ctrl-C reaches only this process, which then stops the others in order.
-                process_group=0,
-            )
+        self.lifeline = lifeline
+        self.has_spoken = False
         self.started_s = self._checked_s = time.monotonic()
         self.restart_s: float | None = None
         self.killed = False
@@ -70,19 +66,51 @@ class _Child:
         now_s = time.monotonic()
         step_s, self._checked_s = min(now_s - self._checked_s, _LONGEST_STEP_S), now_s
         with contextlib.suppress(OSError):
-            if self._lifeline.recv(65_536, socket.MSG_DONTWAIT):
-                self._silent_s = 0.0
+            if self.lifeline.recv(65_536, socket.MSG_DONTWAIT):
+                self._silent_s, self.has_spoken = 0.0, True
                 return False
         busy = self._silent_s > _NORMAL_SILENCE_S and _is_busy(self.process.pid)
         self._silent_s += step_s * (HUNG_S / BUSY_S if busy else 1.0)
         return self._silent_s >= HUNG_S
 
     def close(self) -> None:
-        self._lifeline.close()
+        self.lifeline.close()
+
+
+def _start(command: Sequence[str], output: IO[bytes] | None) -> _Child:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=os.environ | {LIFELINE_VARIABLE: str(theirs.fileno())},
+            pass_fds=[theirs.fileno()],
+            # Ctrl-C reaches only this process, which then stops the others in order.
+            process_group=0,
+        )
+    return _Child(process, ours)
+
+
+def _fork(parent: _Child, arguments: Sequence[str]) -> _Child | None:
+    ours, _ = lifeline = socket.socketpair()
+    try:
+        return _Child(ForkedProcess(parent.lifeline, arguments, lifeline), ours)
+    except OSError as error:
+        log.error("%s does not fork (%s), so it is killed and started again", _PARENT, error)
+        # An edge that is forked after all finds its lifeline closed, and stops.
+        ours.close()
+        parent.killed = True
+        parent.process.kill()
+        return None
 
 
 class Supervisor:
     """A process supervisor: it restarts what ends or hangs, and follows the config's cameras.
+
+    On Linux, several edges are forked from one parent, with which they share libraries and weights.
+    They are this process's children all the same, and start on their own if that parent has ended.
 
     Use it as a context manager, and call `poll` a few times a second.
     """
@@ -111,6 +139,8 @@ class Supervisor:
 
     def start(self, stop: threading.Event) -> None:
         """Start the servers and, once they answer, the edges."""
+        for role in _parent_roles(self._loaded.config):
+            self._spawn(role)
         supplied = [f"--model={scene}={path}" for scene, path in self._models]
         for name, server in self._loaded.config.servers.items():
             role = ("fusion", f"--server={name}")
@@ -138,7 +168,7 @@ class Supervisor:
         for role in wanted:
             child = self._children.get(role)
             if child is None:
-                self._spawn(role)
+                self._spawn_when_ready(role)
             elif (status := child.process.poll()) is None:
                 self._kill_if_hung(role)
             elif child.restart_s is None:
@@ -149,7 +179,22 @@ class Supervisor:
                 child.restart_s = time.monotonic() + pause_s
                 log.warning("%s ended (%d); restarting in %.0f s", " ".join(role), status, pause_s)
             elif time.monotonic() >= child.restart_s:
-                self._spawn(role)
+                self._spawn_when_ready(role)
+
+    def _parent(self, role: Role) -> _Child | None:
+        """The running process from which this one is forked, if there is one."""
+        for each in _parent_roles(self._loaded.config) if role[0] == "edge" else ():
+            child = self._children.get(each)
+            if child and not child.killed and child.process.poll() is None:
+                return child
+        return None
+
+    def _spawn_when_ready(self, role: Role) -> None:
+        """An edge waits for a parent that is loading, unless an earlier one has failed."""
+        parent = self._parent(role)
+        has_failed = any(each in self._backoffs for each in _parent_roles(self._loaded.config))
+        if not parent or parent.has_spoken or has_failed:
+            self._spawn(role)
 
     def _kill_if_hung(self, role: Role) -> None:
         child = self._children[role]
@@ -162,8 +207,15 @@ class Supervisor:
         self._systemd.alive()  # Starting hundreds of edges takes a while.
         if earlier := self._children.pop(role, None):
             earlier.close()
-        command = [*COMMAND, role[0], str(self._site.folder.absolute()), *role[1:], *options]
-        self._children[role] = _Child(command, self._output)
+        folder = str(self._site.folder.absolute())
+        arguments = [role[0], folder, *role[1:], *options]
+        command = [*COMMAND, *arguments]
+        if role[0] == _PARENT:
+            # The blanks are room for a forked edge's own command line.
+            command = [*PARENT_COMMAND, *role[1:], " " * (len(os.fsencode(folder)) + 128)]
+        parent = self._parent(role)
+        forked = _fork(parent, arguments) if parent and parent.has_spoken else None
+        self._children[role] = forked or _start(command, self._output)
         return self._children[role]
 
     def _stop(self, roles: Sequence[Role]) -> None:
@@ -192,4 +244,13 @@ def _is_busy(process_id: int) -> bool:
 
 def _roles(config: SiteConfig) -> dict[Role, None]:
     servers = [("fusion", f"--server={name}") for name in config.servers]
-    return dict.fromkeys([*servers, *(("edge", str(camera)) for camera in config.cameras())])
+    edges = [("edge", str(camera)) for camera in config.cameras()]
+    return dict.fromkeys([*servers, *_parent_roles(config), *edges])
+
+
+def _parent_roles(config: SiteConfig) -> list[Role]:
+    """The edges' parent with the detectors that it loads, if the site gains by one."""
+    scenes = config.scenes.values()
+    if sys.platform != "linux" or sum(len(scene.cameras) for scene in scenes) < 2:
+        return []
+    return [(_PARENT, *sorted({detector for scene in scenes for detector in scene.detectors}))]

@@ -42,6 +42,11 @@ def prepare() -> None:
     weights.fetch_weights()
 
 
+def preload() -> None:
+    """Loads the encoder for processes that will be forked, so it starts no download."""
+    _load_encoder(weights.find_weights())
+
+
 def create(recipe: Recipe) -> "AppearanceExtractor":
     try:
         path = weights.find_weights()

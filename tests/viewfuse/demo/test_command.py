@@ -50,7 +50,7 @@ def test_a_wheel_shows_an_event_from_any_folder_and_stops_cleanly(tmp_path):
     assert "This footage is generated" in said
     assert re.search(r"camera-3 is up, playing Time_12-30.*EVENT 1 raised", said, re.DOTALL)
     assert "\x1b" not in said
-    assert len(children) == 4
+    assert len(children) == 5
     assert not any(child.is_running() for child in children)
     assert list((tmp_path / "installed").rglob("*.nbi")), "the clone ran, not the wheel"
 

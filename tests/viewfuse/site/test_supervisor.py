@@ -1,5 +1,6 @@
 """`up` restarts what hangs, and nothing else. Small scripts stand for the servers and edges."""
 
+import os
 import signal
 import sys
 from types import SimpleNamespace
@@ -10,7 +11,9 @@ import pytest
 from common.runtime.process import BUSY_S, HUNG_S
 from tests.support.processes import eventually
 from tests.support.scripted import make_site
-from viewfuse.site import supervisor
+from viewfuse.demo.crowd import mill
+from viewfuse.demo.render import write_pets_sequence
+from viewfuse.site import forking, supervisor
 from viewfuse.site.supervisor import Supervisor
 
 HEALTHY = "from common.runtime.process import run_supervised; run_supervised().wait()"
@@ -80,3 +83,44 @@ def test_a_process_that_keeps_failing_is_tried_every_few_seconds(supervise):
         steps = (n for n in range(1, 99) if supervise.advance(1) or supervise.child() is not child)
         pauses_s.append(next(steps))
     assert pauses_s == [1, 2, 4, 8, 8, 8]
+
+
+@pytest.mark.live
+@pytest.mark.skipif(sys.platform != "linux", reason="edges are forked on Linux only")
+def test_edges_share_their_parents_memory_and_do_not_depend_on_it(tmp_path, monkeypatch):
+    def running(role):
+        up.poll()
+        child = up._children.get(role)
+        return child and child.has_spoken and child.process.poll() is None and child
+
+    def restarted(role, earlier):
+        return eventually(lambda: running(role) is not earlier and running(role), "a restart", 300)
+
+    write_pets_sequence(tmp_path, mill(1, seed=1), views=1, size=(320, 240))
+    cameras = {name: {"source": str(tmp_path / "View_001")} for name in "ab"}
+    site = make_site(tmp_path / "a site", {"s": "ab"}, trained=False, cameras=cameras)
+    a, b, parent = ("edge", "s/a"), ("edge", "s/b"), *supervisor._parent_roles(site.read_config())
+    # This stands for the server, and for an edge that starts on its own.
+    monkeypatch.setattr(supervisor, "COMMAND", (sys.executable, "-c", HEALTHY))
+    with (tmp_path / "log").open("wb") as log, Supervisor(site, output=log) as up:
+        first, other = restarted(a, None), restarted(b, None)
+        edge = psutil.Process(first.process.pid)
+        assert edge.cmdline()[1:7] == ["-P", "-m", "viewfuse", "edge", str(site.folder), "s/a"]
+        assert (edge.ppid(), os.getpgid(edge.pid)) == (os.getpid(), edge.pid)
+        assert edge.memory_full_info().uss < 0.5 * edge.memory_info().rss
+
+        edge.kill()
+        second = restarted(a, first)
+        assert first.process.poll() == -signal.SIGKILL
+        assert isinstance(second.process, forking.ForkedProcess)
+
+        monkeypatch.setattr(forking, "_FORK_S", 0.2)
+        monkeypatch.setattr(supervisor, "PARENT_COMMAND", (sys.executable, "-c", "exit(1)"))
+        stuck = running(parent)
+        stuck.process.send_signal(signal.SIGSTOP)
+        second.process.kill()
+        assert not isinstance(restarted(a, second).process, forking.ForkedProcess)
+        assert stuck.process.wait(60) == -signal.SIGKILL
+        assert running(b) is other
+    assert other.process.poll() == 0
+    assert "Traceback" not in (tmp_path / "log").read_text()
