@@ -25,9 +25,10 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLFutureWarning, YAMLWarning
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
-from common.config.site import CameraId, SiteConfig
+from common.config.site import CameraConfig, CameraId, DefaultsConfig, SceneConfig, SiteConfig
 from common.errors import InputError
 from common.runtime.files import replace_text
+from common.settings import Polygon
 
 MAX_BYTES = 4_000_000
 MAX_VALUES = 1_000_000
@@ -65,6 +66,14 @@ def read_source(path: Path) -> bytes:
 
 def parse_config(source: bytes, path: Path) -> SiteConfig:
     return validate(_parse_document(source, path), path)
+
+
+def read_as_text(path: Path) -> dict[str, Any]:
+    """Another program's YAML file, with each number and switch left as the text that was typed."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    plain: dict[str, Any] = _plain(_parse_document(read_source(path), path, _TextConstructor))
+    return plain
 
 
 @contextmanager
@@ -108,6 +117,12 @@ def camera_entry(document: dict[Any, Any], camera: CameraId) -> dict[Any, Any]:
     return entry(cameras, camera.camera)
 
 
+def on_one_line(polygon: Polygon) -> CommentedSeq:
+    corners = CommentedSeq([list(corner) for corner in polygon])
+    corners.fa.set_flow_style()
+    return corners
+
+
 def _scenes(document: dict[Any, Any]) -> dict[Any, Any]:
     scenes = document.get("scenes")
     return scenes if isinstance(scenes, dict) else {}
@@ -127,6 +142,8 @@ def _follow_cameras(scene: Any, weights: dict[str, float]) -> None:
     if not weights or (views := sorted(map(str, scene["cameras"]))) == list(weights):
         return
     mean = round(sum(weights.values()) / len(weights), 6)
+    if len(views) == len(weights) and len(gone := weights.keys() - views) == 1:
+        mean = weights[gone.pop()]  # It was renamed.
     mu = [weights.get(view, mean) for view in views]
     entry(scene, "training")["mu"] = mu if any(mu) else None
 
@@ -152,9 +169,9 @@ def validate(document: CommentedMap | dict[str, Any], path: Path) -> SiteConfig:
         raise InputError(f"{where}: {_explain(error)}") from None
 
 
-def _yaml() -> YAML:
+def _yaml(constructor: type[RoundTripConstructor] | None = None) -> YAML:
     yaml = YAML()
-    yaml.Constructor = _Constructor
+    yaml.Constructor = constructor or _Constructor
     yaml.preserve_quotes = True
     yaml.width = 4096
     yaml.max_depth = MAX_DEPTH
@@ -175,6 +192,15 @@ class _Constructor(RoundTripConstructor):
             return super().construct_object(node, deep)
         except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError):
             raise ConstructorError(problem_mark=node.start_mark) from None
+
+
+class _TextConstructor(_Constructor):
+    """A constructor that leaves a password such as 0123 as it is."""
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        if node.tag in _TYPED_TAGS:
+            node.tag = f"{_YAML_TAG}str"
+        return super().construct_object(node, deep)
 
 
 class _TooLargeError(Exception):
@@ -218,13 +244,15 @@ def _keep_text(node: Node, kind: Any) -> None:
         node.tag = f"{_YAML_TAG}str"
 
 
-def _parse_document(source: bytes, path: Path) -> CommentedMap:
+def _parse_document(
+    source: bytes, path: Path, constructor: type[RoundTripConstructor] | None = None
+) -> CommentedMap:
     # The parser's own messages quote the text, in which someone may have typed a password.
     try:
         # The parser takes a minute for a million values, so they are first counted roughly.
         if sum(map(bool, _VALUE_MARK.findall(source))) > MAX_VALUES:
             raise _TooLargeError
-        document = _yaml().load(source)
+        document = _yaml(constructor).load(source)
     except _TooLargeError:
         raise InputError(
             f"{path} has over {MAX_VALUES:,} values or {MAX_DEPTH} levels. Check its aliases, or "
@@ -246,7 +274,8 @@ def _parse_document(source: bytes, path: Path) -> CommentedMap:
             f"{path} is not valid YAML. Check its % directives, ! tags and << merges."
         ) from None
     if not isinstance(document, CommentedMap):
-        raise InputError(f"{path} holds no settings. It needs at least `scenes:`.")
+        needed = "`cameras:` or `streams:`" if constructor else "at least `scenes:`"
+        raise InputError(f"{path} holds no settings. It needs {needed}.")
     return document
 
 
@@ -327,6 +356,8 @@ def _keys_at(place: Place) -> list[str]:
 
 def _kind_at(kind: Any, step: str | int) -> Any:
     """The type of the setting under a key or index of `kind`. None if there is no such setting."""
+    if kind is DefaultsConfig:
+        return {"scene": SceneConfig, "camera": CameraConfig}.get(str(step))
     if _is_section(kind):
         field = kind.model_fields.get(step)
         return field and _bare(field.annotation)

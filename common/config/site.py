@@ -1,13 +1,15 @@
 """The settings of a site: its fusion servers, its scenes and their cameras."""
 
 import re
-from typing import Annotated, Literal, NamedTuple, Self
+import unicodedata
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from common.config.hours import ClosedHours, Sensitivity
 from common.config.notifications import NotificationsConfig
 from common.config.recorder_links import RecorderTemplate
+from common.config.renames import MAX_RENAMES, Rename
 from common.config.schedule import ScheduleConfig, TimeZone
 from common.config.sources import is_address, is_local_camera, split_password, token_secrets
 from common.config.training import LearningConfig, TrainingSettings
@@ -20,6 +22,16 @@ from common.settings import DetectorName, Masks, Name, Settings, check_name
 _LOGIN = re.compile(r"[^/]*:[^/]*@(?!\d*-\d*$)")
 
 
+def _one_line(text: str) -> str:
+    text = " ".join(text.split())
+    if any(unicodedata.category(each) in ("Cc", "Cs") for each in text):
+        raise ValueError("a display name is plain text")
+    return text
+
+
+DisplayName = Annotated[str, Field(max_length=60), AfterValidator(_one_line)]
+
+
 class CameraConfig(Settings):
     """The settings of one camera."""
 
@@ -27,6 +39,9 @@ class CameraConfig(Settings):
     """An RTSP or HTTP address with no password in it, a local camera, or a video file or frame
     folder to replay. Recordings may be a list, each cut as `PATH@FIRST-LAST`. Paths are relative
     to the site folder. In an address, `{secret:NAME}` stands for the token in `secrets/NAME`."""
+
+    display_name: DisplayName = ""
+    """What the console, notices and Home Assistant call the camera, such as `North Door`."""
 
     secret: Name | None = None
     """The file under `secrets/` that holds the password. Cameras on one recorder can share it."""
@@ -159,6 +174,14 @@ class ServerConfig(Settings):
     console_url: str | None = Field(None, pattern=r"^https?://[^\s@?#]+$")
     """The console's address as operators open it, for links in alerts and behind a proxy."""
 
+    wall_users: tuple[str, ...] = Field((), max_length=100)
+    """Operators whose login does not end while a console page is open, for screens on a wall."""
+
+    @field_validator("wall_users", mode="before")
+    @classmethod
+    def _one_or_many(cls, users: object) -> object:
+        return [users] if isinstance(users, str | int) else users
+
     def reached_at(self, bind: str, port: int) -> str:
         """The HOST:PORT at which others reach one of this server's listeners."""
         return endpoint(self.address if bind in ("0.0.0.0", "::") else bind, port)
@@ -169,11 +192,18 @@ class ServerConfig(Settings):
         return (self.console_url or own).rstrip("/")
 
 
+def _in_full(camera: object) -> object:
+    return {"source": camera} if isinstance(camera, str | list) else camera
+
+
 class SceneConfig(Settings):
     """The settings of one scene."""
 
     cameras: dict[Name, CameraConfig] = Field(min_length=1, max_length=32)
     """The scene's views, by name."""
+
+    display_name: DisplayName = ""
+    """What the console, notices and Home Assistant call the scene, such as `Main Hall`."""
 
     server: Name = DEFAULT_SERVER
     """The fusion server that watches this scene."""
@@ -212,10 +242,7 @@ class SceneConfig(Settings):
     def _a_source_alone_is_a_camera(cls, cameras: object) -> object:
         if not isinstance(cameras, dict):
             return cameras
-        return {
-            name: {"source": camera} if isinstance(camera, str | list) else camera
-            for name, camera in cameras.items()
-        }
+        return {name: _in_full(camera) for name, camera in cameras.items()}
 
     @field_validator("detectors", mode="before")
     @classmethod
@@ -287,6 +314,52 @@ class StorageConfig(Settings):
         return round(self.max_gb * 1e9)
 
 
+_MERGED = ("training", "learning", "recipe", "replay", "storage")
+"""The sections that take their defaults key by key. Any other setting is taken whole."""
+
+
+class DefaultsConfig(Settings):
+    """Settings for every scene and camera that does not have its own."""
+
+    scene: dict[str, Any] = Field({})
+    """Any settings of a scene but `cameras`, `display_name` and `server`. A scene opts out of one,
+    such as `schedule`, by writing its key with no value."""
+
+    camera: dict[str, Any] = Field({})
+    """Any settings of a camera but `source`, `display_name` and `aim`."""
+
+    @field_validator("scene")
+    @classmethod
+    def _fit_a_scene(cls, given: dict[str, Any]) -> dict[str, Any]:
+        _refuse_own(given, "cameras", "display_name", "server")
+        SceneConfig.model_validate({**given, "cameras": {"any": "any"}})
+        return given
+
+    @field_validator("camera")
+    @classmethod
+    def _fit_a_camera(cls, given: dict[str, Any]) -> dict[str, Any]:
+        _refuse_own(given, "source", "display_name", "aim")
+        CameraConfig.model_validate({**given, "source": "any"})
+        return given
+
+
+def _refuse_own(given: dict[str, Any], *keys: str) -> None:
+    if own := given.keys() & keys:
+        raise ValueError(f"`{min(own)}` cannot have a default. Write it where it applies")
+
+
+def _with_defaults(own: object, defaults: object) -> object:
+    if not (isinstance(own, dict) and isinstance(defaults, dict)):
+        return own
+    merged = {**defaults, **own}
+    for key in own.keys() & _MERGED:
+        merged[key] = _with_defaults({} if own[key] is None else own[key], defaults.get(key))
+    # An empty key must never let pictures out that the defaults keep in.
+    if own.get("pictures") is None and "pictures" in defaults:
+        merged["pictures"] = defaults["pictures"]
+    return merged
+
+
 class SiteConfig(Settings):
     """The whole of `viewfuse.yml`."""
 
@@ -295,6 +368,8 @@ class SiteConfig(Settings):
 
     servers: dict[Name, ServerConfig] = Field({DEFAULT_SERVER: ServerConfig()}, min_length=1)
     """The fusion servers, by name. One is enough for hundreds of cameras."""
+
+    defaults: DefaultsConfig = DefaultsConfig()
 
     scenes: dict[Name, SceneConfig] = Field(default_factory=dict)
     """The places that are watched, by name."""
@@ -305,6 +380,24 @@ class SiteConfig(Settings):
 
     storage: StorageConfig = StorageConfig()
     notifications: NotificationsConfig = NotificationsConfig()
+
+    renames: tuple[Rename, ...] = Field((), max_length=MAX_RENAMES)
+    """Written by `rename` commands, so that servers move what they stored under the old names."""
+
+    @field_validator("scenes", mode="before")
+    @classmethod
+    def _scenes_take_the_defaults(cls, scenes: object, info: ValidationInfo) -> object:
+        defaults = info.data.get("defaults")
+        if not (defaults and isinstance(scenes, dict)):
+            return scenes
+        filled = {name: _with_defaults(scene, defaults.scene) for name, scene in scenes.items()}
+        for scene in filled.values():
+            if isinstance(scene, dict) and isinstance(cameras := scene.get("cameras"), dict):
+                scene["cameras"] = {
+                    name: _with_defaults(_in_full(camera), defaults.camera)
+                    for name, camera in cameras.items()
+                }
+        return filled
 
     @model_validator(mode="after")
     def _scenes_name_known_servers(self) -> Self:
@@ -335,6 +428,20 @@ class SiteConfig(Settings):
             for name, scene in self.scenes.items()
             for view, camera in scene.cameras.items()
         }
+
+    def display_names(self) -> dict[str, str]:
+        """By `SCENE` and `SCENE/CAMERA`, for those that have one."""
+        named: dict[Any, SceneConfig | CameraConfig] = {**self.scenes}
+        named.update(self.cameras())
+        return {str(key): each.display_name for key, each in named.items() if each.display_name}
+
+    def present_name(self, camera: CameraId) -> CameraId:
+        """What a camera of this name is called after the renames."""
+        for change in () if camera in self.cameras() else self.renames:
+            if change.scene == camera.scene and change.camera in (None, camera.camera):
+                new = (camera.scene, change.to) if change.camera else (change.to, camera.camera)
+                camera = CameraId(*new)
+        return camera
 
     def certificates(self) -> set[str]:
         """The PEM files that cameras, notification targets and heartbeats name."""

@@ -146,13 +146,26 @@ LIFELINE_VARIABLE = "VIEWFUSE_LIFELINE"
 """Names a socket to `viewfuse up`. It carries heartbeats, and closes when `up` is gone."""
 
 
+_signals: set[int] = set()
+
+
 def stop_on_signals() -> threading.Event:
     """An event that Ctrl-C, `docker stop` and systemd set."""
     stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
+
+    def handle(number: int, _frame: object) -> None:
+        _signals.add(number)
         # Setting the event right here could deadlock with the interrupted thread's own wait.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+        threading.Thread(target=stop.set).start()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handle)
     return stop
+
+
+def was_signalled() -> bool:
+    """Whether this process was told to stop, and did not just choose to."""
+    return bool(_signals)
 
 
 def run_supervised() -> threading.Event:

@@ -59,11 +59,15 @@ def serve(
     bind: str | None = None,
     models: Sequence[tuple[str, Path]] = (),
     scores: Path | None = None,
-) -> None:
-    """Run one of a site's servers. `bind` overrides the interfaces in the config."""
+) -> bool:
+    """Run one of a site's servers. `bind` overrides the interfaces in the config.
+
+    Returns True if it stopped for a rename, and is to be started again.
+    """
     reader = ServerConfigReader(site, server)
     config = reader.config_snapshot.config
     own = config.servers[reader.server]
+    restarting = threading.Event()
     _raise_open_file_limit()
     with ExitStack() as stack:
         key = read_key(site.server_key)
@@ -102,6 +106,10 @@ def serve(
             with reading:
                 if reader.refresh():
                     service.call_soon(partial(loop.configure, reader.config_snapshot))
+                elif reader.must_restart and not stop.is_set():
+                    log.info("restarting for a rename")
+                    restarting.set()
+                    stop.set()
 
         def reload_config() -> None:
             # A change counts when two polls have seen it. The call waits until scoring has it.
@@ -141,6 +149,7 @@ def serve(
         # Otherwise each full collection would walk every imported module and stall scoring.
         gc.freeze()
         loop.run(stop)
+    return restarting.is_set()
 
 
 def _raise_open_file_limit() -> None:

@@ -4,25 +4,30 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.comments import CommentedMap
 
-from common.config.file import camera_entry, editing, entry, validate
+from common.config.file import camera_entry, editing, entry, on_one_line, validate
 from common.config.folder import CameraId, Site
 from common.config.hours import ClosedHours, Sensitivity
 from common.config.schedule import ScheduleConfig
 from common.config.site import SiteConfig
 from common.errors import InputError, ViewfuseError
-from common.settings import Masks, Polygon
+from common.settings import Masks
 
 
 def set_masks(site: Site, camera: CameraId, masks: Masks) -> None:
     with _section(site, *camera) as settings:
-        _put(settings, "masks", [_on_one_line(mask) for mask in masks])
+        _put(settings, "masks", [on_one_line(mask) for mask in masks])
 
 
 def confirm_aim(site: Site, camera: CameraId) -> None:
     with _section(site, *camera) as settings:
         settings["aim"] = int(settings.get("aim") or 0) + 1
+
+
+def set_display_name(site: Site, scene: str, camera: str | None, name: str) -> None:
+    with _section(site, scene, camera) as settings:
+        _put(settings, "display_name", " ".join(name.split()))
 
 
 def set_schedule(site: Site, scene: str, schedule: ScheduleConfig | None) -> None:
@@ -42,7 +47,7 @@ def set_time_zone(site: Site, scene: str, time_zone: str) -> None:
 def set_closed_hours(site: Site, scene: str, closed: Sequence[ClosedHours]) -> None:
     entries: list[dict[str, object]] = []
     for each in closed:
-        zones = {view: [*map(_on_one_line, polygons)] for view, polygons in each.zones.items()}
+        zones = {view: [*map(on_one_line, polygons)] for view, polygons in each.zones.items()}
         entries.append({"periods": list(each.periods), **({"zones": zones} if zones else {})})
     with _section(site, scene) as settings:
         _put(settings, "closed", entries)
@@ -67,6 +72,11 @@ def _section(site: Site, scene: str, camera: str | None = None) -> Iterator[dict
                 else entry(document, "scenes", scene)
             )
             yield section
+            inherited = before.defaults.camera if camera else before.defaults.scene
+            # Without the key, the value of a YAML anchor or a default would come through again.
+            if not (isinstance(section, CommentedMap) and section.merge):
+                for key in [k for k in section if section[k] is None and k not in inherited]:
+                    section.pop(key, None)
             after = validate(document, path)
             if _all_but(before, scene, camera) != _all_but(after, scene, camera):
                 raise InputError(
@@ -87,16 +97,4 @@ def _all_but(config: SiteConfig, scene: str, camera: str | None) -> list[object]
 
 
 def _put(section: dict[Any, Any], key: str, value: object) -> None:
-    if value:
-        section[key] = value
-    elif isinstance(section, CommentedMap) and section.merge:
-        # Deleting the key would let the value of a YAML anchor through again.
-        section[key] = None
-    else:
-        section.pop(key, None)
-
-
-def _on_one_line(polygon: Polygon) -> CommentedSeq:
-    corners = CommentedSeq([list(corner) for corner in polygon])
-    corners.fa.set_flow_style()
-    return corners
+    section[key] = value or None

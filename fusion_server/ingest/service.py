@@ -15,6 +15,7 @@ from typing import Protocol, TypeVar
 from prometheus_client import CollectorRegistry
 
 from common.config.folder import CameraId, Site, keep_for_server, load_config
+from common.config.renames import RenameProgress
 from common.config.site import SceneConfig, SiteConfig
 from common.errors import InputError, ViewfuseError
 from common.link.messages import Message
@@ -49,16 +50,29 @@ class ServerConfigReader:
         self._config_file = FileWatcher([site.config_path])
         self._loaded = load_config(site, check=self._check_server)
         self.server = self._wanted = self._loaded.config.server_name(server)
+        self._renames = self._loaded.config.renames
+        self.must_restart = False
+        """A scene or camera was renamed, which only a stopped server can follow."""
+        try:
+            progress = RenameProgress(site.server_state(self.server))
+            unfinished = progress.pending(self._renames, self.server)
+        except InputError:
+            unfinished = [each for each in self._renames if each.server == self.server]
+        # Watching these would start new models and events beside those under the old name.
+        self._withheld = {each.scene if each.camera else each.to for each in unfinished}
         self._read_snapshot()
 
     def refresh(self) -> bool:
         """Read again what has changed on the disk, and say whether anything has."""
         if self._config_file.changed():
             self._loaded = load_config(self._site, self._loaded, check=self._check_server)
+            renames = set(self._loaded.config.renames).difference(self._renames)
+            self.must_restart |= any(each.server == self.server for each in renames)
         elif not self._key_files.changed():
             return False
-        self._read_snapshot()
-        return True
+        if not self.must_restart:
+            self._read_snapshot()
+        return not self.must_restart
 
     def _check_server(self, config: SiteConfig) -> None:
         if self._wanted is not None and self._wanted not in config.servers:
@@ -70,6 +84,14 @@ class ServerConfigReader:
     def _read_snapshot(self) -> None:
         config = self._loaded.config
         keep_for_server(self._site, self.server, self._loaded)
+        rename_error = ""
+        if withheld := self._withheld & config.scenes.keys():
+            scenes = {name: each for name, each in config.scenes.items() if name not in withheld}
+            config = config.model_copy(update={"scenes": scenes})
+            rename_error = (
+                f"NOT WATCHED: {', '.join(sorted(withheld))}. A rename could not be finished; the "
+                "server's log says why. Nothing is lost. Correct that, and restart the server."
+            )
         key_paths = {
             camera: public_key_path(self._site.camera_key(camera))
             for camera in config.cameras()
@@ -78,7 +100,7 @@ class ServerConfigReader:
         self._key_files = FileWatcher(key_paths.values())
         cameras, key_error = _read_keys(key_paths)
         self.config_snapshot = ServerConfigSnapshot(
-            config, cameras, self._loaded.fault or key_error
+            config, cameras, rename_error or self._loaded.fault or key_error
         )
         if self.config_snapshot.error:
             log.error("%s", self.config_snapshot.error)

@@ -141,11 +141,11 @@ def rename_in_segment(path: Path, view: str, name: str) -> None:
     if view not in header.recipes:
         return
     rows, packer = bytearray(), msgpack.Packer()
-    previous: Mapping[str, Descriptor] = {}
-    for frame in read_frames(path, header.recipes, {}):
-        views = renamed(frame.views, view, name)
-        rows += packer.pack(pack_row(FusedFrame(frame.time_s, views), previous))
-        previous = views
+    version, values = _read(path)
+    for time_s, views in itertools.islice(values, 1, None):
+        if version == 1:
+            views = {v: f and pack_descriptor(_unpack_version_1(*f)) for v, f in views.items()}
+        rows += packer.pack([time_s, renamed(views, view, name)])
     header.recipes = renamed(header.recipes, view, name)
     header.segment = renamed_segment(header.segment, header.recipes, view, name)
     write_segment(path, PendingSegment(header, bytes(rows)))

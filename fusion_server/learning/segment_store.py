@@ -391,6 +391,8 @@ class SegmentStore:
     def rename_view(self, view: str, name: str) -> None:
         """Give a view another name in all the footage. No server may be running."""
         catalogue = self._catalogue
+        if not any(view in recipes for recipes in catalogue.setups.values()):
+            return
         for segment in self.segments:
             with contextlib.suppress(UnreadableSegmentError):
                 rename_in_segment(segment_path(self.folder, segment.number), view, name)

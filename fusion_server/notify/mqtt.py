@@ -34,6 +34,7 @@ States = Callable[[], Mapping[str, Mapping[str, str]]]
 
 _PROTOCOLS = {5: MQTTProtocolVersion.MQTTv5, 3: MQTTProtocolVersion.MQTTv311}
 _LEAVES = {"event": "events", "scene": "health", "report": "reports", "test": "test"}
+_RETAINED = ("state", "coverage", "reason", "event", "armed", "snooze", "picture")
 _SWITCH = {True: "ON", False: "OFF"}
 _MAX_INCOMING_BYTES = 16_384
 _REFUSED_RETRY_S = 15.0
@@ -97,6 +98,7 @@ class MqttTransport:
         self._answers: dict[int, ReasonCode] = {}
         self._published: dict[str, bytes] = {}
         self._refused: dict[str, tuple[float, str]] = {}
+        self._context = context
         self._bridge = None
         if context and config.home_assistant:
             self._bridge = HomeAssistantBridge(name, config, server, context)
@@ -230,6 +232,7 @@ class MqttTransport:
         except (OSError, ValueError) as error:
             raise unreachable(error) from None
         self._client, self._published, self._subscribed = client, {}, False
+        self._published |= dict.fromkeys(self._renamed_topics(), b"outdated")
         self._drained_s = time.time()
         answer = self._await(client, _CONNECTED)
         if answer.is_failure:
@@ -238,6 +241,14 @@ class MqttTransport:
             remedy = "Set `protocol: 3`" if old else "Check `user` and its password"
             raise DeliveryError(f"The broker refused the connection: {answer}. {remedy}.")
         return client
+
+    def _renamed_topics(self) -> list[str]:
+        """What an earlier run may have retained for scenes that have another name now."""
+        if not (self._context and self._states):
+            return []
+        site = self._context.config()
+        scenes = {each.scene for each in site.renames if each.server == self._server}
+        return [self._topic(s, leaf) for s in scenes - site.scenes.keys() for leaf in _RETAINED]
 
     def _client_id(self) -> str:
         """The same after a crash, so that the broker ends the old session before the new starts.

@@ -46,7 +46,7 @@ class EvidenceFiles:
         self.folder = server_state / "evidence"
 
     def path(self, event: str, evidence: Evidence) -> Path:
-        return self._folder_of(event) / file_name(evidence)
+        return self.folder_of(event) / file_name(evidence)
 
     def events_before(self, day: str) -> list[str]:
         """The events with a folder from before a day, which is written as in an event's id."""
@@ -54,11 +54,11 @@ class EvidenceFiles:
         return [event.name for folder in days for event in folder.glob(f"{folder.name}-*")]
 
     def remove(self, event: str) -> None:
-        folder = self._folder_of(event)
+        folder = self.folder_of(event)
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(folder)
         with contextlib.suppress(OSError):
             folder.parent.rmdir()
 
-    def _folder_of(self, event: str) -> Path:
+    def folder_of(self, event: str) -> Path:
         return self.folder / event.partition("-")[0] / event

@@ -4,7 +4,6 @@ import hashlib
 import math
 import re
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
@@ -12,7 +11,6 @@ from urllib.parse import urlsplit
 import typer
 
 from common.config.folder import CameraId, Site, read_password
-from common.config.site import SiteConfig
 from common.config.sources import (
     is_address,
     is_local_camera,
@@ -23,12 +21,15 @@ from common.config.sources import (
 )
 from common.errors import InputError
 from common.runtime.files import replace_text, replacing
+from viewfuse.cli.camera_import import import_cameras
+from viewfuse.cli.scene import rename_camera
 from viewfuse.cli.site_options import (
     NewCameras,
     OneCamera,
     PasswordFile,
     ServerName,
     SiteFolder,
+    audit_cameras,
     password_asker,
     report_change,
 )
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 
 camera_app = typer.Typer(
     no_args_is_help=True,
-    help="""Add, remove or change a camera. A running site follows within seconds.
+    help="""Add, import, rename, remove or change cameras. A running site follows within seconds.
 
     Examples:
       viewfuse camera add site plaza/west=rtsp://admin@192.0.2.13/stream2
@@ -74,9 +75,13 @@ def add(
     earlier = site.read_config().cameras()
     add_cameras(site, new, password_asker(password_file), replace=replace, server=server)
     config, ids = site.read_config(), [camera.id for camera in new]
-    _audit(site, config, "added a camera", (each for each in ids if each not in earlier))
-    _audit(site, config, "replaced a camera", (each for each in ids if each in earlier))
+    audit_cameras(site, config, "added a camera", (each for each in ids if each not in earlier))
+    audit_cameras(site, config, "replaced a camera", (each for each in ids if each in earlier))
     report_change(site, f"Added {', '.join(str(camera.id) for camera in new)}.")
+
+
+camera_app.command("import")(import_cameras)
+camera_app.command("rename")(rename_camera)
 
 
 @camera_app.command()
@@ -91,7 +96,7 @@ def remove(folder: SiteFolder, camera: OneCamera) -> None:
     site, which = Site(folder), CameraId.parse(camera)
     config = site.read_config()
     remove_camera(site, which)
-    _audit(site, config, "removed a camera", [which])
+    audit_cameras(site, config, "removed a camera", [which])
     report_change(site, f"Removed {camera}.")
 
 
@@ -106,7 +111,7 @@ def rekey(folder: SiteFolder, camera: OneCamera) -> None:
 
     site, which = Site(folder), CameraId.parse(camera)
     rekey_camera(site, which)
-    _audit(site, site.read_config(), "changed a camera's key", [which])
+    audit_cameras(site, site.read_config(), "changed a camera's key", [which])
     report_change(
         site, f"{camera} has a new key. If its edge is elsewhere, `viewfuse export` it again."
     )
@@ -137,7 +142,7 @@ def password(
         if sys.stdin.isatty() and not typer.confirm("Store it anyway?"):
             raise InputError("The password was not stored.")
     sharing = set_password(site, which, given)
-    _audit(site, site.read_config(), "changed a camera's password", sharing)
+    audit_cameras(site, site.read_config(), "changed a camera's password", sharing)
     report_change(site, f"Stored the password of {', '.join(map(str, sharing))}.")
 
 
@@ -152,16 +157,8 @@ def reaim(folder: SiteFolder, camera: OneCamera) -> None:
 
     site, which = Site(folder), CameraId.parse(camera)
     reaim_camera(site, which)
-    _audit(site, site.read_config(), "re-aimed a camera", [which])
+    audit_cameras(site, site.read_config(), "re-aimed a camera", [which])
     report_change(site, f"{camera} will relearn its view.")
-
-
-def _audit(site: Site, config: SiteConfig, action: str, cameras: Iterable[CameraId]) -> None:
-    from viewfuse.site.access import record_command
-
-    for camera in cameras:
-        server = config.scenes[camera.scene].server
-        record_command(site, server, action, str(camera), camera.scene)
 
 
 _CODECS = {"h264": "H.264", "hevc": "H.265", "mjpeg": "MJPEG", "rawvideo": "uncompressed"}
@@ -226,7 +223,7 @@ def probe(
         raise InputError("That is no file or folder. An address starts with rtsp:// or http://.")
     else:
         findings = probe_recording(parse_cut(source), seconds, fps)
-    print("\n".join(f"{name:<11}{value}" for name, value in _rows(findings)))
+    print("\n".join(f"{name:<11}{value}" for name, value in probe_rows(findings)))
     if picture:
         with replacing(picture) as file:
             file.write(with_grid(findings.picture, picture.suffix.lower()))
@@ -251,7 +248,7 @@ def _save_certificate(address: str, path: Path) -> None:
     )
 
 
-def _rows(findings: "ProbeResult") -> list[tuple[str, str]]:
+def probe_rows(findings: "ProbeResult") -> list[tuple[str, str]]:
     width = findings.picture.width
     rows = [
         ("codec", _CODECS.get(findings.codec, findings.codec)),

@@ -21,6 +21,7 @@ from viewfuse.cli.deploy import backup, deploy, export, restore
 from viewfuse.cli.footage import evaluate, review, scan, train
 from viewfuse.cli.notify import notify_app
 from viewfuse.cli.paper import paper_app
+from viewfuse.cli.scene import scene_app
 from viewfuse.cli.serve import edge, fusion, init, status, up
 from viewfuse.cli.weights import weights
 
@@ -68,6 +69,7 @@ _PANELS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "edge": edge,
         "status": status,
         "camera": camera_app,
+        "scene": scene_app,
         "notify": notify_app,
         "arm": arm,
         "disarm": disarm,

@@ -1,8 +1,8 @@
 """The commands that create and run a site: `init`, `up`, `fusion`, `edge` and `status`."""
 
 import json
+import logging
 import os
-import shlex
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -13,8 +13,14 @@ import typer
 from common.config.folder import CameraId, Site, load_config
 from common.errors import ViewfuseError
 from common.logs import start_logging
-from common.runtime.process import ONE_THREAD, run_supervised, stop_on_change, stop_on_signals
-from common.text import listed
+from common.runtime.process import (
+    LIFELINE_VARIABLE,
+    ONE_THREAD,
+    run_supervised,
+    stop_on_change,
+    stop_on_signals,
+    was_signalled,
+)
 from viewfuse.cli.footage import Detector
 from viewfuse.cli.site_options import (
     ConsolePort,
@@ -28,6 +34,7 @@ from viewfuse.cli.site_options import (
     SiteFolder,
     parse_models,
     password_asker,
+    report_new_site,
     server_config,
 )
 
@@ -78,15 +85,35 @@ def fusion(
     """
 
     start_logging("fusion")
+    environment = dict(os.environ)
     stop = run_supervised()
 
     from fusion_server.app.main import serve
+    from viewfuse.site.renaming import finish_renames
 
+    try:
+        finish_renames(Site(folder), server)
+    except (ViewfuseError, OSError) as error:
+        # The other scenes are still watched. A broken config is reported below.
+        logging.getLogger(__name__).error("cannot check or finish renames: %s", error)
     models = parse_models(model)
     outdated = stop_on_change([path for _, path in models], stop) if end_on_new_model else None
-    serve(Site(folder), stop, server=server, bind=bind, models=models, scores=scores)
+    if serve(Site(folder), stop, server=server, bind=bind, models=models, scores=scores):
+        # The given models are stored by now, and may name the old scene.
+        options = {"server": server, "bind": bind, "scores": scores}
+        _start_afresh(environment, "fusion", folder, **options)
     if outdated and outdated.is_set():
         raise ViewfuseError("The model's file was replaced. Start the server again to use it.")
+
+
+def _start_afresh(environment: dict[str, str], *arguments: object, **options: object) -> None:
+    """Become a new process with the same id, so that no supervisor is needed or notices."""
+    from viewfuse.site.supervisor import COMMAND
+
+    if was_signalled():
+        return
+    given = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value]
+    os.execve(COMMAND[0], [*COMMAND, *map(str, arguments), *given], environment)
 
 
 def init(
@@ -117,8 +144,6 @@ def init(
       viewfuse init site plaza/north=north.mp4 plaza/south=south.mp4
     """
 
-    from fusion_server.console.access.logins import make_first_login
-    from fusion_server.console.access.users import FIRST_USER
     from viewfuse.site.editing import NewCamera, init_site
 
     site = Site(folder)
@@ -127,15 +152,7 @@ def init(
     server = server_config(**remote, **ports)
     new = [NewCamera.parse(text) for text in cameras]
     init_site(site, new, password_asker(password_file), server, [d.value for d in detector or ()])
-    print(f"Wrote {site.config_path}, with {', '.join(str(camera.id) for camera in new)}.")
-    detectors = site.read_config().scene(new[0].id.scene).detectors
-    print(f"Detectors: {listed(detectors)}.")
-    if "appearance" in detectors:
-        print("Edges download 88 MB of weights at their first start, or now: viewfuse weights")
-    print(f"Start watching with: viewfuse up {shlex.quote(str(folder))}")
-    if path := make_first_login(site):
-        print(f"Then log in at {server.console_link} as {FIRST_USER}; the password is in {path}")
-        print("That file is deleted at the first login, so keep the password or change it.")
+    report_new_site(site)
     if address:
         print(
             f"The console answers on this machine only. To open it at {address} too, set "
@@ -175,15 +192,25 @@ def edge(
     # numba would load SciPy and its BLAS, which no kernel uses.
     sys.modules.setdefault("scipy", None)  # type: ignore[arg-type]
 
+    environment = dict(os.environ)
     stop = run_supervised()
     camera_id = CameraId.parse(camera)
     start_logging(f"edge {camera_id}")
 
     from edge_node.app.main import Edge, NotConfiguredError
 
+    def follow_rename() -> None:
+        # `viewfuse up` starts the edge of the new name itself.
+        if LIFELINE_VARIABLE not in environment and not was_signalled():
+            config = load_config(Site(folder), camera=camera_id).config
+            if (name := config.present_name(camera_id)) != camera_id and name in config.cameras():
+                options = {"server_address": server_address, "alive_file": alive_file}
+                _start_afresh(environment, "edge", folder, name, **options)
+
     try:
         service = Edge(Site(folder), camera_id, server_address)
     except NotConfiguredError:
+        follow_rename()
         if not optional:
             raise
         print(f"The site has no camera {camera_id}, so this edge is not needed.", file=sys.stderr)
@@ -191,6 +218,7 @@ def edge(
     if alive_file:
         alive_file.touch()
     service.run(stop, alive_file)
+    follow_rename()
 
 
 def status(

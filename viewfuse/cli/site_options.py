@@ -1,18 +1,20 @@
 """Arguments, options and output that the commands for sites share."""
 
 import getpass
+import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from pydantic import ValidationError
 
-from common.config.folder import Site, read_password
-from common.config.site import ServerConfig
+from common.config.folder import CameraId, Site, read_password
+from common.config.site import DEFAULT_SERVER, ServerConfig, SiteConfig
 from common.errors import InputError
 from common.runtime.files import typed_path
+from common.text import listed
 
 SiteFolder = Annotated[Path, typer.Argument(metavar="SITE", help="The site's folder.")]
 OneCamera = Annotated[
@@ -59,6 +61,32 @@ def report_change(site: Site, text: str) -> None:
     print(text)
     for line in refresh(site):
         print(line)
+
+
+def report_new_site(site: Site) -> None:
+    """Make its first login, and say how to go on."""
+    from fusion_server.console.access.logins import make_first_login
+    from fusion_server.console.access.users import FIRST_USER
+
+    config = site.read_config()
+    print(f"Wrote {site.config_path}, with {', '.join(map(str, config.cameras()))}.")
+    detectors = next(iter(config.scenes.values())).detectors
+    print(f"Detectors: {listed(detectors)}.")
+    if "appearance" in detectors:
+        print("Edges download 88 MB of weights at their first start, or now: viewfuse weights")
+    print(f"Start watching with: viewfuse up {shlex.quote(str(site.folder))}")
+    if path := make_first_login(site):
+        link = config.servers[DEFAULT_SERVER].console_link
+        print(f"Then log in at {link} as {FIRST_USER}; the password is in {path}")
+        print("That file is deleted at the first login, so keep the password or change it.")
+
+
+def audit_cameras(site: Site, config: SiteConfig, action: str, cameras: Iterable[CameraId]) -> None:
+    from viewfuse.site.access import record_command
+
+    for camera in cameras:
+        server = config.scenes[camera.scene].server
+        record_command(site, server, action, str(camera), camera.scene)
 
 
 def password_asker(password_file: Path | None) -> Callable[[str], str]:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
-from common.config.file import camera_entry, editing, entry, validate, write_config
+from common.config.file import camera_entry, editing, entry, on_one_line, validate, write_config
 from common.config.folder import CameraId, Site
 from common.config.site import DEFAULT_SERVER, ServerConfig, SiteConfig
 from common.config.sources import (
@@ -30,6 +30,10 @@ from common.errors import InputError
 from common.link.sockets import make_key, public_key_path
 from common.registry import DETECTORS
 from common.runtime.files import replace_text, typed_path
+from common.settings import Masks
+
+if TYPE_CHECKING:
+    from fusion_server.console.access.logins import LoginStore
 
 _HEADING = """\
 A viewfuse site. Running servers and edges follow changes to this file, but for ports and binds.
@@ -47,6 +51,8 @@ class NewCamera:
     id: CameraId
     source: str
     password: str | None = field(default=None, repr=False)
+    display_name: str = ""
+    masks: Masks = ()
 
     @classmethod
     def parse(cls, text: str) -> "NewCamera":
@@ -141,25 +147,91 @@ def add_cameras(
 ) -> None:
     with editing(site.config_path) as document:
         before = validate(document, site.config_path)
-        make_missing_keys(site, _add(site, document, cameras, ask, replace=replace, server=server))
+        after = _add(site, document, cameras, ask, replace=replace, server=server)
+        if before.renames:
+            # A rename that was cut off leaves a copy of its key under the old name.
+            for camera in after.cameras().keys() - before.cameras().keys():
+                make_key(site.camera_key(camera))
+        make_missing_keys(site, after)
     delete_unused_secrets(site, before)
 
 
 def remove_camera(site: Site, camera: CameraId) -> None:
     """Its key is revoked and its password deleted. A scene goes with its last camera."""
+    _remove(site, camera.scene, camera.camera)
+
+
+def remove_scene(site: Site, scene: str) -> None:
+    _remove(site, scene, None)
+
+
+def _remove(site: Site, scene: str, only: str | None) -> None:
     with editing(site.config_path) as document:
         before = validate(document, site.config_path)
-        aim = before.camera(*camera).aim
+        views = before.scene(scene).cameras
+        aims = {
+            CameraId(scene, v): before.camera(scene, v).aim for v in ([only] if only else views)
+        }
+        if only and len(views) > 1:
+            edit_zones(document, before, CameraId(scene, only), None)
+            delete_entry(entry(document, "scenes", scene, "cameras"), only)
+        else:
+            edit_target_scenes(document, before, scene, None)
+            delete_entry(entry(document, "scenes"), scene)
         site.state.mkdir(mode=0o700, exist_ok=True)
-        replace_text(site.last_aim_path(camera), str(aim))
-        scenes = entry(document, "scenes")
-        views = entry(scenes, camera.scene, "cameras")
-        delete_entry(views, camera.camera)
-        if not views:
-            delete_entry(scenes, camera.scene)
-    site.camera_key(camera).unlink(missing_ok=True)
-    public_key_path(site.camera_key(camera)).unlink(missing_ok=True)
+        for camera, aim in aims.items():
+            replace_text(site.last_aim_path(camera), str(aim))
+    for camera in aims:
+        site.camera_key(camera).unlink(missing_ok=True)
+        public_key_path(site.camera_key(camera)).unlink(missing_ok=True)
     delete_unused_secrets(site, before)
+    for logins in login_stores(site, before) if len(aims) == len(views) else ():
+        logins.forget_scene(scene)
+
+
+def edit_zones(
+    document: dict[str, Any], before: SiteConfig, camera: CameraId, name: str | None
+) -> None:
+    """Give a camera's closed zones a new name, or with None drop them."""
+    closed = before.scene(camera.scene).closed
+    if not any(camera.camera in each.zones for each in closed):
+        return
+    entries = []
+    for each in closed:
+        zones = {
+            new: [*map(on_one_line, polygons)]
+            for view, polygons in each.zones.items()
+            if (new := name if view == camera.camera else view)
+        }
+        # An entry that has lost its last zone would close all that every camera sees.
+        if zones or not each.zones:
+            entries.append({"periods": list(each.periods), **({"zones": zones} if zones else {})})
+    entry(document, "scenes", camera.scene)["closed"] = entries
+
+
+def edit_target_scenes(
+    document: dict[str, Any], before: SiteConfig, scene: str, name: str | None
+) -> None:
+    """Give a scene a new name in the notification targets that list it, or with None drop it."""
+    for kind in ("webhooks", "mqtt", "apprise"):
+        for target, settings in getattr(before.notifications, kind).items():
+            if scene not in (settings.scenes or ()):
+                continue
+            scenes = [new for each in settings.scenes if (new := name if each == scene else each)]
+            if not scenes:
+                raise InputError(
+                    f'Notification target "{target}" hears only of scene "{scene}". Remove it '
+                    "first, with `viewfuse notify remove`, or correct its `scenes`."
+                )
+            entry(document, "notifications", kind, target)["scenes"] = scenes
+
+
+def login_stores(site: Site, config: SiteConfig) -> list["LoginStore"]:
+    """The logins of those of the site's servers that have any on this machine."""
+    from fusion_server.console.access.logins import LoginStore
+
+    paths = {server: site.server_state(server) / "logins.sqlite" for server in config.servers}
+    return [LoginStore(site, server) for server, path in paths.items() if path.exists()]
 
 
 def rekey_camera(site: Site, camera: CameraId) -> None:
@@ -282,7 +354,7 @@ def _add(
         scene = entry(document, "scenes", camera.id.scene)
         if camera.id.scene not in before.scenes and before.server_name(server) != DEFAULT_SERVER:
             scene["server"] = before.server_name(server)
-        if camera.id.scene not in before.scenes:
+        if camera.id.scene not in before.scenes and "detectors" not in before.defaults.scene:
             scene["detectors"] = CommentedSeq(d for d in DETECTORS if d in usual or not usual)
             scene["detectors"].fa.set_flow_style()
         settings = camera_entry(document, camera.id)
@@ -290,6 +362,10 @@ def _add(
         source = camera.source
         settings["source"] = store_tokens(source, store) if is_address(source) else source
         settings.pop("secret", None)
+        if camera.display_name:
+            settings["display_name"] = camera.display_name
+        if camera.masks:
+            settings["masks"] = [on_one_line(mask) for mask in camera.masks]
         if camera.id in existing:
             settings["aim"] = existing[camera.id].aim + 1
         elif (last_aim := _last_aim(site, camera.id)) is not None:
