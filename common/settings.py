@@ -24,10 +24,14 @@ else:
     ScoreName = Literal[(*DETECTORS, ACTIVITY, CLOSED)]
 Preset = Literal["default", "paper"]
 
+MAX_MASKS = 50
+
 Fraction = Annotated[float, Field(ge=0, le=1)]
 # Corners as (x, y), in fractions of the picture from its top left.
 Polygon = Annotated[tuple[tuple[Fraction, Fraction], ...], Field(min_length=3, max_length=200)]
-Masks = Annotated[tuple[Polygon, ...], Field(max_length=50)]
+Masks = Annotated[tuple[Polygon, ...], Field(max_length=MAX_MASKS)]
+# A recipe holds each of these twice, and must fit in one message.
+PrivacyMasks = Annotated[tuple[Polygon, ...], Field(max_length=16)]
 
 
 def check_name(name: str) -> str:

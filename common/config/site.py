@@ -16,7 +16,7 @@ from common.config.training import LearningConfig, TrainingSettings
 from common.errors import InputError
 from common.features.recipe import MotionRecipe
 from common.registry import FIRST_DETECTOR
-from common.settings import DetectorName, Masks, Name, Settings, check_name
+from common.settings import MAX_MASKS, DetectorName, Masks, Name, PrivacyMasks, Settings, check_name
 
 # Not a recording with a time of day in its name and a cut after it, like 12:30.mp4@0-99.
 _LOGIN = re.compile(r"[^/]*:[^/]*@(?!\d*-\d*$)")
@@ -59,11 +59,14 @@ class CameraConfig(Settings):
     masks: Masks = ()
     """Polygons to ignore, each a list of `[x, y]` in fractions of the picture."""
 
+    privacy_masks: PrivacyMasks = ()
+    """Up to 16 polygons that are ignored, and that the edge blanks in every picture and clip."""
+
     aim: int = Field(0, ge=0)
     """Goes up by one when the camera is re-aimed or replaced, which makes its view relearn."""
 
     pictures: bool = True
-    """With `false`, no picture or clip ever leaves this camera's edge."""
+    """With `false`, no picture, clip or appearance feature ever leaves this camera's edge."""
 
     recorder_url: RecorderTemplate | None = None
     """This camera's address in your own recorder, in place of the site's `recorder_url`."""
@@ -98,6 +101,17 @@ class CameraConfig(Settings):
         if len(self.source) > 1 and self.is_live:
             raise ValueError("only recordings can be listed; give each live source its own camera")
         return self
+
+    @model_validator(mode="after")
+    def _masks_are_few_enough(self) -> Self:
+        if len(self.all_masks) > MAX_MASKS:
+            raise ValueError(f"a camera has at most {MAX_MASKS} masks, with its privacy masks")
+        return self
+
+    @property
+    def all_masks(self) -> Masks:
+        """All that is not watched."""
+        return self.masks + self.privacy_masks
 
     @property
     def secret_names(self) -> list[str]:
@@ -196,6 +210,16 @@ def _in_full(camera: object) -> object:
     return {"source": camera} if isinstance(camera, str | list) else camera
 
 
+class SceneStorageConfig(Settings):
+    """The retention of one scene."""
+
+    event_days: float | None = Field(None, gt=0, le=36_500)
+    """The age at which the scene's events and moments are deleted. If unset, the site's."""
+
+    evidence_days: float | None = Field(None, gt=0, le=36_500)
+    """The age at which the scene's pictures and clips are deleted. If unset, the site's."""
+
+
 class SceneConfig(Settings):
     """The settings of one scene."""
 
@@ -231,6 +255,7 @@ class SceneConfig(Settings):
     learning: LearningConfig = LearningConfig()
     recipe: MotionRecipe = MotionRecipe()
     replay: ReplayConfig = ReplayConfig()
+    storage: SceneStorageConfig = SceneStorageConfig()
 
     @property
     def detector_training(self) -> TrainingSettings:
@@ -312,6 +337,9 @@ class StorageConfig(Settings):
     @property
     def max_bytes(self) -> int:
         return round(self.max_gb * 1e9)
+
+    def for_scene(self, own: SceneStorageConfig) -> Self:
+        return self.model_copy(update=own.model_dump(exclude_none=True))
 
 
 _MERGED = ("training", "learning", "recipe", "replay", "storage")

@@ -1,4 +1,4 @@
-"""Applying masks to descriptors that were computed without them."""
+"""Taking out of descriptors what later masks hide, and what must not leave an edge."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from common.features.appearance import PATCHES
 from common.features.descriptor import Descriptor, Numbers
 from common.features.motion import GRID_COLUMNS, GRID_ROWS, PEAKS
 from common.features.recipe import Recipe
@@ -18,7 +19,7 @@ _BOX_COLUMNS = 4
 
 def without_masks(recipe: Recipe) -> Recipe:
     """Recipes that are equal without their masks share models and footage."""
-    return recipe.model_copy(update={"masks": ()})
+    return recipe.model_copy(update={"masks": (), "privacy_masks": ()})
 
 
 def masks_beyond(recipe: Recipe, other: Recipe) -> Masks:
@@ -41,6 +42,14 @@ def masked(descriptor: Descriptor, masks: Masks) -> Descriptor:
         name: _shown_rows(table, hidden) for name, table in descriptor.tables.items()
     }
     return replace(descriptor, motion=motion, tables=tables)
+
+
+def without_looks(descriptor: Descriptor) -> Descriptor:
+    """A copy without the appearance features, from which a rough picture might be rebuilt."""
+    if not descriptor.tables or PATCHES not in descriptor.tables:
+        return descriptor
+    tables = {name: table for name, table in descriptor.tables.items() if name != PATCHES}
+    return replace(descriptor, tables=tables)
 
 
 def _shown_rows(table: Numbers, hidden: NDArray[np.bool_]) -> Numbers:

@@ -12,7 +12,7 @@ from common.features.descriptor import ExtractorSettings
 from common.features.motion import MOTION_SIZE
 from common.features.trajectories import BehaviourRecipe
 from common.registry import ACTIVITY, DETECTORS, EXTRACTORS
-from common.settings import Masks, Settings
+from common.settings import Masks, PrivacyMasks, Settings
 
 _RELEASED = "trajectories"
 
@@ -32,6 +32,8 @@ class Recipe(MotionRecipe):
 
     version: Literal[1] = 1
     masks: Masks = ()
+    privacy_masks: PrivacyMasks = Field((), exclude_if=lambda masks: not masks)
+    """Those of `masks` whose pixels are blanked before anything looks at the picture."""
     aim: int = Field(0, ge=0)
     """Goes up when the camera is re-aimed, which makes it another view. It computes nothing."""
     behaviour: BehaviourRecipe | None = None

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from common.features.descriptor import Descriptor, pack_descriptor, unpack_descriptor
 from common.features.recipe import Recipe
 from common.features.trajectories import TRACKS
-from common.settings import Name
+from common.settings import Name, PrivacyMasks
 
 WIRE_VERSION = 1
 MAX_MESSAGE_BYTES = 256 * 1024
@@ -101,6 +101,8 @@ class Pong(_Control):
     """`Recipe.keeps_shape`, which may change while the fingerprint stays."""
     settled_s: float | None = None
     """The edge need not keep descriptors that it captured before this."""
+    pictures: bool = True
+    """The camera's `pictures`, since an edge's own copy of the config may be older."""
 
 
 class BacklogRequest(_Control):
@@ -128,6 +130,8 @@ class EvidenceRequest(_Control):
     end_s: float = 0.0
     flow: bool = True
     """Whether a live picture has the flow drawn on it."""
+    privacy_masks: PrivacyMasks = ()
+    """What to blank. Each request says so, so no picture depends on what the edge heard before."""
 
 
 class EvidencePiece(_Control):
@@ -141,6 +145,8 @@ class EvidencePiece(_Control):
     """The capture time of the first frame."""
     refusal: str = Field("", max_length=200)
     """Why there is nothing to send."""
+    blanked: bool = False
+    """The request's privacy masks were applied. An edge of the first release ignores them."""
 
 
 _ControlMessage = Ping | Pong | EvidenceRequest | EvidencePiece | BacklogRequest | BacklogBatch

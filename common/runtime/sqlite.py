@@ -63,6 +63,8 @@ class SqliteFile:
         try:
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA foreign_keys = ON")
+            # Some builds of SQLite would leave deleted rows readable in the file.
+            connection.execute("PRAGMA secure_delete = ON")
             if (version := self._version(connection)) == 0:
                 raise self.damaged()
             if version < len(self.migrations):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from common.features.descriptor import slot_of
-from common.features.masking import without_masks
+from common.features.masking import without_looks, without_masks
 from common.features.recipe import Recipe
 from common.link.messages import MAX_FAULT_LENGTH, Condition, MissCause
 from common.runtime.compiled import release_compiler, release_freed_memory
@@ -123,8 +123,9 @@ class CaptureLoop:
             self._log_health(result.condition)
             self._note_lag(self._clock.now_s() - frame.time_s)
             self._missed["unsteady"] += result.held_back and self.condition == "ok"
-            if result.descriptor:
-                self._uplink.send(result.descriptor, recipe)
+            if descriptor := result.descriptor:
+                private = self.footage is None or not self._uplink.pictures
+                self._uplink.send(without_looks(descriptor) if private else descriptor, recipe)
 
     def _new_pipeline(self, recipe: Recipe) -> FramePipeline:
         pipeline = FramePipeline(recipe, self._reference, cuts_change_view=self._reference is None)

@@ -113,6 +113,8 @@ class Uplink:
         self.server = server
         self._recipe: tuple[Recipe | None, bytes] = None, b""
         """With the fingerprint that the server gave it."""
+        self.pictures = False
+        """Whether the server's config lets pictures leave this edge."""
         self.unsent = 0
         self._site = site
         self._camera = camera
@@ -279,6 +281,7 @@ class Uplink:
         if message.ping_sent_s >= self._receipt_s:
             self._receipt_s = math.inf
             self._piece_arrived.set()
+        self.pictures = message.pictures
         if message.settled_s is not None:
             self._buffer.settle(message.settled_s)
         if recipe := message.recipe or self.recipe:

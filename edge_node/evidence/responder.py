@@ -26,6 +26,8 @@ from common.features.descriptor import slot_of
 from common.link.messages import EvidencePiece, EvidenceRequest
 from common.runtime.compiled import release_freed_memory
 from common.runtime.worker import timed
+from common.settings import Masks
+from edge_node.images.blanking import blank
 from edge_node.images.frames import Picture
 from edge_node.sources.libav import quarter_turns, upright
 from edge_node.sources.live import ClipSource
@@ -53,9 +55,9 @@ def fitted_size(frame: VideoFrame) -> tuple[int, int]:
     return (height, width) if quarter_turns(frame) % 2 else (width, height)
 
 
-def jpeg(frame: VideoFrame, velocity: NDArray[Any] | None = None) -> bytes:
-    """`velocity` is in picture widths and heights a second, shape (2, rows, columns)."""
-    picture = upright(frame, fitted_size(frame), VideoReformatter())
+def jpeg(frame: VideoFrame, masks: Masks, velocity: NDArray[Any] | None = None) -> bytes:
+    """`masks` are blanked. `velocity` is in widths and heights a second: (2, rows, columns)."""
+    picture = blank(upright(frame, fitted_size(frame), VideoReformatter()), masks)
     if velocity is not None:
         _draw(picture, velocity)
     return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, _QUALITY])[1].tobytes()
@@ -86,8 +88,9 @@ _INDEX_BYTES = 24_000
 class ClipEncoder:
     """An MP4 encoder for frames in time order. The clip has the first frame's size."""
 
-    def __init__(self, start_s: float, first: VideoFrame) -> None:
+    def __init__(self, start_s: float, first: VideoFrame, masks: Masks = ()) -> None:
         self.start_s = start_s
+        self._masks = masks
         self._file = io.BytesIO()
         self._container = av.open(self._file, "w", "mp4", options={"moov_size": str(_INDEX_BYTES)})
         # Without look-ahead the encoder holds few frames, and so takes little memory.
@@ -109,7 +112,8 @@ class ClipEncoder:
         if slot <= self._slot:
             return
         self._slot = slot
-        colours = VideoFrame.from_ndarray(upright(frame, self._size, self._to_colours), "bgr24")
+        picture = blank(upright(frame, self._size, self._to_colours), self._masks)
+        colours = VideoFrame.from_ndarray(picture, "bgr24")
         video = self._to_video.reformat(colours, format="yuv420p", threads=1)
         video.pts, video.time_base = round((time_s - self.start_s) / _TICK), _TICK
         self._container.mux(self._stream.encode(video))
@@ -129,6 +133,7 @@ _NEAR_S = (0.25, 3.0)
 _KEEP_ALIVE_S = 4.0
 _CLIP_NICENESS = 10
 _YIELD_S = 0.1
+_PRIVATE = "This camera is set to keep its pictures to itself."
 _GONE = "The camera has no pictures of that time."
 
 
@@ -189,11 +194,14 @@ class EvidenceResponder:
         index = itertools.count()
 
         def piece(**fields: Any) -> EvidencePiece:
-            return EvidencePiece(request=request.request, index=next(index), **fields)
+            return EvidencePiece(request=request.request, index=next(index), blanked=True, **fields)
 
         try:
             for start_s, data in self._make(request):
                 for at in range(0, len(data) or 1, PIECE_BYTES):
+                    # The setting may have changed while a clip was being made or sent.
+                    if self._camera().footage is None:
+                        raise _RefusalError(_PRIVATE)
                     last = 0 < len(data) <= at + PIECE_BYTES
                     yield piece(last=last, data=data[at : at + PIECE_BYTES], start_s=start_s)
         except _RefusalError as refusal:
@@ -212,32 +220,32 @@ class EvidenceResponder:
 
     def _make(self, request: EvidenceRequest) -> Iterator[tuple[float, bytes]]:
         """The first frame's time and the file. Empty ones before it say that work goes on."""
-        camera = self._camera()
+        camera, masks = self._camera(), request.privacy_masks
         if (footage := camera.footage) is None:
-            raise _RefusalError("This camera is set to keep its pictures to itself.")
+            raise _RefusalError(_PRIVATE)
         if request.kind == "clip":
-            yield from self._clip(footage, request.start_s, request.end_s)
+            yield from self._clip(footage, request.start_s, request.end_s, masks)
         elif request.kind == "picture":
-            yield self._picture(footage, request.start_s)
+            yield self._picture(footage, request.start_s, masks)
         elif (shot := footage.newest()) and abs(self._now_s() - shot[0]) <= 2 * _NEAR_S[-1]:
-            yield shot[0], jpeg(shot[1], camera.velocity() if request.flow else None)
+            yield shot[0], jpeg(shot[1], masks, camera.velocity() if request.flow else None)
         else:
             raise _RefusalError("No pictures are coming from the camera.")
 
-    def _picture(self, footage: ClipSource, time_s: float) -> tuple[float, bytes]:
+    def _picture(self, footage: ClipSource, time_s: float, masks: Masks) -> tuple[float, bytes]:
         for near_s in _NEAR_S:
             shots = footage.between(time_s - near_s, time_s + near_s)
             if shot := min(shots, key=lambda shot: abs(shot[0] - time_s), default=None):
-                return shot[0], jpeg(shot[1])
+                return shot[0], jpeg(shot[1], masks)
         raise _RefusalError(_GONE)
 
     def _clip(
-        self, footage: ClipSource, start_s: float, end_s: float
+        self, footage: ClipSource, start_s: float, end_s: float, masks: Masks
     ) -> Iterator[tuple[float, bytes]]:
         shots = footage.between(start_s, min(end_s, start_s + LONGEST_S))
         if (first := next(shots, None)) is None:
             raise _RefusalError(_GONE)
-        clip, sent_s = ClipEncoder(*first), time.monotonic()
+        clip, sent_s = ClipEncoder(*first, masks), time.monotonic()
         for shot in shots:
             if self._closed:
                 return

@@ -13,6 +13,7 @@ from common.link.messages import Condition
 from common.runtime.compiled import Plane
 from edge_node.extractors import ExtractorSet
 from edge_node.health.image_health import ImageHealth
+from edge_node.images.blanking import blanked
 from edge_node.images.frames import MAX_GAP_S, Frame, Picture
 from edge_node.images.resize import Resizer
 from edge_node.motion.analyser import MotionAnalyser
@@ -141,6 +142,7 @@ class FramePipeline:
         health, descriptor = self.health, None
         # A frozen picture shows in its keyframes, whichever slots they fall in.
         if frame.after_cut or self.wants(frame.time_s) or (frame.key and not self._was_key):
+            frame = blanked(frame, self.describer.recipe.privacy_masks)
             descriptor, self._was_key = self.describer.add(frame), frame.key
             picture = self.describer.picture
             health.add(frame, frame.luma if picture is None else picture)

@@ -26,6 +26,7 @@ from fusion_server.console.api import (
     events,
     history,
     hours,
+    privacy,
     questions,
     scenes,
     status,
@@ -104,6 +105,7 @@ def _application() -> FastAPI:
         hours.router,
         scenes.models_router,
         questions.router,
+        privacy.router,
     )
     for router in (*routers, arming.router, admin.audit_router, admin.router):
         app.include_router(

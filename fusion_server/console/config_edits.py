@@ -10,7 +10,7 @@ from common.config.file import camera_entry, editing, entry, on_one_line, valida
 from common.config.folder import CameraId, Site
 from common.config.hours import ClosedHours, Sensitivity
 from common.config.schedule import ScheduleConfig
-from common.config.site import SiteConfig
+from common.config.site import SceneStorageConfig, SiteConfig
 from common.errors import InputError, ViewfuseError
 from common.settings import Masks
 
@@ -18,6 +18,16 @@ from common.settings import Masks
 def set_masks(site: Site, camera: CameraId, masks: Masks) -> None:
     with _section(site, *camera) as settings:
         _put(settings, "masks", [on_one_line(mask) for mask in masks])
+
+
+def set_privacy_masks(site: Site, camera: CameraId, masks: Masks) -> None:
+    with _section(site, *camera) as settings:
+        _put(settings, "privacy_masks", [on_one_line(mask) for mask in masks])
+
+
+def set_storage(site: Site, scene: str, storage: SceneStorageConfig) -> None:
+    with _section(site, scene) as settings:
+        _put(settings, "storage", storage.model_dump(exclude_none=True))
 
 
 def confirm_aim(site: Site, camera: CameraId) -> None:

@@ -12,7 +12,7 @@ from typing import cast, get_args
 import numpy as np
 
 from common.config.folder import CameraId
-from common.config.site import SceneConfig
+from common.config.site import SceneConfig, SceneStorageConfig
 from common.errors import DamagedDatabaseError, InputError, StorageError
 from fusion_server.control.requests import (
     NEWEST_ALARMS,
@@ -243,6 +243,29 @@ class EventService(StoreReader):
             event_table.set_kept(connection, id, (event.kept or _stamp(who)) if kept else None)
         return self.event(id)
 
+    def delete(self, id: str, who: str) -> None:
+        """With the moments in the time of its clips, their files, and its notices that wait."""
+        if id in self._unwritten():
+            self.event(id).require_deletable()
+            raise StorageError(f"The event is not stored yet. {self._writer.fault}".strip())
+        with self._database.writing() as connection:
+            event = moments.one(connection, id) or event_table.one(connection, id)
+            if event is None:
+                raise _no_such_event()
+            event.require_deletable()
+            span = event.scene, event.start_s - MARGIN_S, event.end_s + MARGIN_S
+            near = moments.select(connection, "WHERE scene = ? AND raised_s BETWEEN ? AND ?", *span)
+            for each in {id, *(moment.id for moment in near)}:
+                self.files.remove(each)
+                moments.delete(connection, each)
+            event_table.delete(connection, id)
+            connection.execute("DELETE FROM outbox WHERE subject = ?", (id,))
+            audit.entry(who, "deleted an event", scene=event.scene, detail=id).write(connection)
+        self._handler.notifier.withdraw(id)
+        with self._database.reading() as connection:
+            # The write-ahead log still holds the rows as they were.
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def acknowledge(self, id: str, who: str) -> StoredEvent:
         event = self.event(id)
         if not event.acknowledged and event.quiet != "moment":
@@ -292,8 +315,14 @@ class EventService(StoreReader):
     def settings(self, scene: str) -> EditableSettings:
         config = self._scene(scene)
         masks = {name: camera.masks for name, camera in config.cameras.items()}
-        schedule = config.schedule
-        return EditableSettings(masks, (schedule.time_zone, schedule.armed) if schedule else None)
+        schedule, site = config.schedule, self._service.config_snapshot.config.storage
+        return EditableSettings(
+            masks,
+            (schedule.time_zone, schedule.armed) if schedule else None,
+            {name: camera.privacy_masks for name, camera in config.cameras.items()},
+            config.storage,
+            SceneStorageConfig(event_days=site.event_days, evidence_days=site.evidence_days),
+        )
 
     def quiet_state(self, scene: str) -> QuietState:
         return quiet_state(self._flags, self._overrides, scene, self._scene(scene), time.time())

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from common.config.folder import CameraId
 from common.link.messages import EvidencePiece, EvidenceRequest, Message
+from common.settings import Masks
 from fusion_server.scoring.scene import Scene
 from fusion_server.store.evidence_files import Done, Failed, Received
 from fusion_server.store.records import (
@@ -60,18 +61,26 @@ class _Transfer:
 
 
 class Transfers:
-    """The open evidence requests, one of each kind for a camera. For the scoring thread."""
+    """The open evidence requests, one of each kind for a camera. For the scoring thread.
 
-    def __init__(self, send: Callable[[CameraId, Message], None]) -> None:
+    `privacy_masks` gives a camera's present ones, or None if no picture may leave it.
+    """
+
+    def __init__(
+        self,
+        send: Callable[[CameraId, Message], None],
+        privacy_masks: Callable[[CameraId], Masks | None] = lambda _: (),
+    ) -> None:
         self._send = send
+        self._privacy_masks = privacy_masks
         self._open: dict[tuple[CameraId, Kind], _Transfer] = {}
         self._held_bytes = 0
 
     def ask(
         self, camera: CameraId, kind: Kind, span_s: tuple[float, float], now_s: float, done: Done
     ) -> bool:
-        """False if the camera is busy with one of this kind. Otherwise `done` is called once."""
-        if (camera, kind) in self._open:
+        """False if the camera is private, or busy with this kind. Else `done` is called once."""
+        if (camera, kind) in self._open or (masks := self._privacy_masks(camera)) is None:
             return False
         # Random, so that an answer to the server before a restart matches nothing.
         number = secrets.randbits(52)
@@ -81,6 +90,7 @@ class Transfers:
             start_s=span_s[0],
             end_s=span_s[1],
             flow=kind != "plain",
+            privacy_masks=masks,
         )
         self._open[camera, kind] = _Transfer(request, done, now_s, now_s)
         self._send(camera, request)
@@ -92,7 +102,9 @@ class Transfers:
             transfer = self._open.get((camera, kind))
             if transfer and transfer.request.request == piece.request:
                 transfer.received_s = now_s
-                if outcome := self._add(transfer, piece):
+                if outcome := self._breach(camera, transfer.request, piece) or self._add(
+                    transfer, piece
+                ):
                     self._end(camera, kind, outcome)
                 return
 
@@ -101,6 +113,17 @@ class Transfers:
             silent_s, total_s = abs(now_s - transfer.received_s), abs(now_s - transfer.asked_s)
             if silent_s > LIMITS[kind].silence_s or total_s > LIMITS[kind].total_s:
                 self._end(camera, kind, Failed("Its edge did not answer in time.", answered=False))
+
+    def _breach(
+        self, camera: CameraId, request: EvidenceRequest, piece: EvidencePiece
+    ) -> Failed | None:
+        """Why a piece may show what it must not. It is then dropped unseen, with those before."""
+        masks = self._privacy_masks(camera)
+        if masks is None or not set(masks) <= set(request.privacy_masks):
+            return Failed("The camera's privacy settings changed meanwhile.", answered=False)
+        if masks and not piece.blanked:
+            return Failed("Its edge is too old to blank privacy masks. Upgrade it.", answered=True)
+        return None
 
     def _add(self, transfer: _Transfer, piece: EvidencePiece) -> Received | Failed | None:
         request = transfer.request

@@ -15,6 +15,7 @@ from common.config.site import SceneConfig
 from common.errors import DamagedDatabaseError, StorageError, ViewfuseError
 from common.link.messages import EvidencePiece
 from common.runtime.worker import Worker
+from common.settings import Masks
 from fusion_server.domain.events import Event
 from fusion_server.domain.status import SceneStatus
 from fusion_server.events.evidence import (
@@ -143,14 +144,14 @@ class EventHandler:
 
         self.writer = DatabaseWriter(self.database)
         self.retention = Retention(self.database, self.files)
-        self.transfers = Transfers(service.send)
+        self.transfers = Transfers(service.send, self._privacy_masks)
         self.live = LivePictures(lambda *ask: service.call_soon(partial(self._ask_live, *ask)))
         self._post_commit = PostCommitQueue(self.writer)
         self._evidence_writer = EvidenceWriter(
             self.database,
             self.files,
             self.retention,
-            lambda: service.config_snapshot.config.storage,
+            lambda: service.config_snapshot.config,
             self._call_soon,
         )
         fetcher = partial(
@@ -407,6 +408,11 @@ class EventHandler:
         # A stuck scoring thread fails every scrape, which is an alert of its own.
         with contextlib.suppress(NotAnsweringError):
             self.service.call_soon(work)
+
+    def _privacy_masks(self, camera: CameraId) -> Masks | None:
+        scene = self.service.config_snapshot.config.scenes.get(camera.scene)
+        config = scene.cameras.get(camera.camera) if scene else None
+        return config.privacy_masks if config and config.pictures else None
 
     def _ask_live(self, camera: CameraId, kind: LiveKind, done: Done) -> None:
         now_s = time.time()

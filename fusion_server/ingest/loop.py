@@ -175,6 +175,7 @@ class IngestLoop:
                 recipe=None if message.recipe == camera.fingerprint else camera.recipe,
                 fingerprint=camera.fingerprint,
                 keeps_shape=camera.recipe.keeps_shape,
+                pictures=scene.config.cameras[sender.camera].pictures,
                 settled_s=min(camera.unscored.settled_s, unstored_s) or None,
             )
             self._service.send(sender, pong)

@@ -128,7 +128,7 @@ class ActivityLearner:
             self._write(header, dict(zip(header.views, tables.values(), strict=True)))
 
     def store(self, new: Mapping[str, Rows], config: SceneConfig, now_s: float) -> dict[str, Rows]:
-        views = {n: _View(aim=c.aim, masks=c.masks) for n, c in sorted(config.cameras.items())}
+        views = {n: _View(aim=c.aim, masks=c.all_masks) for n, c in sorted(config.cameras.items())}
         header = _Header(time_zone=config.time_zone, views=views)
         before, old = self._unsaved or self._read() or (header, {})
         here, there = (

@@ -139,6 +139,10 @@ class SceneLearner:
         self.record.follow_trial(footage.header.segment, learning.normal_after_s)
         self._cache = _Cache()
 
+    def erase(self, start_s: float, end_s: float) -> None:
+        self._cache = _Cache()
+        self.record.erase(start_s, end_s)
+
     def update_marks(self, events: Iterable[EventSpan], now_s: float) -> None:
         """Take in events with their present marks."""
         before = self._feedback_digest()

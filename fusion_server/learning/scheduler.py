@@ -270,6 +270,11 @@ class LearningService:
                 self._scheduler.learner(self._handle(scene)), time.time()
             )
 
+    def erase(self, scene: str, start_s: float, end_s: float) -> None:
+        """Take a deleted event out of the record, and so out of the regression set."""
+        with self._scheduler.lock:
+            self._scheduler.catch_up(self._handle(scene)).erase(start_s, end_s)
+
     def retrain(self, scene: str, by: str) -> None:
         """Have a candidate trained for each detector. It does not go live by itself."""
         with self._scheduler.lock:

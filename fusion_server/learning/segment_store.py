@@ -19,6 +19,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from common.errors import StorageError
 from common.features.masking import masks_beyond, without_masks
 from common.features.recipe import Recipe
 from common.runtime.files import replace_text
@@ -361,6 +362,20 @@ class SegmentStore:
         self._delete_unused()
         if self.recorded_s - self._saved_at_s >= _CHECKPOINT_S:
             self.save()
+
+    def erase(self, start_s: float, end_s: float) -> None:
+        """Delete an event, and each segment with footage of it. Raises StorageError.
+
+        A training that is reading one of the files keeps it until it ends.
+        """
+        erased = Spans([(start_s - CONTEXT_S, end_s + CONTEXT_S)])
+        gone = {s.number for s in self.segments if erased.touches(s.start_s, s.end_s)}
+        self._catalogue.segments = [s for s in self.segments if s.number not in gone]
+        self._events.pop(EventSpan(start_s, end_s).key, None)
+        self._delete_unused()
+        self.save()
+        if gone.intersection(self._files).difference(self._pinned):
+            raise StorageError(f"Cannot delete from {self.folder}. Check the disk and its owner.")
 
     def note(self, events: Iterable[EventSpan], *, with_marks: bool = False) -> None:
         """Take in events, or updates of them. Marks are left as they are unless `with_marks`."""

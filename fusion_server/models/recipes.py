@@ -29,7 +29,9 @@ def recipes_for(scene: SceneConfig, models: Iterable[Model]) -> dict[str, Recipe
             extractors |= trained.for_detectors([model.detector]).extractor_settings
     motion |= scene.recipe.model_dump(exclude_unset=True)
     return {
-        name: Recipe(**motion, masks=camera.masks, aim=camera.aim).with_extractors(extractors)
+        name: Recipe(
+            **motion, masks=camera.all_masks, privacy_masks=camera.privacy_masks, aim=camera.aim
+        ).with_extractors(extractors)
         for name, camera in sorted(scene.cameras.items())
     }
 

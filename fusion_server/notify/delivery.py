@@ -126,6 +126,12 @@ class Outbox:
             self.delivered += 1
             self._remove(notice)
 
+    def withdraw(self, event: str) -> None:
+        """Forget the notices of an event that was deleted."""
+        with self._lock:
+            for notice in [notice for notice in self._all() if notice.subject == event]:
+                self._remove(notice)
+
     def clear(self) -> None:
         with self._lock:
             for notice in list(self._all()):

@@ -117,6 +117,10 @@ class Notifier:
             )
         )
 
+    def withdraw(self, event: str) -> None:
+        for _, worker in self._targets.values():
+            worker.outbox.withdraw(event)
+
     def undelivered_scenes(self) -> set[str]:
         return {scene for _, worker in self._targets.values() for scene in worker.outbox.scenes()}
 

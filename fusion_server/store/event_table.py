@@ -80,6 +80,15 @@ def acknowledge(connection: sqlite3.Connection, events: Collection[str], stamp: 
     )
 
 
+def delete(connection: sqlite3.Connection, event: str) -> None:
+    """Its trace goes with it. The audit trail keeps who wrote a note, but not the words."""
+    connection.execute("DELETE FROM events WHERE id = ?", (event,))
+    connection.execute(
+        "UPDATE audit SET detail = '' WHERE event = ? AND event != '' AND action = 'noted'",
+        (event,),
+    )
+
+
 def select(connection: sqlite3.Connection, clause: str, *values: object) -> list[StoredEvent]:
     rows = connection.execute(f"SELECT * FROM events {clause}", values).fetchall()
     try:

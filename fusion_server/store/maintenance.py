@@ -1,6 +1,7 @@
 """Retention, and the thread that writes pictures and clips and maintains the store in between."""
 
 import contextlib
+import json
 import logging
 import math
 import os
@@ -8,12 +9,12 @@ import queue
 import shutil
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from common.config.site import StorageConfig
+from common.config.site import SceneStorageConfig, SiteConfig, StorageConfig
 from common.errors import StorageError, ViewfuseError
 from common.runtime.files import replacing
 from common.runtime.worker import Backoff, Worker
@@ -39,6 +40,9 @@ _OLDEST = f"settled AND kept_s IS NULL ORDER BY raised_s LIMIT {_BATCH}"
 _HARMLESS = "verdict IN ('false', 'drill')"
 _UNMARKED, _REAL = "verdict IS NULL", "verdict = 'real'"
 _NOT_REAL = "verdict IS NOT 'real'"
+_AMONG = "scene IN (SELECT value FROM json_each(?))"
+
+SceneAges = Mapping[str, SceneStorageConfig]
 
 
 def kept_bytes(connection: sqlite3.Connection) -> int:
@@ -62,18 +66,18 @@ class Retention:
         self._scene_count = 1
         self._thinned_s = -math.inf
 
-    def sweep(self, config: StorageConfig, now_s: float) -> bool:
-        """Delete some of what is due. True if there may be more."""
+    def sweep(self, config: StorageConfig, now_s: float, scenes: SceneAges | None = None) -> bool:
+        """Delete some of what is due. True if there may be more. `scenes` may have own ages."""
+        own = {name: config.for_scene(ages) for name, ages in (scenes or {}).items()}
         runs = _runs(self._database, now_s)
         events_from_s = _instant_aged(runs, config.event_days * _DAY_S)
         files_from_s = _instant_aged(runs, config.evidence_days * _DAY_S)
         self._measure()
         excess = self.used_bytes - config.max_bytes
         if (
-            self._delete_events(events_from_s)
+            self._delete_aged(config, own, runs)
             or self._delete_audit(events_from_s)
-            or self._delete_files(_NOT_REAL, files_from_s, "It was deleted for its age.")
-            or self._thin_moments(config, runs, now_s)
+            or self._thin_moments(config, own, runs, now_s)
             or (excess > 0 and self._free(config, excess))
             or (excess > 0 and self._shrink_database(config, now_s))
         ):
@@ -108,8 +112,34 @@ class Retention:
                 files + moments.picture_bytes(connection) + _database_bytes(connection)
             )
 
+    def _delete_aged(
+        self,
+        config: StorageConfig,
+        own: Mapping[str, StorageConfig],
+        runs: list[tuple[float, float]],
+    ) -> bool:
+        """The scenes that have the same ages are swept together."""
+        apart = {name: ages for name, ages in own.items() if ages != config}
+        groups = [(config, f"NOT {_AMONG}", list(apart))] + [
+            (ages, _AMONG, [name for name in apart if apart[name] == ages])
+            for ages in set(apart.values())
+        ]
+        for ages, which, names in groups:
+            events_from_s = _instant_aged(runs, ages.event_days * _DAY_S)
+            files_from_s = _instant_aged(runs, ages.evidence_days * _DAY_S)
+            values, note = (json.dumps(names),), "It was deleted for its age."
+            if self._delete_events(events_from_s, which, values) or self._delete_files(
+                f"{which} AND {_NOT_REAL}", files_from_s, note, values=values
+            ):
+                return True
+        return False
+
     def _thin_moments(
-        self, config: StorageConfig, runs: list[tuple[float, float]], now_s: float
+        self,
+        config: StorageConfig,
+        own: Mapping[str, StorageConfig],
+        runs: list[tuple[float, float]],
+        now_s: float,
     ) -> bool:
         """One scene's at a time, each within an equal share of the room for moments."""
         if not self._unthinned and abs(now_s - self._thinned_s) >= _THIN_S:
@@ -118,7 +148,8 @@ class Retention:
             self._thinned_s, self._scene_count = now_s, len(self._unthinned)
         if not self._unthinned:
             return False
-        ages_s = config.event_days * _DAY_S, config.evidence_days * _DAY_S
+        ages = own.get(self._unthinned[-1], config)
+        ages_s = ages.event_days * _DAY_S, ages.evidence_days * _DAY_S
         budget_bytes = moments.SHARE * config.max_bytes / self._scene_count
         with self._database.writing() as connection:
             scene, aged = self._unthinned.pop(), partial(_instant_aged, runs)
@@ -170,13 +201,18 @@ class Retention:
         return self._delete_files(_REAL, math.inf, note, enough=min(size, excess))
 
     def _delete_files(
-        self, which: str, before_s: float, note: str, enough: float = math.inf
+        self,
+        which: str,
+        before_s: float,
+        note: str,
+        enough: float = math.inf,
+        values: tuple[str, ...] = (),
     ) -> int:
         freed = 0
         # Inside the transaction, so that nobody can keep an event while its files are going.
         with self._database.writing() as connection:
             clause = f"WHERE evidence_bytes > 0 AND raised_s < ? AND {which} AND {_OLDEST}"
-            for event in event_table.select(connection, clause, before_s):
+            for event in event_table.select(connection, clause, before_s, *values):
                 if freed < enough:
                     freed += self._expire(connection, event, note)
         self.used_bytes -= freed
@@ -191,13 +227,15 @@ class Retention:
         event_table.set_evidence(connection, event.id, evidence)
         return sum(file.size for file in event.evidence)
 
-    def _delete_events(self, before_s: float, which: str = "1") -> bool:
+    def _delete_events(
+        self, before_s: float, which: str = "1", values: tuple[str, ...] = ()
+    ) -> bool:
         with self._database.writing() as connection:
             query = f"SELECT id FROM events WHERE raised_s < ? AND {which} AND {_OLDEST}"
-            events = [id for (id,) in connection.execute(query, (before_s,))]
+            events = [id for (id,) in connection.execute(query, (before_s, *values))]
             for event in events:
                 self._files.remove(event)
-                connection.execute("DELETE FROM events WHERE id = ?", (event,))
+                event_table.delete(connection, event)
         if events:
             with self._database.reading() as connection:
                 # As a script, because `execute` would stop after the first page.
@@ -291,7 +329,7 @@ class EvidenceWriter:
         database: Database,
         files: EvidenceFiles,
         retention: Retention,
-        config: Callable[[], StorageConfig],
+        config: Callable[[], SiteConfig],
         report: Callable[[Callable[[], None]], None],
     ) -> None:
         self._database = database
@@ -363,7 +401,9 @@ class EvidenceWriter:
                 self._database.verify()
                 self._verify_s = now_s + _VERIFY_S
             if now_s >= self._sweep_s:
-                more = self._retention.sweep(self._config(), time.time())
+                config = self._config()
+                ages = {name: scene.storage for name, scene in config.scenes.items()}
+                more = self._retention.sweep(config.storage, time.time(), ages)
                 self._sweep_s = now_s if more else now_s + _SWEEP_S
         except ViewfuseError as error:
             self._sweep_fault = str(error)
@@ -377,7 +417,7 @@ class EvidenceWriter:
         try:
             # A database that cannot be written is no reason to lose the clip as well.
             with contextlib.suppress(StorageError):
-                self._retention.make_room(self._config(), growth)
+                self._retention.make_room(self._config().storage, growth)
             with replacing(self._files.path(event, evidence), private=True) as file:
                 file.writelines(received.pieces)
         except OSError as error:

@@ -115,6 +115,12 @@ class StoredEvent:
     def verdict(self) -> Verdict | None:
         return self.mark.verdict if self.mark else None
 
+    def require_deletable(self) -> None:
+        if not self.settled:
+            raise InputError("This event is still being recorded. Delete it once it is over.")
+        if self.kept:
+            raise InputError(f"{self.kept.who} chose to keep this event. Release it first.")
+
     @property
     def cover(self) -> Evidence | None:
         """The picture that stands for the event in a list: of the strongest view that has one."""

@@ -64,6 +64,7 @@ class Listener:
         self.recipe = Recipe()
         self.ahead_s = 0.0
         self.answers = True
+        self.pictures = True
         self.heard = defaultdict(list)
         self._routes = {}
         self._requests = queue.SimpleQueue()
@@ -135,5 +136,7 @@ class Listener:
         if isinstance(message, Ping) and self.answers:
             recipe = None if message.recipe == self.recipe.fingerprint else self.recipe
             now_s = time.time() + self.ahead_s
-            pong = Pong(ping_sent_s=message.sent_s, server_s=now_s, recipe=recipe)
+            pong = Pong(
+                ping_sent_s=message.sent_s, server_s=now_s, recipe=recipe, pictures=self.pictures
+            )
             self._link.send(self._routes[camera], pong)

@@ -153,7 +153,9 @@ def edge_files(site: Site, config: SiteConfig, camera: CameraId, address: str) -
     keys = (public_key_path(site.server_key), site.camera_key(camera))
     files = {relative(site, key): read_key(key) + b"\n" for key in keys}
     # Masks reach an edge over the link.
-    own = settings.model_dump(mode="json", exclude_defaults=True, exclude={"display_name", "masks"})
+    own = settings.model_dump(
+        mode="json", exclude_defaults=True, exclude={"display_name", "masks", "privacy_masks"}
+    )
     for name in settings.secret_names:
         files[relative(site, site.secret_path(name))] = f"{site.read_secret(name)}\n".encode()
     if settings.certificate:

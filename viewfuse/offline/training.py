@@ -85,10 +85,11 @@ class TrainingOptions:
             view: Recipe(
                 **self.motion.model_dump(),
                 masks=_checked(
-                    (cameras[view].masks if cameras else ())
+                    (cameras[view].all_masks if cameras else ())
                     + self.masks.get(EVERY_VIEW, ())
                     + self.masks.get(view, ())
                 ),
+                privacy_masks=cameras[view].privacy_masks if cameras else (),
                 aim=cameras[view].aim if cameras else 0,
             ).for_detectors(self.detectors)
             for view in views

@@ -8,7 +8,9 @@ import numpy as np
 from av.video import VideoFrame
 from av.video.reformatter import VideoReformatter
 
+from common.settings import Masks
 from edge_node.evidence.responder import ClipEncoder, fitted_size
+from edge_node.images.blanking import blank
 from edge_node.sources.libav import upright
 from viewfuse.offline.arrays import FrameArray
 from viewfuse.offline.pieces import Divisible
@@ -33,7 +35,7 @@ class MomentClip:
     """The picture's width and height."""
 
 
-def cut_clip(view: View, moment: Moment) -> MomentClip | None:
+def cut_clip(view: View, moment: Moment, privacy_masks: Masks = ()) -> MomentClip | None:
     """Only the clip's own seconds are decoded. None if the view has no pictures, as tracks."""
     start_s = max(moment.start_s - _BEFORE_S, moment.peak_s - 0.6 * _LONGEST_S, 0.0)
     end_s = min(moment.end_s + _AFTER_S, start_s + _LONGEST_S)
@@ -42,13 +44,13 @@ def cut_clip(view: View, moment: Moment) -> MomentClip | None:
         if time_s > end_s:
             break
         if encoder is None:
-            encoder = ClipEncoder(time_s, frame)
+            encoder = ClipEncoder(time_s, frame, privacy_masks)
         encoder.add(time_s, frame)
         if peak is None or abs(time_s - moment.peak_s) < abs(peak[0] - moment.peak_s):
             peak = time_s, frame
     if encoder is None or peak is None:
         return None
-    picture, size = _marked(peak[1], moment.causes[0].region)
+    picture, size = _marked(peak[1], moment.causes[0].region, privacy_masks)
     return MomentClip(picture, encoder.finish(), encoder.start_s, size)
 
 
@@ -60,9 +62,11 @@ def _colour_frames(view: View, from_s: float) -> Iterator[tuple[float, VideoFram
             yield frame.time_s, VideoFrame.from_ndarray(frame.rgb(), format="rgb24")
 
 
-def _marked(frame: VideoFrame, region: tuple[float, ...]) -> tuple[bytes, tuple[int, int]]:
+def _marked(
+    frame: VideoFrame, region: tuple[float, ...], privacy_masks: Masks
+) -> tuple[bytes, tuple[int, int]]:
     """Small pictures are enlarged first, so that the box is as thin on all."""
-    picture = upright(frame, fitted_size(frame), VideoReformatter())
+    picture = blank(upright(frame, fitted_size(frame), VideoReformatter()), privacy_masks)
     scale = _PICTURE_WIDTH_PX / max(picture.shape[:2])
     enlarged = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
     height, width = enlarged.shape[:2]

@@ -74,8 +74,12 @@ def write_folder(review: Review, folder: Path, progress: Progress) -> Path:
     takes = {take.name: take.source for take in review.takes}
 
     def write(rank: int, moment: Moment) -> _MediaFiles | None:
+        view = moment.causes[0].view
+        # A lone view may go by another name in a site or a model.
+        masks = review.privacy_masks
+        own = masks[view] if view in masks else next(iter(masks.values()))
         try:
-            clip = cut_clip(takes[moment.take].views[moment.causes[0].view], moment)
+            clip = cut_clip(takes[moment.take].views[view], moment, own)
         except (InputError, av.FFmpegError) as error:
             progress.note(f"moment {rank} has no clip: {str(error).splitlines()[0]}")
             clip = None

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from common.errors import InputError
 from common.features.recipe import Recipe
+from common.settings import Masks
 from common.text import counted, duration, listed, table
 from fusion_server.detectors.interfaces import Model
 from fusion_server.domain.events import THRESHOLD
@@ -59,6 +60,8 @@ class Review:
     used_model: bool
     """False if what is usual was learned from the takes themselves."""
     notes: tuple[str, ...]
+    privacy_masks: Mapping[str, Masks]
+    """By view: what the site or the model blanks in pictures and clips."""
 
     def __repr__(self) -> str:
         return f"<Review: {self.summary}>"
@@ -174,7 +177,8 @@ def review_takes(
         for rows in [timeline.takes == number]
     ]
     used_model = not isinstance(basis, TrainingOptions)
-    return Review(tuple(moments), tuple(reviewed), detectors, used_model, tuple(progress.notes))
+    notes, masks = tuple(progress.notes), {view: r.privacy_masks for view, r in recipes.items()}
+    return Review(tuple(moments), tuple(reviewed), detectors, used_model, notes, masks)
 
 
 def _score_by_itself(

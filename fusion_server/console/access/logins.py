@@ -206,7 +206,7 @@ class LoginStore:
             return _existing_token(db, name)
 
     def rename_scene(self, old: str, new: str) -> None:
-        """Limits follow the scene. One that named an earlier scene `new` does not gain it."""
+        """Limits follow the scene. It may be repeated, as after a crash."""
         self._replace_scene(old, {new})
 
     def forget_scene(self, name: str) -> None:
@@ -218,10 +218,9 @@ class LoginStore:
             for table in ("users", "tokens"):
                 query = f"SELECT key, scenes FROM {table} WHERE scenes NOT NULL"
                 for key, stored in db.execute(query).fetchall():
-                    had = set(json.loads(stored))
-                    has = (had - {old}) | new if old in had else had - new
-                    values = json.dumps(sorted(has)), key
-                    db.execute(f"UPDATE {table} SET scenes = ? WHERE key = ?", values)
+                    if old in (had := set(json.loads(stored))):
+                        values = json.dumps(sorted((had - {old}) | new)), key
+                        db.execute(f"UPDATE {table} SET scenes = ? WHERE key = ?", values)
 
     def set_password(self, name: str, password_hash: str, *, keep_session: str = "") -> None:
         """Ends the user's links and other sessions: the old password may have been stolen."""

@@ -14,6 +14,7 @@ from common.settings import DetectorName, Masks, ScoreName
 from fusion_server.console import config_edits
 from fusion_server.console.context import Admin, Anyone, Console, ConsoleContext
 from fusion_server.console.schemas import CameraGlance, SceneGlance, Schema
+from fusion_server.control.requests import EditableSettings
 from fusion_server.domain.reports import ORIGINS, ModelVersion, Preview, TrainingState
 from fusion_server.domain.status import ADVICE, CameraStatus
 from fusion_server.store.flags import MAX_SNOOZE_S
@@ -34,6 +35,7 @@ class Camera(CameraGlance):
     damaged_frames: int
     skipped_frames: int
     masks: Masks
+    privacy_masks: Masks
     missing_detectors: dict[DetectorName, str]
 
 
@@ -89,7 +91,7 @@ async def get_scene(scene: str, console: Console, request: Request) -> Scene:
     return Scene(
         **{f.name: getattr(glance, f.name) for f in fields(glance) if f.name != "cameras"},
         cameras=[
-            _camera(camera, health[camera.name], settings.masks[camera.name])
+            _camera(camera, health[camera.name], settings)
             for camera in glance.cameras
             if camera.name in settings.masks
         ],
@@ -131,14 +133,14 @@ def get_live_picture(
 @router.put("/cameras/{camera}/masks", status_code=204)
 def set_masks(scene: str, camera: str, new: NewMasks, console: Console, admin: Admin) -> None:
     """Replace the parts of the picture that are ignored. It acts at once, and the model stays."""
-    config_edits.set_masks(console.site, _camera_id(console, scene, camera), new.masks)
+    config_edits.set_masks(console.site, camera_id(console, scene, camera), new.masks)
     apply_edit(console, admin.name, "changed masks", scene, f"{camera} now has {len(new.masks)}")
 
 
 @router.post("/cameras/{camera}/aim", status_code=204)
 def confirm_aim(scene: str, camera: str, console: Console, admin: Admin) -> None:
     """Say that a camera was turned or replaced on purpose. Its view then relearns."""
-    config_edits.confirm_aim(console.site, _camera_id(console, scene, camera))
+    config_edits.confirm_aim(console.site, camera_id(console, scene, camera))
     apply_edit(console, admin.name, "confirmed a new aim", scene, camera)
 
 
@@ -181,7 +183,7 @@ def apply_edit(console: ConsoleContext, who: str, action: str, scene: str, detai
     console.status.invalidate()
 
 
-def _camera_id(console: ConsoleContext, scene: str, camera: str) -> CameraId:
+def camera_id(console: ConsoleContext, scene: str, camera: str) -> CameraId:
     if camera not in console.events.settings(scene).masks:
         raise NotFoundError("The scene has no such camera.")
     return CameraId(scene, camera)
@@ -191,7 +193,7 @@ def _schedule(time_zone: str, armed: tuple[str, ...]) -> Schedule:
     return Schedule(time_zone, armed, tuple(map(Period.parse, armed)))
 
 
-def _camera(glance: CameraGlance, camera: CameraStatus, masks: Masks) -> Camera:
+def _camera(glance: CameraGlance, camera: CameraStatus, settings: EditableSettings) -> Camera:
     return Camera(
         **asdict(glance),
         advice=ADVICE[camera.cause if camera.up and camera.cause else camera.state],
@@ -202,7 +204,8 @@ def _camera(glance: CameraGlance, camera: CameraStatus, masks: Masks) -> Camera:
         damaged_frames=camera.damaged_frames,
         skipped_frames=camera.skipped_frames,
         missing_detectors=dict(camera.missing_detectors),
-        masks=masks,
+        masks=settings.masks[glance.name],
+        privacy_masks=settings.privacy_masks[glance.name],
     )
 
 

@@ -21,6 +21,7 @@ from edge_node.app.main import Edge
 from edge_node.sources.live import ServerClock
 from tests.support.edges import Listener, camera_site, edge_thread
 from tests.support.http_camera import http_camera
+from tests.support.needs import appearance_weights
 from tests.support.processes import COMMAND, eventually, running, viewfuse
 from tests.support.proxy import Login, Proxy
 from tests.support.rtsp import AWKWARD_PASSWORD, USER, rtsp_server
@@ -246,3 +247,18 @@ def test_evidence_comes_from_streams_and_replays_unless_pictures_are_off(tmp_pat
         for kind in ("picture", "clip"):
             [piece] = server.fetch(NORTH, kind, start_s, time.time())
             assert (piece.data, "keep its pictures" in piece.refusal) == (b"", True)
+
+
+def test_appearance_features_stay_on_an_edge_that_sends_no_pictures(tmp_path, video):
+    def tables(count=30):
+        found = server.wait_for_descriptors(NORTH, count)
+        return {name for each in found for name in each.tables or ()}
+
+    appearance_weights()
+    site = plaza(tmp_path, north=str(video))
+    with Listener(site) as server, edge_thread(site, NORTH):
+        server.recipe = Recipe().for_detectors(["appearance"])
+        eventually(lambda: {"patches", "figures"} <= tables(5), "features come")
+        # Only the server's config says so, as for an edge that was deployed earlier.
+        server.pictures = False
+        eventually(lambda: tables() & {"patches", "figures"} == {"figures"}, "only boxes come")

@@ -18,7 +18,7 @@ def evidence(frame):
     """Its picture and its clip's first frame, in blue, green and red."""
     with av.open(io.BytesIO(ClipEncoder(0.0, frame).finish())) as clip:
         first = next(clip.decode(video=0)).to_ndarray(format="bgr24")
-    return cv2.imdecode(np.frombuffer(jpeg(frame), np.uint8), cv2.IMREAD_COLOR), first
+    return cv2.imdecode(np.frombuffer(jpeg(frame, ()), np.uint8), cv2.IMREAD_COLOR), first
 
 
 def test_ycgco_keeps_its_colours():

@@ -37,11 +37,16 @@ def ring_of(packets, ring=None):
     return ring
 
 
-def ask(footage, kind, start_s=0.0, end_s=0.0, velocity=None, flow=True):
+def ask(footage, kind, start_s=0.0, end_s=0.0, velocity=None, flow=True, masks=()):
     camera = SimpleNamespace(footage=footage, is_behind=False, velocity=lambda: velocity)
     responder = EvidenceResponder(lambda: camera, None, lambda: START_S)
     request = EvidenceRequest(
-        request=7, kind=kind, start_s=START_S + start_s, end_s=START_S + end_s, flow=flow
+        request=7,
+        kind=kind,
+        start_s=START_S + start_s,
+        end_s=START_S + end_s,
+        flow=flow,
+        privacy_masks=masks,
     )
     pieces = list(responder.answer(request))
     assert [(p.request, p.index, p.last) for p in pieces] == [
@@ -135,3 +140,24 @@ def test_the_ring_holds_fifty_seconds_within_its_bytes(tmp_path, codec, most_byt
     assert 120 - SPAN_S - 2 <= times_s[0] <= 120 - 40
     assert times_s[-1] > 117
     assert max(np.diff(times_s)) < (0.11 if most_bytes > 1e6 else 15)
+
+
+@pytest.mark.parametrize("kind", ["live", "picture", "clip"])
+def test_a_privacy_mask_blanks_what_was_filmed_before_it_was_drawn(tmp_path, kind):
+    """A green window on red. Not one pixel may keep any of the green."""
+    picture = np.full((720, 1280, 3), (40, 40, 200), np.uint8)
+    picture[181:361, 321:641] = 0, 255, 0
+    ring = ring_of(packets_of(write_video(tmp_path / "window.mp4", [picture] * 5)))
+    ring.shown = next(ring.between(0, 2 * START_S))
+    window = (((0.2508, 0.2514), (0.5008, 0.2514), (0.5008, 0.5014), (0.2508, 0.5014)),)
+
+    def shown(masks):
+        data = ask(ring, kind, 0.0, 0.4, masks=masks).data
+        with av.open(io.BytesIO(data)) as container:
+            return [frame.to_ndarray(format="bgr24") for frame in container.decode(video=0)]
+
+    assert all(each[..., 1].max() > 200 for each in shown(()))
+    for each in shown(window):
+        assert each[..., 1].max() < 90
+        assert each[95:175, 165:315].max() < 25
+        assert each[200:, :, 2].min() > 170

@@ -11,6 +11,7 @@ from fusion_server.console.access.logins import LoginStore
 from fusion_server.console.app import _application
 from fusion_server.console.schemas import API
 from fusion_server.console.viewing import ViewingTracker
+from fusion_server.models.recipes import recipes_for
 from fusion_server.store.records import Evidence
 from tests.support.console import PASSWORD, add_users, with_cookie, with_token
 from tests.support.history import made_up_moment, store_moments
@@ -212,3 +213,29 @@ def test_a_wall_display_is_recorded_twice_a_day_and_a_return_at_once():
     viewings = ViewingTracker()
     assert [s for s in range(0, 86_400, 5) if viewings.is_new("wall", s)] == [0, 43_200]
     assert [viewings.is_new("ada", s) for s in (0, 500, 1000, 1700)] == [True, False, False, True]
+
+
+def test_an_administrator_draws_a_privacy_mask_sets_retention_and_deletes(server, admin, porter):
+    window, requests = [[[0, 0], [0.5, 0], [0.5, 0.5]]], []
+
+    def blanking_edge(request):
+        requests.append(request)
+        return [piece.model_copy(update={"blanked": True}) for piece in made_up_evidence(request)]
+
+    camera = "/scenes/yard/cameras/north"
+    assert porter.put(f"{camera}/privacy-masks", json={"masks": []}).status_code == 403
+    admin.put(f"{camera}/privacy-masks", json={"masks": window}).raise_for_status()
+    assert admin.get("/scenes/yard").json()["cameras"][0]["privacy_masks"] == window
+    with ScriptedEdge(server.site, "yard/north", answer=blanking_edge):
+        eventually(lambda: admin.get(f"{camera}/picture").is_success and requests, "a picture")
+    assert requests[0].model_dump(mode="json")["privacy_masks"] == window
+    recipe = recipes_for(server.site.read_config().scene("yard"), [])["north"]
+    assert recipe.masks == recipe.privacy_masks == requests[0].privacy_masks
+
+    admin.put("/scenes/yard/retention", json={"evidence_days": 3}).raise_for_status()
+    assert porter.get("/scenes/yard/retention").json() == {
+        "own": {"event_days": None, "evidence_days": 3},
+        "site": {"event_days": 400, "evidence_days": 30},
+    }
+    statuses = [api.delete(f"/events/{OWN.id}").status_code for api in (porter, admin, admin)]
+    assert statuses == [403, 204, 404]

@@ -186,3 +186,14 @@ def test_files_that_a_training_reads_outlast_thinning(tmp_path):
     assert len([*reader.frames()]) == 240
     record.pin(())
     assert not [*reader.frames()]
+
+
+def test_an_erased_event_leaves_no_frame_on_the_disk_and_no_place_in_the_regression_set(tmp_path):
+    event = Event(100.0, 100.5, 104.0, 3.0, 102.0, (), ("crowd",), closed=True)
+    record = record_into(SegmentStore(tmp_path), frames(0, 200), events=[event])
+    assert [each.start_s for each in record.events] == [100.0]
+    record.erase(100.0, 104.0)
+    again = SegmentStore(tmp_path)
+    assert not again.events
+    assert len(list(tmp_path.glob("*.segment"))) == len(again.segments) >= 4
+    assert not [s for s in again.segments if s.end_s >= 95 and s.start_s <= 109]

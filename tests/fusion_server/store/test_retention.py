@@ -5,12 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from common.config.site import StorageConfig
-from fusion_server.store import audit, event_table
+from common.config.site import SceneStorageConfig, StorageConfig
+from fusion_server.store import audit, event_table, moments
 from fusion_server.store.database import Database
 from fusion_server.store.evidence_files import EvidenceFiles
 from fusion_server.store.maintenance import Retention
 from fusion_server.store.records import Evidence, Mark, Stamp
+from tests.support.history import made_up_moment, store_moments
 from tests.support.stored import made_up_event, store_events
 
 NOW_S = 4_000_000_000.0
@@ -19,8 +20,8 @@ REAL, FALSE = Mark("real", "ann", NOW_S), Mark("false", "ann", NOW_S)
 CLIP = Evidence("north", "clip", "ready", size=400_000)
 
 
-def aged(days, **changes):
-    return made_up_event("plaza", NOW_S - days * 86_400, **{"evidence": (CLIP,), **changes})
+def aged(days, scene="plaza", **changes):
+    return made_up_event(scene, NOW_S - days * 86_400, **{"evidence": (CLIP,), **changes})
 
 
 @pytest.fixture
@@ -181,3 +182,26 @@ def test_false_clips_make_room_first_and_real_ones_only_when_they_fill_the_store
     assert fates(database, events) == ["expired", "expired", "ready", "ready", "ready"]
     sweep(retention, max_gb=0.001)
     assert fates(database, events) == ["expired", "expired", "ready", "ready", "expired"]
+
+
+def test_a_scene_may_keep_its_events_for_less_or_more_than_the_site(tmp_path, database, retention):
+    scenes = {
+        "ward": SceneStorageConfig(evidence_days=2, event_days=10),
+        "vault": SceneStorageConfig(evidence_days=90),
+        "plaza": SceneStorageConfig(),
+    }
+    events = [aged(days, scene=scene) for scene in (*scenes, "removed") for days in (1, 5, 50)]
+    store_events(tmp_path, events)
+    store_moments(tmp_path, [made_up_moment(scene, NOW_S - 20 * 86_400, 0.9) for scene in scenes])
+    # Ages count only the time in which the server ran.
+    with database.writing() as connection:
+        connection.execute("INSERT INTO runs VALUES (?, ?)", (NOW_S - 100 * 86_400, NOW_S))
+    while retention.sweep(StorageConfig(), NOW_S, scenes):
+        pass
+    assert fates(database, events) == [
+        *("ready", "expired", None),
+        *("ready", "ready", "ready"),
+        *("ready", "ready", "expired") * 2,
+    ]
+    with database.reading() as connection:
+        assert sorted(moments.scenes(connection)) == ["plaza", "vault"]

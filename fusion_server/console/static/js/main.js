@@ -7,7 +7,7 @@ import { eventsPage } from "./pages/events.js";
 import { gapsPage } from "./pages/gaps.js";
 import { historyPage } from "./pages/history.js";
 import { hoursPage } from "./pages/hours.js";
-import { masksPage } from "./pages/masks.js";
+import { masksPage, privacyMasksPage } from "./pages/masks.js";
 import { modelsPage } from "./pages/models.js";
 import { overviewPage } from "./pages/overview.js";
 import { reportPage } from "./pages/report.js";
@@ -29,6 +29,7 @@ startRouter([
   [/^\/$/, overviewPage],
   [/^\/scenes\/([^/]+)$/, scenePage],
   [/^\/scenes\/([^/]+)\/masks\/([^/]+)$/, masksPage],
+  [/^\/scenes\/([^/]+)\/privacy\/([^/]+)$/, privacyMasksPage],
   [/^\/scenes\/([^/]+)\/schedule$/, schedulePage],
   [/^\/scenes\/([^/]+)\/hours$/, hoursPage],
   [/^\/scenes\/([^/]+)\/sensitivity$/, sensitivityPage],

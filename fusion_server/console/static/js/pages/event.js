@@ -2,16 +2,17 @@
 
 import { apiUrl, link, path, post, put, remove } from "../api.js";
 import { Chart } from "../chart.js";
-import { act } from "../dialogs.js";
+import { act, ask, showToast } from "../dialogs.js";
 import { h } from "../dom.js";
 import { inAddress, queryOf } from "../filters.js";
 import * as format from "../format.js";
 import { icon } from "../icons.js";
-import { isAdmin, live } from "../live.js";
+import { isAdmin, live, refreshStatus } from "../live.js";
 import { momentCards } from "../moments.js";
 import * as parts from "../parts.js";
 import { Player } from "../player.js";
 import { sceneQuestions } from "../questions.js";
+import { go } from "../router.js";
 
 const MARGIN_S = 5;
 const NO_EVIDENCE = {
@@ -38,6 +39,23 @@ export function eventPage(page, id) {
   let [enlarged, showRegion, questions] = [null, true, null];
 
   const change = (work, success) => act(() => work().then(stored.refresh), success);
+
+  const erase = () =>
+    ask({
+      title: "Delete this event for good?",
+      action: "Delete",
+      danger: true,
+      body: [
+        h("p", "Its pictures, clips, scores, notes and recorded descriptors go, and so do its notices that still wait. New models are no longer tried on it."),
+        h("p.soft", "Backups, downloads and notices that were sent keep their copies. The audit trail records who deleted it."),
+      ],
+      submit: async () => {
+        await remove(address);
+        go(link`/events`);
+        showToast("The event is deleted.");
+        refreshStatus();
+      },
+    });
 
   function viewOf(event, view, large) {
     const [picture, clip] = ["picture", "clip"].map((kind) => event.evidence.find((e) => e.view === view && e.kind === kind));
@@ -173,6 +191,7 @@ export function eventPage(page, id) {
           h("a.button", { href: `${link`/history`}?${around}` }, icon("history"), "Around it"),
           h("button", { "aria-pressed": Boolean(event.kept), title: "A kept event is never deleted", onclick: keep }, icon("keep"), "Keep"),
           h("a.button", { href: apiUrl(`${address}/download`), download: true }, icon("download"), "Download"),
+          isAdmin && h("button", { onclick: erase }, icon("trash"), "Delete"),
         ],
       }),
       h(

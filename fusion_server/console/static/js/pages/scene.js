@@ -78,6 +78,7 @@ export function scenePage(page, name) {
       isAdmin && h(
         ".actions",
         h("a.button", { href: link`/scenes/${name}/masks/${camera.name}` }, icon("mask"), "Masks", camera.masks.length > 0 && ` (${camera.masks.length})`),
+        h("a.button", { href: link`/scenes/${name}/privacy/${camera.name}` }, icon("lock"), "Privacy", camera.privacy_masks.length > 0 && ` (${camera.privacy_masks.length})`),
         h("button", { onclick: () => confirmAim(camera.name) }, "New aim"),
       ),
     ];

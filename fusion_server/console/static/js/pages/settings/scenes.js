@@ -1,10 +1,11 @@
-// Links to each scene's masks and schedule, and how full the store is.
+// Links to each scene's masks, schedule and retention, and how full the store is.
 
-import { link } from "../../api.js";
+import { get, link, path, put } from "../../api.js";
+import { act, ask, showToast } from "../../dialogs.js";
 import { h } from "../../dom.js";
 import * as format from "../../format.js";
 import { icon } from "../../icons.js";
-import { live } from "../../live.js";
+import { isAdmin, live } from "../../live.js";
 import * as parts from "../../parts.js";
 
 export function scenesTab(page) {
@@ -14,17 +15,36 @@ export function scenesTab(page) {
     h("a", { href: link`/scenes/${name}` }, h("strong", name)),
     h(".actions", cameras.map((camera) => h("a.button", { href: link`/scenes/${name}/masks/${camera.name}` }, icon("mask"), camera.name))),
     h("a.button", { href: link`/scenes/${name}/schedule` }, icon("calendar"), armed(quiet)),
+    h("button", { "aria-label": `Retention of ${name}`, onclick: () => act(() => editRetention(name)) }, "Retention"),
   ];
   return () => [
     parts.panel(
       "Masks and schedules",
       null,
       live.status
-        ? parts.table(["Scene", "Masks", "Schedule"], live.status.scenes.toSorted((a, b) => a.name.localeCompare(b.name)).map(row))
+        ? parts.table(["Scene", "Masks", "Schedule", ""], live.status.scenes.toSorted((a, b) => a.name.localeCompare(b.name)).map(row))
         : parts.loading(),
     ),
     parts.panel("Storage", null, h(".padded.stack", parts.loaded(storage, storageView))),
   ];
+}
+
+async function editRetention(name) {
+  const address = path`/scenes/${name}/retention`;
+  const { own, site } = await get(address);
+  const days = (key, label, help) =>
+    parts.field(label, h("input", { name: key, type: "number", min: 0.01, max: 36500, step: "any", value: own[key], placeholder: `${site[key]}, as for the site`, disabled: !isAdmin }), help);
+  const save = (values) => put(address, Object.fromEntries(Object.entries(values).map(([key, text]) => [key, text ? Number(text) : null])));
+  ask({
+    title: `Retention of ${name}`,
+    action: isAdmin ? "Save" : "Close",
+    body: [
+      days("evidence_days", "Days to keep pictures and clips", "Those of an event marked real stay as long as the event."),
+      days("event_days", "Days to keep events"),
+      h("p.soft", "What is older is deleted for good within minutes, but for events that someone chose to keep."),
+    ],
+    submit: isAdmin && ((values) => save(values).then(() => showToast(`Saved the retention of ${name}.`))) || null,
+  });
 }
 
 function armed({ armed, by_hand, schedule_changes_s }) {
