@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from common.runtime.lease import confirm_lease
+
 PARTIAL_SUFFIX = ".partial"
 
 
@@ -40,6 +42,7 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(handle)
+            confirm_lease()
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

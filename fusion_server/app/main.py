@@ -167,8 +167,11 @@ def _locked(site: Site, server: str) -> Iterator[None]:
         try:
             site.state.mkdir(mode=0o700, exist_ok=True)
             folder.mkdir(parents=True, exist_ok=True)
-            # Opened for reading, so that an existing file locks on a read-only disk too.
-            lock = os.open(folder / "lock", os.O_RDONLY | os.O_CREAT, 0o666)
+            # NFS locks only a file that is open for writing, which a read-only disk refuses.
+            try:
+                lock = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o666)
+            except OSError:
+                lock = os.open(folder / "lock", os.O_RDONLY | os.O_CREAT, 0o666)
             stack.callback(os.close, lock)
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             remove_partial_files(folder)

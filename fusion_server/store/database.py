@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from common.errors import DamagedDatabaseError, StorageError
+from common.runtime.lease import confirm_lease
 from common.runtime.sqlite import SIDE_FILES, WAIT_S, SqliteFile, open_read_only, transaction
 from fusion_server.store import event_table
 from fusion_server.store.evidence_files import EvidenceFiles
@@ -234,6 +235,7 @@ class Database:
                 else:
                     with contextlib.closing(open_read_only(self.path)) as source:
                         count = _salvage(source, draft)
+                confirm_lease()
                 # Renamed first, so that closing the connections leaves the old file as it is.
                 aside = self._move_aside(problem)
                 self.close()
@@ -270,6 +272,7 @@ class Database:
         try:
             with self._file.explaining():
                 if to_write:
+                    confirm_lease()
                     self._require_intact()
                 with contextlib.suppress(IndexError):
                     connection = pool.pop()

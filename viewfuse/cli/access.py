@@ -2,12 +2,13 @@
 
 import getpass
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from common.config.folder import Site, read_password
+from common.config.folder import Site, load_config, read_password
 from common.errors import InputError
 from fusion_server.console.access.users import MAX_TOKEN_DAYS, Role
 from viewfuse.cli.site_options import ServerName, SiteFolder
@@ -223,12 +224,15 @@ def _chosen(scenes: list[str] | None, all_scenes: bool) -> list[str]:
 
 
 def _access(folder: Path, server: str | None) -> "SiteAccess":
-    from viewfuse.deployment.write import state_in_swarm
+    from viewfuse.deployment.remote import SITE_THERE, on_servers
+    from viewfuse.deployment.write import is_in_swarm
     from viewfuse.site.access import SiteAccess
 
-    if elsewhere := state_in_swarm(Site(folder), "...  # this command, with /site as the site"):
-        raise InputError(f"Nothing was done. {elsewhere}")
-    return SiteAccess(folder, server)
+    if not is_in_swarm(site := Site(folder)):
+        return SiteAccess(folder, server)
+    config = load_config(site).config
+    names = [config.server_name(server)] if server else config.servers
+    return on_servers(site, {name: partial(SiteAccess, SITE_THERE.folder, name) for name in names})
 
 
 def _password(password_file: Path | None) -> str:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from common.config.folder import Site
+from common.config.folder import Site, load_config
 from common.errors import InputError
 from viewfuse.cli.access import OneServer
 from viewfuse.cli.site_options import SiteFolder
@@ -129,9 +130,17 @@ def parse_length(text: str) -> float:
 
 
 def _arming(folder: Path, scenes: Sequence[str] | None, server: str | None) -> "SiteArming":
-    from viewfuse.deployment.write import state_in_swarm
+    from viewfuse.deployment.remote import SITE_THERE, on_servers
+    from viewfuse.deployment.write import is_in_swarm
     from viewfuse.site.arming import SiteArming
 
-    if elsewhere := state_in_swarm(Site(folder), "...  # this command, with /site as the site"):
-        raise InputError(f"Nothing was done. {elsewhere}")
-    return SiteArming(Site(folder), scenes or (), server)
+    site, named = Site(folder), scenes or ()
+    if not is_in_swarm(site):
+        return SiteArming(site, named, server)
+    config = load_config(site).config
+    if server:
+        shares = {config.server_name(server): list(named)}
+    else:
+        shares = {s: [n for n in named if config.scene(n).server == s] for s in config.servers}
+    makers = {s: partial(SiteArming, SITE_THERE, own, s) for s, own in shares.items()}
+    return on_servers(site, {s: make for s, make in makers.items() if shares[s] or not named})

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from common.config.folder import CameraId, Site
-from common.errors import InputError, ViewfuseError
+from common.config.folder import CameraId, Site, load_config
+from common.errors import InputError
 from viewfuse.cli.site_options import (
     OneCamera,
     SiteFolder,
@@ -36,6 +36,14 @@ def deploy(
         list[str] | None,
         typer.Option(metavar="SCENE/CAMERA", help="Leave out an edge that runs elsewhere."),
     ] = None,
+    shared_state: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Under Swarm: keep the servers' state in this folder of a network file system, "
+            "so that they can move between nodes.",
+        ),
+    ] = None,
 ) -> None:
     """Write a Compose file, a Swarm stack or a systemd unit that runs the site as a service.
 
@@ -45,12 +53,15 @@ def deploy(
     Examples:
       viewfuse deploy site && cd site && docker compose up -d --remove-orphans
       viewfuse deploy site --without gate/north
+      viewfuse deploy site --for swarm --shared-state /mnt/shared/viewfuse
       viewfuse deploy site --for systemd && viewfuse deploy site --for prometheus
     """
     from viewfuse.deployment import compose, write
 
     site = Site(folder)
     config = site.read_config()
+    if shared_state and not (target == "swarm" or (not target and write.is_in_swarm(site))):
+        raise InputError("--shared-state is for a Swarm stack. Add --for swarm, or drop it.")
     if target == "systemd" or target == "prometheus":
         if without:
             raise InputError("--without leaves an edge out of a stack. Drop it, or drop --for.")
@@ -64,6 +75,9 @@ def deploy(
             config.camera(*camera)
     if target:
         deployment.orchestrator = target
+    # It outlasts `--for swarm`, since a stack without it would start from empty volumes.
+    if shared_state or target == "compose":
+        deployment.shared_state = shared_state and shared_state.absolute()
     print(*write.write_containers(site, deployment), sep="\n")
     if deployment.orchestrator == "compose":
         for warning in compose.engine_warnings():
@@ -109,7 +123,7 @@ def backup(
     replace: Annotated[bool, typer.Option("--replace", help="Replace an earlier backup.")] = False,
     folder_only: Annotated[
         bool,
-        typer.Option("--folder-only", help="Under Swarm: succeed without the servers' volumes."),
+        typer.Option("--folder-only", help="Under Swarm: leave out what the servers store."),
     ] = False,
 ) -> None:
     """Save a whole site to one file, also while it runs.
@@ -120,17 +134,15 @@ def backup(
       viewfuse backup site site.zip
       viewfuse backup site /mnt/backups/site.zip --replace
     """
-    from viewfuse.deployment.write import state_in_swarm
+    from viewfuse.deployment.remote import ServerContainer
+    from viewfuse.deployment.write import is_in_swarm
     from viewfuse.site.backup import back_up
 
+    site = Site(folder)
+    names = load_config(site).config.servers if is_in_swarm(site) and not folder_only else ()
+    servers = {name: ServerContainer(site, name).back_up for name in names}
     with _progress("Backing up") as progress:
-        summary = back_up(Site(folder), file, replace=replace, progress=progress)
-    command = "backup /site /site/state/backup.zip --replace"
-    if not folder_only and (elsewhere := state_in_swarm(Site(folder), command)):
-        raise ViewfuseError(
-            f"{file} has the site's config, keys and passwords, but not what its servers store.\n"
-            f"{elsewhere}\nTo save only this folder without this error, add --folder-only."
-        )
+        summary = back_up(site, file, replace=replace, progress=progress, servers=servers)
     _report(summary, f"Saved {folder} to {file}", "It holds keys and passwords: keep it private.")
 
 
@@ -143,12 +155,14 @@ def restore(
     Examples:
       viewfuse restore site.zip site
     """
+    from viewfuse.deployment.write import is_in_swarm
     from viewfuse.site.backup import restore as unpack
 
     with _progress("Restoring") as progress:
         summary = unpack(file, Site(folder), progress=progress)
     Site(folder).keep_out_of_git()
-    _report(summary, f"Restored {folder}", f"Start it with: viewfuse up {folder}")
+    start = "deploy" if is_in_swarm(Site(folder)) else "up"
+    _report(summary, f"Restored {folder}", f"Start it with: viewfuse {start} {folder}")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The commands that create and run a site: `init`, `up`, `fusion`, `edge` and `status`."""
 
+import contextlib
 import json
 import logging
 import os
@@ -74,6 +75,14 @@ def fusion(
     scores: Annotated[
         Path | None, typer.Option(metavar="CSV", help="Add every live score to this file.")
     ] = None,
+    take_over: Annotated[
+        bool,
+        typer.Option(
+            "--take-over",
+            help="For state on shared storage: end this server wherever else it runs with this "
+            "option, and stop when the storage is away for 10 s.",
+        ),
+    ] = False,
     # For the demo under Compose, which restarts a server that exits but cannot see a new model.
     end_on_new_model: Annotated[bool, typer.Option("--end-on-new-model", hidden=True)] = False,
 ) -> None:
@@ -88,20 +97,25 @@ def fusion(
     environment = dict(os.environ)
     stop = run_supervised()
 
-    from fusion_server.app.main import serve
-    from viewfuse.site.renaming import finish_renames
+    from fusion_server.app.takeover import taking_over
 
-    try:
-        finish_renames(Site(folder), server)
-    except (ViewfuseError, OSError) as error:
-        # The other scenes are still watched. A broken config is reported below.
-        logging.getLogger(__name__).error("cannot check or finish renames: %s", error)
-    models = parse_models(model)
-    outdated = stop_on_change([path for _, path in models], stop) if end_on_new_model else None
-    if serve(Site(folder), stop, server=server, bind=bind, models=models, scores=scores):
+    with taking_over(Site(folder), server, stop) if take_over else contextlib.nullcontext():
+        from fusion_server.app.main import serve
+        from viewfuse.site.renaming import finish_renames
+
+        try:
+            finish_renames(Site(folder), server)
+        except (ViewfuseError, OSError) as error:
+            # The other scenes are still watched. A broken config is reported below.
+            logging.getLogger(__name__).error("cannot check or finish renames: %s", error)
+        models = parse_models(model)
+        outdated = stop_on_change([path for _, path in models], stop) if end_on_new_model else None
+        again = serve(Site(folder), stop, server=server, bind=bind, models=models, scores=scores)
+    if again:
         # The given models are stored by now, and may name the old scene.
         options = {"server": server, "bind": bind, "scores": scores}
-        _start_afresh(environment, "fusion", folder, **options)
+        flags = ["--take-over"] if take_over else []
+        _start_afresh(environment, "fusion", folder, *flags, **options)
     if outdated and outdated.is_set():
         raise ViewfuseError("The model's file was replaced. Start the server again to use it.")
 

@@ -22,7 +22,6 @@ from viewfuse.deployment.stack import (
     ALERTMANAGER,
     DASHBOARD,
     RULES,
-    SITE_IN_CONTAINER,
     ServiceStack,
     edge_files,
     files_to_merge,
@@ -49,7 +48,10 @@ _DOCKERFILE = "deploy/image/deploy/Dockerfile"
 _FILE_NAMES = {"compose": "docker-compose.yml", "swarm": "stack.yml"}
 _STOP = {"compose": "docker compose down", "swarm": "docker stack rm viewfuse"}
 _EXPORTS = "deploy/exports.json"
-_IN_SWARM = "docker exec -it CONTAINER viewfuse"
+_IN_VOLUMES = (
+    "Each server has a volume on its node, without what the site's own state folder holds. Give "
+    "its label to one node only: it can move to another only with --shared-state."
+)
 _HEADING = "Written by `viewfuse deploy`, which overwrites it. Put changes in a second file."
 
 
@@ -59,6 +61,8 @@ class Deployment(BaseModel):
     version: Literal[1] = 1
     orchestrator: Orchestrator = "compose"
     without: list[CameraId] = []
+    shared_state: Path | None = None
+    """Under Swarm, the folder on shared storage that has a folder for each server."""
 
 
 class _Export(BaseModel):
@@ -92,7 +96,7 @@ def refresh(site: Site) -> list[str]:
     try:
         lines = []
         if deployment := last_deployment(site):
-            changed, steps = _write_containers(site, deployment)
+            changed, steps, _ = _write_containers(site, deployment)
             if changed:
                 lines = ["The containers do not have this change until you run:", *steps]
             lines += [f"warning: {line}" for line in unreachable_targets(site).values()]
@@ -107,16 +111,21 @@ def refresh(site: Site) -> list[str]:
 def write_containers(site: Site, deployment: Deployment) -> list[str]:
     """Write the Compose or Swarm files. Returns the lines to print."""
     before = last_deployment(site)
-    _, steps = _write_containers(site, deployment)
+    _, steps, notes = _write_containers(site, deployment)
     path = site.folder / _FILE_NAMES[deployment.orchestrator]
     lines = [f"Wrote {path}. To start it, or to apply a change:", *steps]
     if before and before.orchestrator != deployment.orchestrator:
         lines.append(f"Before that, stop the earlier containers: {_STOP[before.orchestrator]}")
-    if deployment.orchestrator == "swarm":
-        lines += [
-            f"Each server has a volume of its own, without the models and logins in {site.state}.",
-            f"To log in, run on its node: {_IN_SWARM} login-link {SITE_IN_CONTAINER}",
-        ]
+    if (
+        before
+        and before.orchestrator == "swarm"
+        and _state_place(before) != _state_place(deployment)
+    ):
+        lines.append(
+            f"warning: what the servers stored stays in {_state_place(before)}. To take it along, "
+            "make a backup while the earlier stack runs, restore it, and deploy that folder."
+        )
+    lines += notes
     lines.append(f"Set where alerts go in {site.folder / 'alertmanager' / 'alertmanager.yml'}.")
     lines += _outdated_exports(site)
     return lines + [f"warning: {line}" for line in unreachable_targets(site).values()]
@@ -133,20 +142,20 @@ def unreachable_targets(site: Site) -> dict[str, str]:
     }
 
 
-def state_in_swarm(site: Site, command: str) -> str | None:
-    """If the servers' state is in Swarm's volumes: how to run `command` on it."""
+def is_in_swarm(site: Site) -> bool:
+    """Whether the servers' state is not in the site's folder, but where Swarm runs them."""
     deployment = last_deployment(site)
-    if deployment is None or deployment.orchestrator != "swarm":
-        return None
-    return (
-        f"{site.folder} is deployed to Swarm, where each server keeps its logins, events and "
-        f"models in a volume. On each server's node, run:\n  {_IN_SWARM} {command}\n"
-        f"If the site no longer runs under Swarm, delete {site.folder / _RECORD}."
-    )
+    return deployment is not None and deployment.orchestrator == "swarm"
 
 
-def _write_containers(site: Site, deployment: Deployment) -> tuple[bool, list[str]]:
-    """Returns whether any service changed, and the commands that apply the file."""
+def _state_place(deployment: Deployment) -> str:
+    if deployment.orchestrator == "compose":
+        return "the site's folder"
+    return str(deployment.shared_state or "their volumes")
+
+
+def _write_containers(site: Site, deployment: Deployment) -> tuple[bool, list[str], list[str]]:
+    """Returns whether any service changed, the commands that apply that, and where state lies."""
     config, folder = site.read_config(), site.folder
     if not site.server_key.exists():
         raise InputError(f"{folder} has no server key. For an exported edge, add --for systemd.")
@@ -165,19 +174,22 @@ def _write_containers(site: Site, deployment: Deployment) -> tuple[bool, list[st
         compose.label_monitors(site, document)
         for writable in compose.writable_folders(stack):
             make_folder(writable, private=True)
-        steps = ["docker compose up -d --remove-orphans"]
+        steps, notes = ["docker compose up -d --remove-orphans"], []
     else:
         swarm.check_site(stack)
+        shared = deployment.shared_state
+        notes = swarm.fill_shared_state(stack, shared) if shared else [_IN_VOLUMES]
         _write_mounted(stack, context, [stack.servers[stack.server_of(c)] for c in stack.edges])
-        document = swarm.stack_document(stack)
+        document = swarm.stack_document(stack, shared)
         steps = [
             f"docker build -t {image} -f {_DOCKERFILE} deploy/image  # on each node",
             *(f"docker node update --label-add {x}=true NODE" for x in swarm.node_labels(stack)),
-            f"docker stack deploy --prune --resolve-image never -c {path.name} viewfuse",
+            f"docker stack deploy --prune --resolve-image never -c {path.name} {swarm.STACK}",
         ]
     files = {path.name: as_yaml(document, _HEADING), _RECORD: deployment.model_dump_json().encode()}
     write_tree(folder, files, private=False)
-    return files[path.name] != earlier, _indented([f"cd {shlex.quote(str(folder))}", *steps])
+    steps = _indented([f"cd {shlex.quote(str(folder))}", *steps])
+    return files[path.name] != earlier, steps, notes
 
 
 def write_for_own_prometheus(site: Site) -> list[str]:

@@ -1,6 +1,5 @@
 """Arming and muting from the command line, in the database of each server that it concerns."""
 
-import fcntl
 import re
 import secrets
 import time
@@ -16,7 +15,7 @@ from fusion_server.store.flags import Flags
 from fusion_server.store.overrides import Overrides, quiet_state
 from fusion_server.store.records import QuietState
 from viewfuse.site.access import shell_user
-from viewfuse.site.status import fetch_status
+from viewfuse.site.status import fetch_status, runs_here
 
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d[ T]+)?(\d\d?)[:.](\d\d)(:\d\d)?\s*(Z|[+-]\d\d:?\d\d)?", re.I)
 
@@ -41,7 +40,7 @@ class SiteArming:
         if self._named:
             self._servers = sorted({scene.server for scene in self._scenes.values()})
         for name in self._servers:
-            if not self._runs_here(name) and fetch_status(config.servers[name]):
+            if not runs_here(site, name) and fetch_status(config.servers[name]):
                 raise InputError(
                     f'Nothing was done. Server "{name}" runs from another folder or machine. Run '
                     "this command there, or use its console. --server chooses one server."
@@ -163,13 +162,3 @@ class SiteArming:
         self._site.state.mkdir(mode=0o700, exist_ok=True)
         self._site.server_state(server).mkdir(parents=True, exist_ok=True)
         return Database(self._site.server_state(server))
-
-    def _runs_here(self, server: str) -> bool:
-        try:
-            with (self._site.server_state(server) / "lock").open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False

@@ -14,16 +14,18 @@ import time
 import zipfile
 import zlib
 from calendar import timegm
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from common.config.folder import Site
+from common.config.folder import Site, load_config
 from common.config.sources import parse_cut
 from common.errors import InputError, ViewfuseError
 from common.runtime.files import PARTIAL_SUFFIX, replacing
+from common.runtime.lease import LEASE_FOLDER
 from common.runtime.sqlite import SIDE_FILES, open_read_only
 from fusion_server.console.access.users import FIRST_PASSWORD_FILE
 
@@ -35,6 +37,8 @@ MEDIA = (".jpg", ".mp4")
 
 OnFileDone = Callable[[int], object]
 """Called with the size of each finished file."""
+FetchBackup = Callable[[IO[bytes]], list[str]]
+"""Writes a server's own backup to the file, and returns its warnings."""
 
 
 @dataclass(slots=True)
@@ -80,13 +84,20 @@ def is_plain(name: str) -> bool:
     return inside and name.isprintable() and "\\" not in name and len(parts) <= 100
 
 
+_NOT_DATA = ("lost+found", LEASE_FOLDER)
 _SQLITE = b"SQLite format 3\0"
 _ZIP_YEARS = (1980, 1, 1, 0, 0, 0), (2107, 1, 1, 0, 0, 0)
 
 
 def back_up(
-    site: Site, path: Path, *, replace: bool = False, progress: OnFileDone = bool
+    site: Site,
+    path: Path,
+    *,
+    replace: bool = False,
+    progress: OnFileDone = bool,
+    servers: Mapping[str, FetchBackup] | None = None,
 ) -> BackupSummary:
+    """With `servers`, the state is taken from each of those, and not from the site's folder."""
     if not site.config_path.is_file():
         raise InputError(f"There is no {site.config_path}. Name a site's folder.")
     if path.is_dir():
@@ -102,9 +113,9 @@ def back_up(
     ):
         manifest = {"version": FORMAT_VERSION, "made_s": time.time(), "by": version("viewfuse")}
         archive.writestr(MANIFEST, json.dumps(manifest))
-        summary = _Packer(site, archive, Path(scratch), progress).pack()
+        summary = _Packer(site, archive, Path(scratch), progress).pack(servers or {})
         archive.comment = _zip_comment(summary.files)
-    summary.warnings += outside_files(site)
+    summary.warnings = list(dict.fromkeys(summary.warnings + outside_files(site)))
     return summary
 
 
@@ -120,8 +131,11 @@ class _Packer:
         # The first password is in clear, and would outlive its file in every backup.
         self._done = {site.secret_path(FIRST_PASSWORD_FILE)}
 
-    def pack(self) -> BackupSummary:
+    def pack(self, servers: Mapping[str, FetchBackup]) -> BackupSummary:
         """Pack databases and indexes first, then list the folder again for the files they name."""
+        if servers:
+            self._done.add(self._site.state)
+            self._pack_servers(servers)
         for path in self._walk(self._site.folder):
             with contextlib.suppress(FileNotFoundError):
                 self._pack_if_index(path)
@@ -132,6 +146,28 @@ class _Packer:
                     self._pack(path, path)
         return self._summary
 
+    def _pack_servers(self, servers: Mapping[str, FetchBackup]) -> None:
+        """A folder that several have, as after a scene was moved, is taken from its own server."""
+        site, config = Site(Path(SITE)), load_config(self._site).config
+        chosen: dict[tuple[str, ...], tuple[zipfile.ZipFile, list[zipfile.ZipInfo]]] = {}
+        with contextlib.ExitStack() as stack:
+            for name, fetch in servers.items():
+                file = stack.enter_context(tempfile.TemporaryFile(dir=self._scratch))
+                self._summary.warnings += fetch(file)
+                theirs = stack.enter_context(zipfile.ZipFile(file))
+                folders = defaultdict(list)
+                for member in theirs.infolist():
+                    if (path := Path(member.filename)).is_relative_to(site.state):
+                        folders[path.parts[:4]].append(member)
+                own = {site.server_state(name), *map(site.scene_state, config.scenes_on(name))}
+                for folder, members in folders.items():
+                    if folder not in chosen or Path(*folder) in own:
+                        chosen[folder] = theirs, members
+            for theirs, members in chosen.values():
+                for member in members:
+                    with theirs.open(member) as source:
+                        self._add(member, source)
+
     def _walk(self, folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
         above |= {folder.resolve()}
         try:
@@ -139,7 +175,7 @@ class _Packer:
         except FileNotFoundError:
             return
         for path in paths:
-            temporary = path.name.endswith(PARTIAL_SUFFIX) or path.name == "lost+found"
+            temporary = path.name.endswith(PARTIAL_SUFFIX) or path.name in _NOT_DATA
             if temporary or path in self._done:
                 continue
             if path.is_dir() and path.is_symlink() and not self._is_private(path):
@@ -199,9 +235,12 @@ class _Packer:
         member.compress_type = zipfile.ZIP_STORED if path.suffix in MEDIA else zipfile.ZIP_DEFLATED
         with source.open("rb") as file:
             member.file_size = os.fstat(file.fileno()).st_size
-            with self._archive.open(member, "w") as packed:
-                shutil.copyfileobj(file, packed)
+            self._add(member, file)
         self._done.add(path)
+
+    def _add(self, member: zipfile.ZipInfo, file: IO[bytes]) -> None:
+        with self._archive.open(member, "w") as packed:
+            shutil.copyfileobj(file, packed)
         self._summary.files += 1
         self._summary.size += member.file_size
         self._progress(member.file_size)

@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -287,26 +286,6 @@ def test_an_engine_that_leaks_loopback_ports_is_named(tmp_path, monkeypatch, ver
     (tmp_path / "docker").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert [version in line for line in engine_warnings()] == [True] * warns
-
-
-def test_under_swarm_no_command_claims_to_have_reached_the_servers(site, tmp_path, capsys):
-    write_containers(site, Deployment(orchestrator="swarm"))
-    for *command, name in (["user", "add", "a"], ["token", "add", "a"], ["user", "remove", "a"]):
-        done = run_here(capsys, *command, site.folder, name)
-        assert done.returncode
-        assert "docker exec" in done.stderr
-    assert run_here(capsys, "login-link", site.folder).returncode
-    assert not site.server_state("main").exists()
-
-    backup = tmp_path / "site.zip"
-    done = run_here(capsys, "backup", site.folder, backup)
-    assert (done.returncode, done.stdout) == (1, "")
-    assert "site/keys/server.key" in zipfile.ZipFile(backup).namelist()
-    again = run_here(capsys, "backup", site.folder, backup, "--replace", "--folder-only")
-    assert again.returncode == 0
-
-    for change in (["add", site.folder, "p", "https://p.invalid/x"], ["remove", site.folder, "p"]):
-        assert "docker stack deploy" in run_here(capsys, "notify", *change).stdout
 
 
 def test_a_target_that_containers_cannot_reach_fails_its_test(site, capsys):
