@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 USUAL = ("flow", "scan", "review", "edge", "behaviour", "server", "console", "training")
-GENERATED = {"faults", "soak"}
+GENERATED = {"faults", "soak", "swarm"}
 """These need no public footage."""
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
 

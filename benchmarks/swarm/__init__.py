@@ -1,0 +1,1 @@
+"""A site on a Swarm of several Docker engines, which loses its machines one at a time."""
