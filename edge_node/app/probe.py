@@ -7,13 +7,16 @@ import time
 from dataclasses import dataclass
 
 import cv2
+import numpy as np
 from av.video import VideoFrame
 from av.video.reformatter import VideoReformatter
 
 from common.config.sources import Cut
 from common.errors import InputError
 from common.features.recipe import Recipe
+from common.settings import Masks
 from edge_node.evidence.responder import fitted_size
+from edge_node.images.blanking import blank
 from edge_node.images.frames import Frame
 from edge_node.pipeline.frame_pipeline import FramePipeline, warm_up
 from edge_node.sources.connection import CameraAccess, receive
@@ -104,12 +107,15 @@ def probe_recording(cut: Cut, seconds: float, fps: float | None) -> ProbeResult:
     )
 
 
-def with_grid(frame: VideoFrame, suffix: str) -> bytes:
+def with_grid(frame: VideoFrame, suffix: str, privacy_masks: Masks = ()) -> bytes:
     """A picture file with a line at each tenth, numbered as masks are written."""
     width, height = fitted_size(frame)
     scale = _GRID_WIDTH_PX / max(width, height)
+    # Blanked before it is enlarged, which would spread a small picture's pixels past the margin.
+    small = (width, height) if privacy_masks else None
     width, height = round(width * scale), round(height * scale)
-    picture = upright(frame, (width, height), VideoReformatter())
+    picture = blank(upright(frame, small or (width, height), VideoReformatter()), privacy_masks)
+    picture = np.asarray(cv2.resize(picture, (width, height)), np.uint8)
     for colour, thickness in (((0, 0, 0), 2), ((255, 255, 255), 1)):
         for tenth in range(1, 10):
             x, y = round(width * tenth / 10), round(height * tenth / 10)

@@ -177,6 +177,10 @@ def probe(
         Path | None,
         typer.Option(metavar="FILE", help="Save a JPEG or PNG with a grid for drawing masks."),
     ] = None,
+    privacy_of: Annotated[
+        tuple[Path, str] | None,
+        typer.Option(metavar="SITE SCENE/CAMERA", help="Blank this camera's privacy masks in it."),
+    ] = None,
     udp: Annotated[bool, typer.Option("--udp", help="Carry RTSP over UDP, not TCP.")] = False,
     certificate: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Trust only this TLS certificate.")
@@ -201,6 +205,13 @@ def probe(
 
     if picture and picture.suffix.lower() not in _PICTURE_SUFFIXES:
         raise InputError("Give --picture a name that ends in .jpg or .png.")
+    own = (
+        Site(privacy_of[0]).read_config().camera(*CameraId.parse(privacy_of[1]))
+        if privacy_of
+        else None
+    )
+    if picture and own and not own.pictures:
+        raise InputError("That camera is set to `pictures: false`. Leave out --picture.")
     if save_certificate:
         _save_certificate(split_password(source)[0], save_certificate)
         return
@@ -226,7 +237,11 @@ def probe(
     print("\n".join(f"{name:<11}{value}" for name, value in probe_rows(findings)))
     if picture:
         with replacing(picture) as file:
-            file.write(with_grid(findings.picture, picture.suffix.lower()))
+            file.write(
+                with_grid(
+                    findings.picture, picture.suffix.lower(), own.privacy_masks if own else ()
+                )
+            )
         print(f"{'picture':<11}{picture}")
 
 

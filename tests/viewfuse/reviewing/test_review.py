@@ -11,6 +11,7 @@ import pytest
 import viewfuse
 from common.errors import UnavailableError
 from tests.support import browser
+from tests.support.edges import camera_site
 from tests.support.plaza import run_here
 from tests.support.videos import crowd, write_video
 from viewfuse.demo.crowd import BOLT_S
@@ -177,3 +178,17 @@ def test_no_file_of_the_users_is_overwritten(video, tmp_path, capsys):
         done = run_here(capsys, "review", "--out", out, take)
         assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
     assert (tmp_path / "index.html").read_text() == "mine"
+
+
+def test_the_privacy_masks_of_a_site_are_blanked_by_review_and_by_probe(pictures, tmp_path, capsys):
+    video = write_video(tmp_path / "any-name.mp4", pictures[: 15 * FPS], FPS)
+    north = {"source": str(video), "privacy_masks": [[[0, 0], [1, 0], [1, 0.3], [0, 0.3]]]}
+    site = camera_site(tmp_path / "site", {"yard": {"cameras": {"north": north}}}).folder
+    out, grid = tmp_path / "out", tmp_path / "grid.png"
+    run_here(capsys, "review", "--site", site, "--top", 1, "--out", out, video)
+    run_here(capsys, "probe", "--picture", grid, "--privacy-of", site, "yard/north", video)
+    for path in (out / "moment-01.jpg", out / "moment-01.mp4", grid):
+        with av.open(path) as container:
+            picture = next(container.decode(video=0)).to_ndarray(format="gray")
+        assert np.median(picture[: len(picture) // 4]) < 5, path.name
+        assert np.median(picture[len(picture) // 2 :]) > 50, path.name
