@@ -19,7 +19,10 @@ from benchmarks.report import print_table
 from tests.support import trials
 from tests.support.nuisances import NUISANCES
 
-DATASETS = ("umn-1", "umn-2", "ucsd-ped2", "pets-12-34", "epfl-terrace", "epfl-campus", "up-fall")
+DATASETS = (
+    *("umn-1", "umn-2", "ucsd-ped2", "pets-12-34", "epfl-terrace", "epfl-campus"),
+    *("up-fall", "ut-interaction-1"),
+)
 METHODS = {"default": {}, "OCNM": {"scorer": "ocnm"}, "paper": {"preset": "paper"}}
 ARRANGEMENTS = {
     "as published": {},

@@ -3,19 +3,21 @@
 import pytest
 
 import viewfuse
-from tests.support.trials import hurried, pets_surge, under_nuisance
+from tests.support.grid_scene import events, trained
+from tests.support.trials import hurried, model_of, pets_surge, take_of, under_nuisance
 
 
 @pytest.mark.parametrize(
     ("name", "auc", "found", "delay_s"),
     [
         ("umn-1", 0.99, 2, 1.0),
-        ("umn-2", 0.977, 6, 1.0),
+        ("umn-2", 0.982, 6, 1.0),
         ("ucsd-ped2", 0.934, 10, 1.5),
         ("pets-12-34", 0.985, 1, 1.0),
         ("epfl-terrace", 0.99, 1, 1.0),
         ("epfl-campus", 0.97, 1, 1.0),
         ("up-fall", 0.853, 13, 1.5),
+        ("ut-interaction-1", 0.69, 19, 2.5),
     ],
 )
 def test_the_default_finds_the_events_and_raises_no_false_one(footage, name, auc, found, delay_s):
@@ -26,6 +28,23 @@ def test_the_default_finds_the_events_and_raises_no_false_one(footage, name, auc
     assert result.median_delay_s <= delay_s
     assert result.auc >= auc
     assert all(result.auc >= alone.auc - 0.01 for alone in evaluation.alone.values())
+
+
+def test_far_fights_at_walking_pace_are_scuffles_and_browsing_is_none(footage):
+    def takes(*names):
+        folder = footage / "caviar/excerpts"
+        return [take_of(path) for name in names for path in sorted(folder.glob(f"{name}*"))]
+
+    model = trained(*takes("Meet", "Split", "Walk"))
+    raised = [event for frames in takes("Fight") for event in events(model, frames)]
+    assert len(raised) >= 2
+    assert {event.causes[0].reason for event in raised} == {"scuffle"}
+    assert not any(events(model, frames) for frames in takes("Browse1", "Browse4"))
+
+
+def test_a_gust_in_a_tree_raises_nothing(footage):
+    (gusty,) = (footage / "cdnet-tree/test").iterdir()
+    assert events(model_of(footage / "cdnet-tree"), take_of(gusty)) == []
 
 
 def test_a_crowd_that_walks_one_way_raises_by_direction(footage):

@@ -55,6 +55,13 @@ def test_a_scuffle_that_was_marked_false_raises_no_more(training):
     assert events(trained(training, marked), fused(a=to_and_fro(walkers(20, 2), **BODIES))) == []
 
 
+def test_a_scuffle_in_the_training_footage_is_left_out_and_hides_no_other():
+    model = trained(fused(a=to_and_fro(walkers(180, 0), **BODIES)))
+    [dropped] = model.summary.dropped
+    assert dropped.start_s < 11 < dropped.end_s
+    assert len(events(model, fused(a=to_and_fro(walkers(20, 1), **BODIES)))) == 1
+
+
 def test_the_features_do_not_depend_on_the_batches():
     batch = FrameBatch.of(fused(a=to_and_fro(walkers(15, 1), **BODIES)), ["a"])
     envelope = np.full((1, CELLS, DIRECTIONS), np.log(WALK), np.float32)
