@@ -42,7 +42,7 @@ class LeftThingTracker:
     def add(self, report: AppearanceReport) -> list[LeftThing]:
         now_s, figures = report.time_s, report.figures
         self._walkers.append([figure for figure in figures if figure.moving > MOVING_SHARE])
-        people = [f.box for f in figures if f.person > SURELY_PERSON or f.moving > MOVING_SHARE]
+        people = [f.box for f in figures if f.person > 0.5 or f.moving > MOVING_SHARE]
         unowned_before, self._unowned = self._unowned, []
         for box in (thing.box for thing in report.things if thing.person < 0.5):
             if known := next((t for t in self._things if t.box.overlap(box) >= SAME_PLACE), None):
@@ -82,7 +82,8 @@ class LeftThingTracker:
 
 def _walks_off(walker: Box, thing: LeftThing) -> bool:
     is_near = thing.box.shared_area(walker, 2 * thing.owner_height) > 0
-    return is_near and walker.height > thing.owner_height / 2 and not _is_beside(walker, thing.box)
+    in_reach = thing.box.shared_area(walker, _REACH * thing.owner_height) > 0
+    return is_near and not in_reach and walker.height > thing.owner_height / 2
 
 
 def _is_beside(person: Box, thing: Box) -> bool:

@@ -183,6 +183,8 @@ def test_a_bag_whose_owner_first_waits_beside_it_raises_once_they_have_gone(mode
 
 def test_a_scrap_of_someone_who_fades_into_the_background_is_no_bag(model):
     assert not events(model, take(lasting(2, figure(STANDING, moving=0.5)) + lasting(30, bag())))
+    half_seen = {layout.FIGURES: [[0.45, 0.5, 0.55, 0.7, 0.6, 0.6, 0, 0]]}
+    assert not events(model, take(leaving(0, bag()) + lasting(30, bag() | half_seen)))
 
 
 def test_a_left_bag_raises_but_no_attended_one_nor_one_on_a_table_nor_a_patch_of_sun(model):
