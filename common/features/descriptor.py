@@ -1,14 +1,14 @@
 """What an edge sends for one frame, its encoding, and the grid on which frames are analysed."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from common.settings import Settings
+from common.settings import Preset, Settings
 
 # Half precision is what crosses the link. Rounding at the source makes a scan see the very
 # numbers that the live server sees.
@@ -38,6 +38,15 @@ class Descriptor:
 
 class ExtractorSettings(Settings):
     """The base class of an extractor's settings, from which both ends know its tables' shapes."""
+
+    @classmethod
+    def suited_to(cls, detectors: Collection[str], preset: Preset) -> Self:
+        """The settings for a new model of these detectors."""
+        return cls()
+
+    def serves(self, trained: "ExtractorSettings") -> bool:
+        """Whether these settings give all the tables that `trained` gave, with their meaning."""
+        return self == trained
 
     @property
     def table_limits(self) -> Mapping[str, tuple[int, int]]:

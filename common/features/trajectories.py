@@ -1,10 +1,12 @@
 """The settings that shape behaviour features, and the layout of the tables that hold them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import Self
 
 from pydantic import Field
 
 from common.features.descriptor import ExtractorSettings
+from common.settings import Preset
 
 REPORTS_HZ = 5
 """The tables are sent this often. The descriptors in between have none."""
@@ -47,6 +49,20 @@ class BehaviourRecipe(ExtractorSettings):
 
     from_tracks: bool = False
     """Set by training on files of tracks. Such a model cannot score video."""
+
+    words: bool = Field(True, exclude_if=bool)
+    """Whether trajectories, pairs and groups are described, beside the movers and the stays.
+
+    It is left out while true, so such a recipe has the first release's form and fingerprint.
+    """
+
+    @classmethod
+    def suited_to(cls, detectors: Collection[str], preset: Preset) -> Self:
+        # Beside the crowd detector, the default gives those words no weight.
+        return cls(words=preset == "paper" or "crowd" not in detectors)
+
+    def serves(self, trained: ExtractorSettings) -> bool:
+        return trained in (self, self.model_copy(update={"words": False}))
 
     @property
     def from_video(self) -> bool:

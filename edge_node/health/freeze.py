@@ -70,6 +70,12 @@ class FreezeDetector:
         """The picture has just jumped from a frozen one to the present, which is no movement."""
         return self._time_s - self._resumed_s < _RESUME_S
 
+    @property
+    def is_at_rest(self) -> bool:
+        """Movement ended a while ago, and gradually. Only keyframes can now show a freeze."""
+        is_suspect = self._stopped_abruptly or self._repeats
+        return self._time_s - self._still_s > _RESUME_S and not is_suspect
+
     def add(self, frame: Frame, thumbnail: Plane, detail: Detail) -> None:
         previous, self._previous = self._previous, thumbnail
         step_s, self._time_s = frame.time_s - self._time_s, frame.time_s

@@ -22,6 +22,8 @@ _DARK_SHARE = 0.1
 _TEXT_ROWS = 2
 _NOISE = 4 * TEXTURE
 _LONGEST_STEP_S = 1.5
+_STILL_STEP_S = 0.5
+"""While nothing moves, a sound picture is checked this often, and at every keyframe."""
 
 
 class ImageHealth:
@@ -48,6 +50,7 @@ class ImageHealth:
         # Time is counted here, so that an outage or a step of the clock proves nothing.
         self._elapsed_s = 0.0
         self._time_s = math.inf
+        self._due_s = 0.0
 
     @property
     def condition(self) -> Condition:
@@ -62,11 +65,14 @@ class ImageHealth:
         """Whether the latest picture's movement is the scene's. It fails before `condition`."""
         return self.condition == "ok" and not self._suspect
 
-    def add(self, frame: Frame, picture: Picture) -> None:
-        """`picture` is the frame at the size at which it is analysed."""
+    def add(self, frame: Frame, picture: Picture, *, is_still: bool = False) -> None:
+        """`picture` is the frame as analysed. `is_still`: it shows the same as the last."""
         step_s = min(max(frame.time_s - self._time_s, 0.0), _LONGEST_STEP_S)
         self._time_s, self._elapsed_s = frame.time_s, self._elapsed_s + step_s
         now_s = self._elapsed_s
+        if is_still and not frame.key and now_s < self._due_s:
+            self._tamper.add_still(now_s)
+            return
         small, thumbnail = reduced(picture)
         detail = Detail.of(thumbnail)
         self._recent.append((now_s, detail))
@@ -83,6 +89,9 @@ class ImageHealth:
         self._suspect = (
             self.is_blank or tampered or self._view_change.suspect or self._freeze.is_resuming
         )
+        # The frame after a keyframe tells the freeze detector that not all frames are keyframes.
+        may_wait = self.is_usable and self._freeze.is_at_rest and not frame.key
+        self._due_s = now_s + _STILL_STEP_S * may_wait
 
     def _check_darkness(self, step_s: float, earlier: Detail, now: Detail) -> None:
         shown = now.strength > _NOISE

@@ -14,12 +14,15 @@ from collections import deque
 import cv2
 import numpy as np
 
+from common.runtime.compiled import kernel
 from edge_node.health.detail import TEXTURE, THUMBNAIL, Cells, Detail, Plane, share
 
 BACK_S = 0.7
 _LINGER_S = 1.0
 _LONGEST_S = 5.0
 _IN_PLACE = 0.6
+_MOST_IN_PLACE = 0.45
+"""A turn leaves less than this share of the textured cells in place."""
 _LEAST_CELLS = 16
 # A pole in the wind moves the picture less than this, and the flow allows for that.
 _TURN_PX = 0.03 * THUMBNAIL[0]
@@ -47,6 +50,11 @@ class TamperDetector:
             self._until_s = time_s + _LINGER_S
         return time_s < self._until_s
 
+    def add_still(self, time_s: float) -> None:
+        """Take a frame that shows the same as the one before."""
+        if self._recent and self._steady_s >= self._recent[-1][0]:
+            self._steady_s = time_s
+
     def _is_wiped(self, earlier: Detail, now: Detail) -> bool:
         """What is close enough to cover a lens is out of focus: detail goes, and none comes."""
         stronger = np.maximum(earlier.strength, now.strength)
@@ -65,21 +73,21 @@ class TamperDetector:
         in_place = share(unmoved, textured)
         if in_place >= 0.6:
             self._steady_s = time_s
+        if in_place >= _MOST_IN_PLACE:
             return False
         x_px, y_px = earlier.shift_to(now)
         moved = earlier.shifted(x_px, y_px)
         along = share(moved.likeness(now) > _IN_PLACE, textured & (moved.strength > TEXTURE))
         is_far = math.hypot(x_px, y_px) >= _TURN_PX
         if along >= (0.75 if is_far else 0.4):
-            turning = is_far and in_place < 0.45
+            turning = is_far
         else:
             # Too fast to follow, or a zoom or a roll: nothing is where it was a moment ago.
             # Faint detail counts too, since on plain ground all the strong detail is people.
             gone = max(in_place, share(unmoved, self._visible)) < 0.2
             turning = gone and time_s - self._steady_s <= 0.4
             if not turning:
-                going_on = time_s < self._until_s and time_s - self._certain_s < _LONGEST_S
-                return going_on and in_place < 0.45
+                return time_s < self._until_s and time_s - self._certain_s < _LONGEST_S
         if not turning or self._has_come_back(time_s):
             return False
         self._certain_s = time_s
@@ -130,19 +138,27 @@ class CoverDetector:
 
     def add(self, time_s: float, small: Plane, is_blank: bool) -> bool:
         """Whether a cover is moving in this picture."""
-        down = self._rows.add(time_s, small, is_blank)
-        across = self._columns.add(time_s, cv2.transpose(small), is_blank)
+        down = self._rows.add(time_s, cv2.transpose(small), is_blank)
+        across = self._columns.add(time_s, small, is_blank)
         return down or across
 
 
 class _Sweep:
-    """Follows a cover that enters at the first or the last row. Rows are tested in segments."""
+    """Follows a cover that enters at the first or the last row. Rows are tested in segments.
+
+    Pictures come transposed, so that the filter along a row is vectorised across the rows.
+    """
 
     def __init__(self, visible: Plane) -> None:
-        self._visible = _segment_means(visible) > 0.5
-        self._segments = np.maximum(self._visible.sum(axis=1), 0.4 * self._visible.shape[1])
+        rows, columns = visible.shape
+        segments = cv2.resize(visible, (columns // _SEGMENT_PX, rows), interpolation=cv2.INTER_AREA)
+        shown = segments.T > 0.5
+        self._visible = shown.astype(np.float32, order="C")
+        self._segments = np.maximum(shown.sum(axis=0), 0.4 * len(shown))
+        self._counts = np.zeros((3, rows), np.float32)
+        self._sums = np.zeros((3, rows), np.float32)
         self._background: Plane | None = None
-        self._hidden = np.zeros(len(visible), bool)
+        self._hidden = np.zeros(rows, bool)
         self._covered_ends: set[int] = set()
         self._extent, self._direction = 0, 1
         self._time_s = self._moved_s = -math.inf
@@ -152,18 +168,16 @@ class _Sweep:
         if self._background is None:
             self._background = picture.copy()
         background = self._background
-        now, before = _detail_along_rows(picture), _detail_along_rows(background)
-        faded = (before > TEXTURE) & (now < _FADED * before)
-        changed = _segment_means(cv2.absdiff(picture, background)) > _CHANGE
-        replaced = (now < _PLAIN) & changed
-        hidden_share = self._share(faded | replaced)
+        changed_share = _count_segments(
+            picture, background, self._visible, self._sums, self._counts
+        )
+        hidden_share, intact, outlined = self._counts / self._segments
         hidden = hidden_share >= _HIDDEN_SHARE
-        intact = self._share(~(faded | replaced) & (before > TEXTURE))
-        outlined = self._share(now > before + _PLAIN) > 0
-        clear = outlined | ((intact >= _INTACT_SHARE) & ~hidden)
+        extent = int(np.count_nonzero(hidden))
 
         ends = {1, -1} if is_blank else set()
-        for end in {1, -1} - ends:
+        for end in {1, -1} - ends if extent else ():
+            clear = (outlined > 0) | ((intact >= _INTACT_SHARE) & ~hidden)
             # Rows that say nothing, such as black bars and masks, are passed over.
             outer = int(np.argmax(clear[::end])) if clear.any() else len(clear)
             rows = np.flatnonzero(hidden[::end][:outer])
@@ -178,10 +192,9 @@ class _Sweep:
             if end in self._covered_ends or (
                 is_whole_side
                 and is_entering
-                and _is_cover(picture[::end], background[::end], rows[0])
+                and _is_cover(picture.T[::end], background.T[::end], rows[0])
             ):
                 ends.add(end)
-        extent = int(hidden.sum())
         advance = self._direction * (extent - self._extent)
         if is_blank or ends - self._covered_ends:
             self._extent, self._direction, self._moved_s = extent, -1 if is_blank else 1, time_s
@@ -190,14 +203,10 @@ class _Sweep:
             self._extent, self._moved_s = extent, time_s
         self._hidden, self._covered_ends = hidden, ends
         if not is_blank and (not ends or time_s - self._moved_s > _PARKED_S):
-            relit = changed.mean() > _HIDDEN_SHARE
+            relit = changed_share > _HIDDEN_SHARE
             weight = 1.0 if relit else min(step_s / _BACKGROUND_S, 1.0)
             cv2.accumulateWeighted(picture, background, weight)
         return bool(ends) and time_s - self._moved_s < _LINGER_S
-
-    def _share(self, segments: Cells) -> Plane:
-        shares: Plane = (segments & self._visible).sum(axis=1) / self._segments
-        return shares
 
 
 def _is_cover(picture: Plane, background: Plane, row: int) -> bool:
@@ -208,10 +217,47 @@ def _is_cover(picture: Plane, background: Plane, row: int) -> bool:
     return bool(now.std() < _PLAIN or (is_even and not is_ground))
 
 
-def _detail_along_rows(picture: Plane) -> Plane:
-    return _segment_means(cv2.absdiff(picture, cv2.blur(picture, (7, 1))))
+@kernel
+def _count_segments(
+    picture: Plane, background: Plane, visible: Plane, sums: Plane, counts: Plane
+) -> float:
+    """Count each row's hidden, intact and newly outlined segments. The planes are transposed.
+
+    Returns the share of all segments that differ from the background.
+    """
+    columns, rows = picture.shape
+    now, before, change = sums[0], sums[1], sums[2]
+    hidden, intact, outlined = counts[0], counts[1], counts[2]
+    hidden[:] = intact[:] = outlined[:] = 0
+    changed = 0
+    for segment in range(columns // _SEGMENT_PX):
+        now[:] = before[:] = change[:] = 0
+        for x in range(segment * _SEGMENT_PX, (segment + 1) * _SEGMENT_PX):
+            _add_detail(picture, x, now)
+            _add_detail(background, x, before)
+            new, old = picture[x], background[x]
+            for y in range(rows):
+                change[y] += abs(new[y] - old[y])
+        shown = visible[segment]
+        for y in range(rows):
+            is_changed = change[y] > _CHANGE * _SEGMENT_PX
+            is_textured = before[y] > TEXTURE * _SEGMENT_PX
+            is_faded = is_textured & (now[y] < _FADED * before[y])
+            is_hidden = is_faded | (is_changed & (now[y] < _PLAIN * _SEGMENT_PX))
+            hidden[y] += shown[y] * is_hidden
+            intact[y] += shown[y] * (is_textured > is_hidden)
+            outlined[y] += shown[y] * (now[y] > before[y] + _PLAIN * _SEGMENT_PX)
+            changed += is_changed
+    return float(changed / visible.size)
 
 
-def _segment_means(plane: Plane) -> Plane:
-    size = (plane.shape[1] // _SEGMENT_PX, plane.shape[0])
-    return cv2.resize(plane, size, interpolation=cv2.INTER_AREA)
+@kernel
+def _add_detail(plane: Plane, x: int, sums: Plane) -> None:
+    """Add how far line `x` lies from the mean of the seven about it, mirrored at the ends."""
+    last = len(plane) - 1
+    a, b, c, here = plane[abs(x - 3)], plane[abs(x - 2)], plane[abs(x - 1)], plane[x]
+    d, e = plane[last - abs(last - x - 1)], plane[last - abs(last - x - 2)]
+    f = plane[last - abs(last - x - 3)]
+    for y in range(len(sums)):
+        total = a[y] + b[y] + c[y] + here[y] + d[y] + e[y] + f[y]
+        sums[y] += abs(here[y] - total * np.float32(1 / 7))

@@ -23,6 +23,7 @@ _FULL_CONTRAST = 45.0
 _LEAST_CONTRAST = 8.0
 _FAINTEST_EDGE = 0.1  # of the contrast
 _STILL_CHANGE = 1.0  # grey levels
+_NOISY_CHANGE = 6.0  # grey levels; more, with no movement, is a change of light
 _STEADY_LIGHT = 0.5  # grey levels
 _LEAST_LIKENESS = 0.1
 """Pictures that correlate less are not of one scene in one light: infrared has switched on, say."""
@@ -33,7 +34,14 @@ _LARGE_SHAKE_PX = 4.0
 class MotionAnalyser:
     """The motion stages of one view. It measures from a reference picture to the latest."""
 
-    def __init__(self, resizer: Resizer, masks: Masks) -> None:
+    def __init__(self, resizer: Resizer, masks: Masks, *, measures_noise: bool = False) -> None:
+        """No flow is computed where it could show only noise, unless `measures_noise`.
+
+        That changes no speed and no peak, but the first release gave such frames a HOFO.
+        """
+        self.is_still = False
+        """The last picture that was measured differs from the one before only by noise."""
+        self._measures_noise = measures_noise
         height, width = shape = resizer.shape
         self._stretch = resizer.stretch
         self._before, self._after = Pyramid(height, width), Pyramid(height, width)
@@ -75,7 +83,8 @@ class MotionAnalyser:
     def measure(self, step_s: float) -> Numbers:
         """Describe the movement to the picture shown last, which becomes the reference."""
         before, after, numbers = self._before, self._after, self._numbers
-        if self._change < _STILL_CHANGE:
+        self.is_still = self._change < _STILL_CHANGE
+        if self.is_still:
             return self.skip()
         if cleaned := self._weather.add(self._shown, step_s):
             before, after = self._cleaned
@@ -90,8 +99,13 @@ class MotionAnalyser:
         if max(abs(offset), abs(255 * (gain - 1) + offset)) > _STEADY_LIGHT:
             for level in before.levels:
                 relight(level, gain, offset)
-        flow, shake = self._flow_and_shake(before, after, contrast)
         pictures = before.levels[1], after.levels[1]
+        if not (self._movers.compare(*pictures, contrast) or self._measures_noise):
+            self._movers.add_stillness(step_s)
+            self.is_still = self._change < _NOISY_CHANGE
+            self._before, self._after, self.flow = self._after, self._before, self._no_flow
+            return np.zeros(MOTION_SIZE, np.float16)
+        flow, shake = self._flow_and_shake(before, after, contrast)
         least_change = self._movers.add(*pictures, flow, shake, contrast, step_s)
         places = self._movers.peaks(numbers[PEAKS])
         clear_glare(*pictures, flow, contrast, least_change, places, numbers[PEAKS])

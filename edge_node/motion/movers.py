@@ -38,16 +38,31 @@ class BlockVelocityFilter:
         # x and y of the velocity, and 1 where something moves
         self._field, self._earlier = np.zeros((2, 3, rows, columns), np.float32)
         self._pooled = np.zeros((3, rows // 2, columns // 2), np.float32)
-        self._age_s = 0.0
+        self._squares = np.zeros((rows, columns), np.float32)
+        self._row = np.zeros(columns + 2, np.float32)
+        self._age_s = self._least = 0.0
+        self._moves = False
 
     @property
     def velocity(self) -> Plane:
         return self._field[:2]
 
     def reset(self) -> None:
-        if self._age_s:
-            self._field.fill(0)
+        self.add_stillness(0.0)
         self._age_s = 0.0
+
+    def compare(self, before: Plane, after: Plane, contrast: float) -> bool:
+        """Whether any block has changed enough to move. Call it before `add`, with its pictures."""
+        _squared_difference(before, after, self._squares)
+        _mean_of_nine(self._squares, self._change, self._row)
+        self._least = _least_change(self._change, contrast)
+        return bool(self._change.max() > self._least)
+
+    def add_stillness(self, step_s: float) -> None:
+        """Take a step in which no block has changed enough to move."""
+        if self._moves:
+            self._field.fill(0)
+        self._age_s, self._moves = self._age_s + step_s, False
 
     def add(
         self,
@@ -62,21 +77,16 @@ class BlockVelocityFilter:
 
         Returns the squared change that a block had to exceed to move.
         """
-        change, misfit = self._change, self._misfit
-        cv2.subtract(after, before, change)
-        cv2.multiply(change, change, change)
-        cv2.blur(change, (3, 3), change)
+        change, misfit, squares, least = self._change, self._misfit, self._squares, self._least
         if shake is not None:
             # A burned-in clock stays put while the picture shakes, so either may be the still one.
-            _misfit(before, after, shake, change, -1.0, misfit)
-            cv2.blur(misfit, (3, 3), misfit)
+            _misfit(before, after, shake, change, -1.0, squares)
+            _mean_of_nine(squares, misfit, self._row)
             cv2.min(change, misfit, change)
-        sample = change[2::5, 2::5].flatten()
-        sample.partition(sample.size // 2)
-        least = _OVER_NOISE * float(sample[sample.size // 2]) + (_FAINTEST_CHANGE * contrast) ** 2
-        _misfit(before, after, flow, change, least / 2, misfit)
-        cv2.blur(misfit, (3, 3), misfit)
-        self._age_s += step_s
+            least = _least_change(change, contrast)
+        _misfit(before, after, flow, change, least / 2, squares)
+        _mean_of_nine(squares, misfit, self._row)
+        self._age_s, self._moves = self._age_s + step_s, True
         self._field, self._earlier = self._earlier, self._field
         self._field.fill(0)
         _filter_velocity(
@@ -102,6 +112,33 @@ class BlockVelocityFilter:
             cv2.resize(plane, pooled.shape[::-1], pooled, interpolation=cv2.INTER_AREA)
             cv2.blur(pooled, _PATCH, pooled)
         return _peaks(self._pooled, out)
+
+
+def _least_change(change: Plane, contrast: float) -> float:
+    sample = change[2::5, 2::5].flatten()
+    sample.partition(sample.size // 2)
+    return _OVER_NOISE * float(sample[sample.size // 2]) + (_FAINTEST_CHANGE * contrast) ** 2
+
+
+@kernel
+def _squared_difference(before: Plane, after: Plane, squares: Plane) -> None:
+    old, new, out = before.ravel(), after.ravel(), squares.ravel()
+    for n in range(out.size):
+        out[n] = (new[n] - old[n]) * (new[n] - old[n])
+
+
+@kernel
+def _mean_of_nine(plane: Plane, means: Plane, row: Plane) -> None:
+    """`cv2.blur` over 3×3, which is several times slower because it sums in double precision."""
+    rows, columns = plane.shape
+    for y in range(rows):
+        above, here, below = plane[abs(y - 1)], plane[y], plane[rows - 1 - abs(rows - 2 - y)]
+        for x in range(columns):
+            row[x + 1] = above[x] + here[x] + below[x]
+        row[0], row[columns + 1] = row[2], row[columns - 1]
+        out = means[y]
+        for x in range(columns):
+            out[x] = (row[x] + row[x + 1] + row[x + 2]) * np.float32(1 / 9)
 
 
 @kernel

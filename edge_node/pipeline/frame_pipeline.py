@@ -41,6 +41,8 @@ class Describer:
         """The flow behind the last descriptor, in pixels of `picture`, at half its size."""
         self.flow_step_s = 0.0
         """The time that `flow` spans."""
+        self.is_still = False
+        """The last frame that was given shows the same as the one before, but for noise."""
         self._stages: tuple[Resizer, MotionAnalyser] | None = None
         self._slot: int | None = None
         self._seen_s = self._reference_s = -math.inf
@@ -54,12 +56,15 @@ class Describer:
 
     def add(self, frame: Frame) -> Descriptor | None:
         """The frame's descriptor. None if its slot is taken, or it is a first frame or a repeat."""
+        self.is_still = False
         if not (frame.after_cut or self.wants(frame.time_s)):
             return None
         unrelated = frame.after_cut or not 0 < frame.time_s - self._seen_s <= MAX_GAP_S
         if self._stages is None or self._stages[0].source_shape != frame.luma.shape:
             resizer = Resizer(frame.luma.shape, self.recipe.width_px, self.recipe.keeps_shape)
-            analyser = MotionAnalyser(resizer, self.recipe.masks)
+            analyser = MotionAnalyser(
+                resizer, self.recipe.masks, measures_noise=self.recipe.keeps_shape
+            )
             self._stages, unrelated = (resizer, analyser), True
         resizer, analyser = self._stages
         grey = self.picture = resizer.shrink(frame.luma)
@@ -67,6 +72,7 @@ class Describer:
         self._seen_s = frame.time_s
         step_s = frame.time_s - self._reference_s
         repeat = not unrelated and change < self._repeat_below
+        self.is_still = repeat
         if repeat and step_s <= MAX_SKIP_S:
             return None
         self._slot = slot_of(frame.time_s, self.recipe.max_rate_hz)
@@ -87,7 +93,7 @@ class Describer:
             )
         else:
             motion, flow = analyser.measure(step_s), analyser.flow
-            self._reference_s = frame.time_s
+            self._reference_s, self.is_still = frame.time_s, analyser.is_still
             self._repeat_below = min(_REPEAT_SHARE * change, _REPEAT_LIMIT)
         self.flow, self.flow_step_s = flow, step_s
         tables = self.extractors.extract(frame, grey, flow)
@@ -145,7 +151,9 @@ class FramePipeline:
             frame = blanked(frame, self.describer.recipe.privacy_masks)
             descriptor, self._was_key = self.describer.add(frame), frame.key
             picture = self.describer.picture
-            health.add(frame, frame.luma if picture is None else picture)
+            health.add(
+                frame, frame.luma if picture is None else picture, is_still=self.describer.is_still
+            )
         if descriptor is None:
             return FrameResult(None, health.condition, health.is_usable)
         after_gap, self._held_back = self._held_back, not health.is_usable

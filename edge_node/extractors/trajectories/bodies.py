@@ -3,7 +3,9 @@
 import numpy as np
 
 from common.features.trajectories import MAX_MOVERS
+from common.runtime.compiled import kernel
 from edge_node.extractors.trajectories.causality import Floats
+from edge_node.extractors.trajectories.points import Indices
 from edge_node.extractors.trajectories.tables import MoverPaths
 
 _COURSE_S = 0.25
@@ -15,46 +17,76 @@ _FEWEST_POINTS = 4
 _MOST_ATTEMPTS = 3 * MAX_MOVERS
 
 
-def merge(paths: Floats, times_s: Floats, body_px: float) -> MoverPaths:
-    """The fastest movers among points with `paths` of shape (points, instants, 2)."""
+def merge(paths: Floats, sure_steps: Indices, times_s: Floats, body_px: float) -> MoverPaths:
+    """The fastest movers among points with `paths` of shape (points, instants, 2).
+
+    Only the last `sure_steps` of each path count.
+    """
     steps = min(int((times_s > times_s[-1] - _COURSE_S).sum()), len(times_s) - 1)
-    paths = paths[~np.isnan(paths[:, -steps - 1, 0])]
-    courses = (paths[:, -1] - paths[:, -steps - 1]) @ (1, 1j)
-    order = np.argsort(-np.abs(courses), kind="stable")
-    paths, courses = paths[order], courses[order]
-    places = paths[:, -1] @ (1, 1j)
+    sure = np.flatnonzero(sure_steps >= steps)
+    courses = paths[sure, -1] - paths[sure, -steps - 1]
+    order = np.argsort(-np.hypot(*courses.T), kind="stable")
+    paths, sure_steps = paths[sure[order]], sure_steps[sure[order]]
+    owners = np.full(len(paths), -1)
+    count = _group(paths[:, -1].copy(), courses[order], _RADIUS * body_px, owners)
+    merged, boxes = np.full((count, len(times_s), 2), np.nan), np.zeros((count, 4))
+    for mover in range(count):
+        _common_path(
+            paths, sure_steps, np.flatnonzero(owners == mover), merged[mover], boxes[mover]
+        )
+    return MoverPaths(times_s, merged, boxes, np.full(count, body_px), _SPEED_SPAN_S)
 
-    free = np.ones(len(paths), bool)
-    merged: list[Floats] = []
-    boxes = []
+
+@kernel
+def _group(places: Floats, courses: Floats, radius_px: float, owners: Indices) -> int:
+    """Give the points, fastest first, their movers' numbers for -1. Returns how many there are."""
+    count = leader = 0
     for _ in range(_MOST_ATTEMPTS):
-        if len(merged) == MAX_MOVERS or not free.any():
+        while leader < len(owners) and owners[leader] != -1:
+            leader += 1
+        if count == MAX_MOVERS or leader == len(owners):
             break
-        leader = int(free.argmax())
-        along = free & ((courses * courses[leader].conjugate()).real >= 0)
+        x, y = places[leader, 0], places[leader, 1]
+        members, sum_x, sum_y = 0, 0.0, 0.0
         # The fastest point is a hand or a foot, so look again from the middle of those near it.
-        near = along & (np.abs(places - places[leader]) < _RADIUS * body_px)
-        near |= along & (np.abs(places - places[near].mean()) < _RADIUS * body_px)
-        free &= ~near
-        if near.sum() >= _FEWEST_POINTS:
-            points = paths[near]
-            merged.append(_common_path(points))
-            boxes.append((*points[:, -1].min(axis=0), *points[:, -1].max(axis=0)))
-    return MoverPaths(
-        times_s,
-        np.reshape(merged, (-1, len(times_s), 2)),
-        np.reshape(boxes, (-1, 4)),
-        np.full(len(merged), body_px),
-        _SPEED_SPAN_S,
-    )
+        for _ in range(2):
+            for n in range(leader, len(owners)):
+                along = courses[n, 0] * courses[leader, 0] + courses[n, 1] * courses[leader, 1]
+                across, down = places[n, 0] - x, places[n, 1] - y
+                if owners[n] == -1 and along >= 0 and across**2 + down**2 < radius_px**2:
+                    owners[n] = count
+                    members, sum_x, sum_y = members + 1, sum_x + places[n, 0], sum_y + places[n, 1]
+            x, y = sum_x / members, sum_y / members
+        if members >= _FEWEST_POINTS:
+            count += 1
+            continue
+        for n in range(leader, len(owners)):
+            if owners[n] == count:
+                owners[n] = MAX_MOVERS
+    return count
 
 
-def _common_path(points: Floats) -> Floats:
+@kernel
+def _common_path(
+    paths: Floats, sure_steps: Indices, members: Indices, path: Floats, box: Floats
+) -> None:
     """Back from their middle by the median step of the points that were there to take it."""
-    steps = np.sort(np.diff(points, axis=1), axis=0)  # NaN sorts last
-    present = (~np.isnan(steps[..., 0])).sum(axis=0)
-    instants = np.arange(steps.shape[1])
-    medians = (steps[(present - 1) // 2, instants] + steps[present // 2, instants]) / 2
-    medians[present < _FEWEST_POINTS // 2] = np.nan
-    back = np.vstack([medians[::-1].cumsum(axis=0)[::-1], [0, 0]])
-    return np.asarray(points[:, -1].mean(axis=0) - back)
+    steps = np.zeros(len(members))
+    for axis in range(2):
+        total, least, most = 0.0, 1e9, -1e9
+        for n in members:
+            place = paths[n, -1, axis]
+            total, least, most = total + place, min(least, place), max(most, place)
+        path[-1, axis], box[axis], box[axis + 2] = total / len(members), least, most
+        for back in range(1, len(path)):
+            present = 0
+            for n in members:
+                if sure_steps[n] >= back:
+                    step, at = paths[n, -back, axis] - paths[n, -back - 1, axis], present
+                    while at and steps[at - 1] > step:
+                        steps[at], at = steps[at - 1], at - 1
+                    steps[at], present = step, present + 1
+            if present < _FEWEST_POINTS // 2:
+                break
+            median = (steps[(present - 1) // 2] + steps[present // 2]) / 2
+            path[-back - 1, axis] = path[-back, axis] - median

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import cv2
 import numpy as np
 
 from common.errors import InputError
@@ -75,47 +76,49 @@ class _Shot:
         still_px_s = tables.STILL * self._body_px
         history = tables.history_length(self._frames, recipe.max_rate_hz)
         self._points = PointTracker(shape, self._frames, history, still_px_s)
-        self._tubes = TubeBuffer(shape, self._frames, still_px_s)
+        self._tubes = TubeBuffer(shape, self._frames, still_px_s) if behaviour.words else None
         self._static = static
-        self._individuals = [np.empty((0, behaviour.table_limits[layout.TRAJECTORIES][1]))]
+        self._individuals = np.empty((0, behaviour.table_limits[layout.TRAJECTORIES][1]))
         self._undescribed = 0
         self._reported: int | None = None
+        self._time_s: float | None = None
 
     def add(self, time_s: float, grey: Picture, flow: Flow) -> Mapping[str, Numbers] | None:
-        completed, scales = self._points.add(time_s, grey, flow)
-        times_s = self._points.times_s
-        if len(times_s) > 1:
-            self._tubes.add(grey, flow, time_s - times_s[-2])
-            self._static.add_flow(flow, time_s - times_s[-2])
-        if len(completed):
-            self._describe_some(completed, scales, times_s[-self._frames - 1 :])
+        moves = cv2.norm(flow.reshape(2, -1), cv2.NORM_INF) > 0
+        completed, scales = self._points.add(time_s, grey, flow, moves)
+        previous_s, self._time_s = self._time_s, time_s
+        if previous_s is not None:
+            self._static.add_flow(flow if moves else None, time_s - previous_s)
+            if self._tubes:
+                self._tubes.add(grey, flow, time_s - previous_s)
+                self._describe_some(self._tubes, completed, scales)
         if (slot := slot_of(time_s, layout.REPORTS_HZ)) == self._reported:
             return None
         self._reported = slot
 
-        individuals = np.vstack(self._individuals)
-        self._individuals = [individuals[:0]]
-        stays = self._static.look(time_s, grey)
-        # Only a tracker can tell a box that keeps still, or that someone put down.
-        stays = np.pad(stays, ((0, 0), (0, len(layout.STAY_CUES) - 1)))
-        stays[:, layout.BOX] /= np.tile(self._size_px, 2)
-        found = {
-            layout.TRAJECTORIES: individuals[
-                tables.spread(len(individuals), layout.MAX_INDIVIDUALS)
-            ],
-            layout.STAYS: stays,
-        }
-        if len(times_s) > 1:
-            movers = merge(self._points.sure_paths(), times_s, self._body_px)
-            found |= tables.mover_tables(movers, self._frames, self._size_px)
+        found = {layout.TRAJECTORIES: self._individuals}
+        if len(self._individuals):
+            chosen = tables.spread(len(self._individuals), layout.MAX_INDIVIDUALS)
+            found[layout.TRAJECTORIES] = self._individuals[chosen]
+            self._individuals = self._individuals[:0]
+        if len(stays := self._static.look(time_s, grey)):
+            # Only a tracker can tell a box that keeps still, or that someone put down.
+            found[layout.STAYS] = np.zeros((len(stays), layout.BOX.stop + len(layout.STAY_CUES)))
+            found[layout.STAYS][:, : stays.shape[1]] = stays / (*self._size_px, *self._size_px, 1)
+        if len(paths := self._points.paths):
+            movers = merge(paths, self._points.sure_steps, self._points.times_s, self._body_px)
+            found |= tables.mover_tables(movers, self._frames, self._size_px, bool(self._tubes))
         return tables.as_numbers(found, layout.TRAJECTORIES)
 
-    def _describe_some(self, paths: Floats, scales: Floats, times_s: Floats) -> None:
+    def _describe_some(self, tubes: TubeBuffer, paths: Floats, scales: Floats) -> None:
         """Neighbouring trajectories are near copies, so a sample fills the bag of words."""
+        if not len(paths):
+            return
+        times_s = self._points.times_s[-self._frames - 1 :]
         sound = np.flatnonzero(tables.is_trajectory(paths, times_s, self._body_px))
         wanted, self._undescribed = divmod(self._undescribed + len(sound), _DESCRIBED_ONE_IN)
         if wanted:
             chosen = sound[tables.spread(len(sound), min(wanted, layout.MAX_INDIVIDUALS // 2))]
             rows = tables.individual_rows(paths[chosen], times_s, self._size_px)
-            tubes = self._tubes.describe(paths[chosen], scales[chosen])
-            self._individuals.append(np.hstack([rows, tubes]))
+            rows = np.hstack([rows, tubes.describe(paths[chosen], scales[chosen])])
+            self._individuals = np.vstack([self._individuals, rows])

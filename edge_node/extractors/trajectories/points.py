@@ -6,22 +6,27 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from common.runtime.compiled import kernel
 from edge_node.extractors.trajectories.causality import Floats
 from edge_node.images.frames import Picture
 
 Flow = NDArray[np.float32]
 """Shape (2, height / 2, width / 2): how far each block of 2×2 pixels moved, in pixels."""
+Indices = NDArray[np.int64]
 
 MAX_POINTS = 1500
 GRID_STEP_PX = 5
 TUBE_PX = 32
 _MAX_SCALES = 8
 _CORNER_QUALITY = 0.001
+_CORNER_MEMORY_S = 2.0
+"""A scale's strongest corner, with which the others are compared, is looked for this often."""
 _CHANGED_LEVELS = 2
 _SAME_SHADE_LEVELS = 25
 _LONGEST_SURE_STEP_S = 0.3
 _RESTING_S = 0.3
-_AROUND = np.array([(x, y) for y in (-1, 0, 1) for x in (-1, 0, 1)])
+# A point's scale; its steps in this trajectory, in all, and on one thing; and that thing's shade.
+_LEVEL, _AGE, _STEPS, _SURE_STEPS, _SHADE = range(5)
 
 
 class PointTracker:
@@ -40,114 +45,282 @@ class PointTracker:
         count = int(np.clip(1 + 2 * math.log2(min(shape) / TUBE_PX), 1, _MAX_SCALES))
         self._factors = math.sqrt(2) ** np.arange(count)
         # One flat list of cells, scale after scale.
-        self._grids = (self._size / (GRID_STEP_PX * self._factors[:, None])).astype(np.intp)
+        self._grids = (self._size / (GRID_STEP_PX * self._factors[:, None])).astype(np.int64)
         self._first_cells = np.append(0, self._grids.prod(axis=1).cumsum())
         self._cell_levels = np.repeat(np.arange(count), self._grids.prod(axis=1))
         centres = [np.indices(grid[::-1]).reshape(2, -1)[::-1].T + 0.5 for grid in self._grids]
-        self._centres = np.vstack(centres) * self._size / self._grids[self._cell_levels]
+        self._centres = np.ascontiguousarray(
+            np.vstack(centres) * self._size / self._grids[self._cell_levels]
+        )
+        self._free = np.zeros(len(self._centres), bool)
+        self._least_corners = np.zeros(count)
+        self._corner_slot = math.nan
         self._random = np.random.default_rng(0)
-        self._previous: Picture | None = None
+        self._previous = np.zeros(shape, np.uint8)
 
-        self.times_s: Floats = np.empty(0)
+        self._times_s: list[float] = []
+        self._count = 0
+        # In pixels, the present last. A path holds nothing from before its point began.
+        self._paths = np.zeros((MAX_POINTS, history, 2))
+        self._states = np.zeros((MAX_POINTS, 5), np.int64)
+
+    @property
+    def times_s(self) -> Floats:
         """The latest instants, the present last."""
-        self._paths: Floats = np.empty((0, history, 2))
-        # Shape (points, history, 2), in pixels, the present last. NaN before a point began.
-        self._levels = np.empty(0, np.intp)
-        self._ages = np.empty(0, np.intp)
-        self._shades = np.empty(0)
-        self._sure_steps = np.empty(0, np.intp)
+        return np.array(self._times_s)
 
-    def add(self, time_s: float, grey: Picture, flow: Flow) -> tuple[Floats, Floats]:
-        """Move on by one frame. Returns the trajectories that it completes, and their scales."""
-        step_s = time_s - self.times_s[-1] if len(self.times_s) else 0.0
-        self.times_s = np.append(self.times_s, time_s)[-self._paths.shape[1] :]
-        previous, self._previous = self._previous, grey.copy()
-        if previous is None:
-            return self._paths[:, -self._frames - 1 :], np.empty(0)
-        # Flow spills over a mover's outline, onto ground that has not changed.
-        changed = cv2.blur(cv2.absdiff(grey, previous), (5, 5)) > _CHANGED_LEVELS
-        shades = np.asarray(cv2.blur(grey, (3, 3)), np.uint8)
-        if len(self._paths):
-            self._move(flow)
-            self._check(shades, changed)
-            # Flow across several lost frames is a guess.
-            if step_s > max(_LONGEST_SURE_STEP_S, 2 * np.diff(self.times_s).min()):
-                self._sure_steps[:] = 0
-        done = self._ages == self._frames
-        completed = self._paths[done, -self._frames - 1 :], self._factors[self._levels[done]]
-        self._refill(done, self._open_cells(grey, flow, changed, step_s), shades)
+    @property
+    def paths(self) -> Floats:
+        """Shape (points, history, 2). The next frame overwrites it."""
+        return self._paths[: self._count]
+
+    @property
+    def sure_steps(self) -> Indices:
+        """For how many of its latest steps each point has stayed on one thing."""
+        return self._states[: self._count, _SURE_STEPS].copy()
+
+    def add(self, time_s: float, grey: Picture, flow: Flow, moves: bool) -> tuple[Floats, Floats]:
+        """Move on by one frame, in which the flow `moves` or is zero.
+
+        Returns the trajectories that the frame completes, and their scales.
+        """
+        times_s = self._times_s = [*self._times_s, time_s][-self._paths.shape[1] :]
+        completed = self._paths[:0], self._factors[:0]
+        if len(times_s) > 1 and (moves or self._count):
+            step_s = time_s - times_s[-2]
+            self._move(grey, flow, step_s)
+            done = np.flatnonzero(self._states[: self._count, _AGE] == self._frames)
+            scales = self._factors[self._states[done, _LEVEL]]
+            completed = self._paths[done, -self._frames - 1 :], scales
+            self._refill(grey, flow, step_s)
+        np.copyto(self._previous, grey)
         return completed
 
-    def sure_paths(self) -> Floats:
-        """Shape (points, instants, 2): each path for as long as it has stayed on one thing."""
-        paths = self._paths[:, -len(self.times_s) :].copy()
-        paths[np.arange(len(self.times_s))[::-1] > self._sure_steps[:, None]] = np.nan
-        return paths
-
-    def _check(self, shades: Picture, changed: NDArray[np.bool_]) -> None:
-        """A point that slips off, or is taken over where two cross, would look like a jolt."""
-        x, y = self._paths[:, -1].astype(np.intp).T
-        sure = changed[y, x] & (np.abs(shades[y, x] - self._shades) < _SAME_SHADE_LEVELS)
-        self._sure_steps = np.where(sure, self._sure_steps + 1, 0)
-        self._shades = np.where(sure, self._shades, shades[y, x])
-
-    def _move(self, flow: Flow) -> None:
-        here = self._paths[:, -1]
-        around = (here[:, None] / 2 + _AROUND * self._factors[self._levels, None, None]).astype(int)
-        x, y = np.clip(around, 0, self._size // 2 - 1).transpose(2, 0, 1)
-        there = here + np.sort(flow[:, y, x], axis=2)[..., 4].T
-        self._paths = np.concatenate([self._paths[:, 1:], there[:, None]], axis=1)
-        self._ages += 1
-
-        lately = min(
-            max(int((self.times_s > self.times_s[-1] - _RESTING_S).sum()), 1), self._frames
+    def _move(self, grey: Picture, flow: Flow, step_s: float) -> None:
+        times_s = self._times_s
+        lately = sum(each > times_s[-1] - _RESTING_S for each in times_s)
+        lately = min(lately, self._frames, len(times_s) - 1)
+        least_px = self._still_px_s * (times_s[-1] - times_s[-lately - 1])
+        paths, states = self.paths, self._states
+        self._count = _advance(
+            paths, states, self._factors, flow, grey, self._previous, lately, least_px
         )
-        lately = min(lately, len(self.times_s) - 1)
-        travelled = np.abs(np.diff(self._paths[:, -lately - 1 :], axis=1)).sum(axis=(1, 2))
-        resting = travelled < self._still_px_s * (self.times_s[-1] - self.times_s[-lately - 1])
-        self._keep(~resting & ((there >= 0) & (there < self._size)).all(axis=1))
+        # Flow across several lost frames is a guess.
+        if step_s > _LONGEST_SURE_STEP_S and step_s > 2 * np.diff(times_s).min():
+            states[:, _SURE_STEPS] = 0
 
-    def _open_cells(
-        self, grey: Picture, flow: Flow, changed: NDArray[np.bool_], step_s: float
-    ) -> NDArray[np.bool_]:
-        """The cells that move, and have enough texture to be followed."""
-        x, y = self._centres.astype(np.intp).T
-        moving = np.hypot(*flow[:, y // 2, x // 2]) > self._still_px_s * step_s
-        cells: NDArray[np.bool_] = changed[y, x] & moving
-        for level, factor in enumerate(self._factors):
-            own = slice(*self._first_cells[level : level + 2])
-            if cells[own].any():
-                width, height = np.ceil(self._size / factor).astype(int).tolist()
-                scaled = cv2.resize(grey, (width, height), interpolation=cv2.INTER_LINEAR)
-                corners = cv2.cornerMinEigenVal(scaled, 3)
-                quality = corners[(y[own] / factor).astype(int), (x[own] / factor).astype(int)]
-                cells[own] &= quality > _CORNER_QUALITY * corners.max()
-        return cells
-
-    def _refill(self, done: NDArray[np.bool_], free: NDArray[np.bool_], shades: Picture) -> None:
-        grids = self._grids[self._levels]
-        column, row = (self._paths[:, -1] / self._size * grids).astype(np.intp).T
-        cells = self._first_cells[self._levels] + row * grids[:, 0] + column
-        free[cells[~done]] = False
-        again = np.flatnonzero(done & free[cells])
-        again = again[np.unique(cells[again], return_index=True)[1]]
-        free[cells[again]] = False
-        self._ages[again] = 0
-        self._keep(self._ages < self._frames)
+    def _refill(self, grey: Picture, flow: Flow, step_s: float) -> None:
+        if (slot := self._times_s[-1] // _CORNER_MEMORY_S) != self._corner_slot:
+            self._corner_slot = slot
+            for level, factor in enumerate(self._factors):
+                scaled = cv2.resize(grey, np.ceil(self._size / factor).astype(int).tolist())
+                self._least_corners[level] = (
+                    _CORNER_QUALITY * cv2.cornerMinEigenVal(scaled, 3).max()
+                )
+        cells = np.zeros(self._count, np.int64)
+        free, centres, levels = self._free, self._centres, self._cell_levels
+        _locate(self.paths, self._states, self._size, self._grids, self._first_cells, cells)
+        free.fill(True)
+        free[cells[self._states[: self._count, _AGE] < self._frames]] = False
+        least_px = self._still_px_s * step_s
+        _close_still_cells(free, centres, flow, least_px, grey, self._previous)
+        _close_plain_cells(free, centres, levels, self._factors, self._least_corners, grey)
+        self._count = _renew(self.paths, self._states, cells, free, self._frames)
 
         new = np.flatnonzero(free)
-        if len(new) > (room := MAX_POINTS - len(self._paths)):
+        if len(new) > (room := MAX_POINTS - self._count):
             new = self._random.choice(new, room, replace=False)
-        paths = np.full((len(new), *self._paths.shape[1:]), np.nan)
-        paths[:, -1] = self._centres[new]
-        self._paths = np.vstack([self._paths, paths])
-        self._levels = np.append(self._levels, self._cell_levels[new])
-        self._ages = np.append(self._ages, np.zeros_like(new))
-        self._sure_steps = np.append(self._sure_steps, np.zeros_like(new))
-        x, y = self._centres[new].astype(np.intp).T
-        self._shades = np.append(self._shades, shades[y, x])
+        _start(new, centres, levels, grey, self._paths[self._count :], self._states[self._count :])
+        self._count += len(new)
 
-    def _keep(self, kept: NDArray[np.bool_]) -> None:
-        self._paths, self._ages = self._paths[kept], self._ages[kept]
-        self._levels, self._shades = self._levels[kept], self._shades[kept]
-        self._sure_steps = self._sure_steps[kept]
+
+@kernel
+def _advance(
+    paths: Floats,
+    states: Indices,
+    factors: Floats,
+    flow: Flow,
+    grey: Picture,
+    previous: Picture,
+    lately: int,
+    least_px: float,
+) -> int:
+    """Move each point by the median flow about it. Returns how many neither rest nor leave."""
+    height, width = grey.shape
+    last, kept = paths.shape[1] - 1, 0
+    around = np.zeros((2, 3, 3), np.float32)
+    for n in range(len(paths)):
+        x, y, factor = paths[n, last, 0], paths[n, last, 1], factors[states[n, _LEVEL]]
+        for i in range(3):
+            row = min(max(int(y / 2 + (i - 1) * factor), 0), height // 2 - 1)
+            for j in range(3):
+                column = min(max(int(x / 2 + (j - 1) * factor), 0), width // 2 - 1)
+                around[0, i, j], around[1, i, j] = flow[0, row, column], flow[1, row, column]
+        x, y = x + _median_of_nine(around[0]), y + _median_of_nine(around[1])
+        if not (0 <= x < width and 0 <= y < height):
+            continue
+        path, state = paths[kept], states[kept]
+        for instant in range(last):
+            path[instant, 0], path[instant, 1] = paths[n, instant + 1, 0], paths[n, instant + 1, 1]
+        path[last, 0], path[last, 1] = x, y
+        for field in range(len(state)):
+            state[field] = states[n, field]
+        state[_AGE] += 1
+        state[_STEPS] += 1
+        travelled = 0.0
+        for instant in range(last - lately, last):
+            travelled += abs(path[instant + 1, 0] - path[instant, 0])
+            travelled += abs(path[instant + 1, 1] - path[instant, 1])
+        if state[_STEPS] >= lately and travelled < least_px:
+            continue
+        # A point that slips off, or is taken over where two cross, would look like a jolt.
+        shade = _shade(grey, int(x), int(y))
+        is_same = abs(shade - state[_SHADE]) < _SAME_SHADE_LEVELS
+        if is_same and _has_changed(grey, previous, int(x), int(y)):
+            state[_SURE_STEPS] += 1
+        else:
+            state[_SURE_STEPS], state[_SHADE] = 0, shade
+        kept += 1
+    return kept
+
+
+@kernel
+def _median_of_nine(values: Flow) -> float:
+    """It is the middle of the rows' largest minimum, middle middle, and smallest maximum."""
+    a, b, c = values[0, 0], values[0, 1], values[0, 2]
+    d, e, f = values[1, 0], values[1, 1], values[1, 2]
+    g, h, i = values[2, 0], values[2, 1], values[2, 2]
+    low = max(min(a, b, c), min(d, e, f), min(g, h, i))
+    high = min(max(a, b, c), max(d, e, f), max(g, h, i))
+    return _middle(low, _middle(_middle(a, b, c), _middle(d, e, f), _middle(g, h, i)), high)
+
+
+@kernel
+def _middle(a: float, b: float, c: float) -> float:
+    return max(min(a, b), min(max(a, b), c))
+
+
+@kernel
+def _mirrored(index: int, size: int) -> int:
+    return size - 1 - abs(size - 1 - abs(index))
+
+
+@kernel
+def _shade(grey: Picture, x: int, y: int) -> int:
+    """The mean of the 3×3 pixels about one."""
+    total = 0
+    for i in range(y - 1, y + 2):
+        for j in range(x - 1, x + 2):
+            total += int(grey[_mirrored(i, grey.shape[0]), _mirrored(j, grey.shape[1])])
+    return (total + 4) // 9
+
+
+@kernel
+def _has_changed(grey: Picture, previous: Picture, x: int, y: int) -> bool:
+    """Flow spills over a mover's outline, onto ground whose 5×5 pixels have not changed."""
+    total = 0
+    for i in range(y - 2, y + 3):
+        row = _mirrored(i, grey.shape[0])
+        for j in range(x - 2, x + 3):
+            column = _mirrored(j, grey.shape[1])
+            total += abs(np.int16(grey[row, column]) - np.int16(previous[row, column]))
+    return total > 25 * (_CHANGED_LEVELS + 0.5)
+
+
+@kernel
+def _locate(
+    paths: Floats, states: Indices, size: Indices, grids: Indices, firsts: Indices, cells: Indices
+) -> None:
+    for n in range(len(paths)):
+        level = states[n, _LEVEL]
+        column = int(paths[n, -1, 0] / size[0] * grids[level, 0])
+        row = int(paths[n, -1, 1] / size[1] * grids[level, 1])
+        cells[n] = min(firsts[level] + row * grids[level, 0] + column, firsts[-1] - 1)
+
+
+@kernel
+def _close_still_cells(
+    free: NDArray[np.bool_],
+    centres: Floats,
+    flow: Flow,
+    least_px: float,
+    grey: Picture,
+    previous: Picture,
+) -> None:
+    for cell in range(len(free)):
+        if free[cell]:
+            x, y = int(centres[cell, 0]), int(centres[cell, 1])
+            u, v = flow[0, y // 2, x // 2], flow[1, y // 2, x // 2]
+            free[cell] = u * u + v * v > least_px * least_px and _has_changed(grey, previous, x, y)
+
+
+@kernel
+def _close_plain_cells(
+    free: NDArray[np.bool_],
+    centres: Floats,
+    levels: Indices,
+    factors: Floats,
+    least_corners: Floats,
+    grey: Picture,
+) -> None:
+    """`cv2.cornerMinEigenVal` of the scaled picture, computed only at the cells that are free."""
+    height, width = grey.shape
+    near = np.zeros((5, 5), np.float32)
+    for cell in range(len(free)):
+        if not free[cell]:
+            continue
+        factor = factors[levels[cell]]
+        columns, rows = math.ceil(width / factor), math.ceil(height / factor)
+        column, row = int(centres[cell, 0] / factor), int(centres[cell, 1] / factor)
+        for i in range(5):
+            y = (_mirrored(row + i - 2, rows) + 0.5) * height / rows - 0.5
+            y = min(y, height - 1.001)
+            top = int(y)
+            for j in range(5):
+                x = (_mirrored(column + j - 2, columns) + 0.5) * width / columns - 0.5
+                x = min(x, width - 1.001)
+                left = int(x)
+                upper = grey[top, left] * (left + 1 - x) + grey[top, left + 1] * (x - left)
+                lower = grey[top + 1, left] * (left + 1 - x) + grey[top + 1, left + 1] * (x - left)
+                near[i, j] = int(upper + (y - top) * (lower - upper) + 0.5)
+        xx = xy = yy = 0.0
+        for i in range(1, 4):
+            for j in range(1, 4):
+                down = near[i + 1, j + 1] - near[i - 1, j - 1]
+                up = near[i - 1, j + 1] - near[i + 1, j - 1]
+                dx = down + up + 2 * (near[i, j + 1] - near[i, j - 1])
+                dy = down - up + 2 * (near[i + 1, j] - near[i - 1, j])
+                xx, xy, yy = xx + dx * dx, xy + dx * dy, yy + dy * dy
+        smaller = (xx + yy) / 2 - math.sqrt((xx - yy) * (xx - yy) / 4 + xy * xy)
+        free[cell] = smaller > least_corners[levels[cell]] * (12 * 255) ** 2
+
+
+@kernel
+def _renew(
+    paths: Floats, states: Indices, cells: Indices, free: NDArray[np.bool_], frames: int
+) -> int:
+    """A point that has completed its trajectory takes its cell, or goes. Returns how many stay."""
+    kept = 0
+    for n in range(len(paths)):
+        if states[n, _AGE] == frames:
+            if not free[cells[n]]:
+                continue
+            free[cells[n]], states[n, _AGE] = False, 0
+        for instant in range(paths.shape[1]):
+            paths[kept, instant, 0] = paths[n, instant, 0]
+            paths[kept, instant, 1] = paths[n, instant, 1]
+        for field in range(states.shape[1]):
+            states[kept, field] = states[n, field]
+        kept += 1
+    return kept
+
+
+@kernel
+def _start(
+    cells: Indices, centres: Floats, levels: Indices, grey: Picture, paths: Floats, states: Indices
+) -> None:
+    for n in range(len(cells)):
+        x, y = centres[cells[n], 0], centres[cells[n], 1]
+        paths[n, -1, 0], paths[n, -1, 1] = x, y
+        states[n, _LEVEL], states[n, _SHADE] = levels[cells[n]], _shade(grey, int(x), int(y))
+        states[n, _AGE] = states[n, _STEPS] = states[n, _SURE_STEPS] = 0

@@ -3,14 +3,18 @@
 None of them has a trajectory, so they are found against a slowly learned background.
 """
 
+import math
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from common.features.trajectories import MAX_STAYS, SHORTEST_STAY_S
+from common.runtime.compiled import kernel
 from edge_node.extractors.trajectories.causality import Floats
 from edge_node.extractors.trajectories.points import Flow
 from edge_node.images.frames import Picture
+from edge_node.images.stillness import StillnessGate
 
 Flags = NDArray[np.bool_]
 Shades = NDArray[np.float32]
@@ -35,6 +39,7 @@ _FEWEST_TEXTURE_PIXELS = 30
 _DOUBT_S = 1.0
 """What a stay loses each time that it looks like background, as it may behind a passer-by."""
 _MOST_PATCHES = 3 * MAX_STAYS
+_SAMPLE = np.s_[::8, ::8]
 _SQUARE = np.ones((3, 3), np.uint8)
 
 
@@ -51,7 +56,10 @@ class StaticObjectDetector:
         self._steady_s = np.zeros(shown.shape, np.float32)
         self._previous: Shades = np.zeros(shown.shape, np.float32)
         self._drift_px = np.zeros((2, shown.shape[0] // 2, shown.shape[1] // 2), np.float32)
-        self._looked_s = 0.0
+        self._undecayed_s = self._looked_s = self._followed_s = 0.0
+        self._gate = StillnessGate()
+        self._is_clear = False
+        """At the last look, nothing differed from the background or was being timed."""
         self._after_cut = False
         self._smallest = max(round(_SMALLEST_AREA * body_px**2), 4)
 
@@ -59,38 +67,42 @@ class StaticObjectDetector:
         """Frames are missing. The background stays only if what was being timed is still there."""
         self._after_cut = True
 
-    def add_flow(self, flow: Flow, step_s: float) -> None:
-        self._drift_px *= np.exp(-step_s / _DRIFT_S)
-        self._drift_px += flow
+    def add_flow(self, flow: Flow | None, step_s: float) -> None:
+        """None is a flow of zero."""
+        self._undecayed_s += step_s
+        if flow is not None:
+            kept, self._undecayed_s = math.exp(-self._undecayed_s / _DRIFT_S), 0.0
+            drift_px = self._drift_px.reshape(2, -1)
+            cv2.scaleAdd(drift_px, kept, flow.reshape(2, -1), drift_px)
 
     def look(self, time_s: float, grey: Picture) -> Floats:
         """The longest stays, shape (stays, 5): left, top, right, bottom and seconds."""
         step_s, self._looked_s = min(max(time_s - self._looked_s, 0), _LONGEST_STEP_S), time_s
         after_cut, self._after_cut = self._after_cut, False
-        picture = np.asarray(cv2.blur(grey.astype(np.float32), (3, 3)), np.float32)
-        self._steady_s += np.float32(step_s)
-        self._steady_s *= cv2.absdiff(picture, self._previous) < _STEADY_LEVELS
-        self._previous = picture
+        if not self._gate.passes(time_s, grey, always=after_cut or not self._is_clear):
+            return np.empty((0, 5))
+        since_s, self._followed_s = min(max(time_s - self._followed_s, 0), _LONGEST_STEP_S), time_s
+        picture = self._previous
+        _blur_and_time(grey, step_s, picture, self._steady_s)
         if self._background is None:
             self._background = picture.copy()
             return np.empty((0, 5))
         background = self._background
         # A change of exposure scales the whole picture.
-        sample = np.s_[::8, ::8]
-        background *= np.median((picture[sample] + 1) / (background[sample] + 1))
-        different = (cv2.absdiff(picture, background) > _DIFFERENT_LEVELS) & self._shown
-        if different.mean() > _RELIT_SHARE or (after_cut and not self._resumes(different)):
+        gains = ((picture[_SAMPLE] + 1) / (background[_SAMPLE] + 1)).ravel()
+        gains.sort()
+        gain = (gains[(gains.size - 1) // 2] + gains[gains.size // 2]) / 2
+        different, staying = np.empty((2, *picture.shape), bool)
+        count = _compare(picture, background, gain, self._shown, different)
+        if count > _RELIT_SHARE * picture.size or (after_cut and not self._resumes(different)):
             background[:], self._stayed_s[:] = picture, 0
             return np.empty((0, 5))
 
-        clear = 1 - cv2.dilate(different.view(np.uint8), _SQUARE)
-        cv2.accumulateWeighted(picture, background, min(1.0, step_s / _BACKGROUND_S), clear)
-        slow = np.hypot(*self._drift_px) < 0.1 * self._body_px
-        slow = slow.repeat(2, axis=0).repeat(2, axis=1)
-        self._stayed_s += np.float32(step_s) * (different & slow)
-        self._stayed_s -= np.float32(_FORGETTING * step_s) * ~different
-        np.maximum(self._stayed_s, 0, out=self._stayed_s)
-        staying = different & (self._stayed_s >= SHORTEST_STAY_S)
+        near = cv2.dilate(different.view(np.uint8), _SQUARE).view(bool)
+        _follow(picture, background, min(1.0, since_s / _BACKGROUND_S), near)
+        slow_px = 0.1 * self._body_px * math.exp(min(self._undecayed_s / _DRIFT_S, 20))
+        timed = _time_stays(different, self._drift_px, slow_px, step_s, self._stayed_s, staying)
+        self._is_clear = not (count or timed)
         if not staying.any():
             return np.empty((0, 5))
         return self._patches(staying, different, picture, background)
@@ -111,13 +123,10 @@ class StaticObjectDetector:
         smallest = self._smallest
         # Only what has settled may join the background, or passers-by would be copied into it.
         settled = different & (self._steady_s >= _STEADY_S)
-        specks = (
-            staying
-            & settled
-            & (stats[:, cv2.CC_STAT_AREA] < smallest)[np.asarray(labels, np.int32)]
-        )
-        specks &= self._stayed_s > _SPECK_S
-        background[specks], self._stayed_s[specks] = picture[specks], 0
+        old = np.flatnonzero(staying & settled & (self._stayed_s > _SPECK_S))
+        specks = old[stats[np.asarray(labels, np.int32).take(old), cv2.CC_STAT_AREA] < smallest]
+        background.put(specks, picture.take(specks))
+        self._stayed_s.put(specks, 0)
         stays = []
         for label in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA], kind="stable")[:_MOST_PATCHES]:
             left, top, width, height, area = stats[label].tolist()
@@ -141,6 +150,65 @@ class StaticObjectDetector:
                 then[ground] = now[ground]
         stays.sort(key=lambda stay: -stay[4])
         return np.reshape(stays[:MAX_STAYS], (-1, 5))
+
+
+@kernel
+def _blur_and_time(grey: Picture, step_s: float, picture: Shades, steady_s: Shades) -> None:
+    """Replace `picture` by the 3×3 means of `grey`, and time how long each has been steady."""
+    rows, columns = grey.shape
+    sums, step = np.zeros(columns + 2, np.float32), np.float32(step_s)
+    for y in range(rows):
+        above, here, below = grey[abs(y - 1)], grey[y], grey[rows - 1 - abs(rows - 2 - y)]
+        for x in range(columns):
+            sums[x + 1] = np.float32(above[x]) + np.float32(here[x]) + np.float32(below[x])
+        sums[0], sums[columns + 1] = sums[2], sums[columns - 1]
+        shades, clock_s = picture[y], steady_s[y]
+        for x in range(columns):
+            shade = (sums[x] + sums[x + 1] + sums[x + 2]) * np.float32(1 / 9)
+            is_steady = abs(shade - shades[x]) < np.float32(_STEADY_LEVELS)
+            shades[x], clock_s[x] = shade, (clock_s[x] + step) * np.float32(is_steady)
+
+
+@kernel
+def _compare(
+    picture: Shades, background: Shades, gain: float, shown: Flags, different: Flags
+) -> int:
+    """Scale the background by `gain`, and flag and count the pixels that differ from it."""
+    now, then, seen, out = picture.ravel(), background.ravel(), shown.ravel(), different.ravel()
+    count = 0
+    for n in range(now.size):
+        then[n] *= gain
+        out[n] = (abs(now[n] - then[n]) > np.float32(_DIFFERENT_LEVELS)) & seen[n]
+        count += out[n]
+    return count
+
+
+@kernel
+def _follow(picture: Shades, background: Shades, weight: float, held: Flags) -> None:
+    now, then, kept, share = picture.ravel(), background.ravel(), held.ravel(), np.float32(weight)
+    for n in range(now.size):
+        then[n] += (now[n] - then[n]) * (np.float32(0) if kept[n] else share)
+
+
+@kernel
+def _time_stays(
+    different: Flags, drift_px: Flow, slow_px: float, step_s: float, stayed_s: Shades, out: Flags
+) -> bool:
+    """Run each pixel's clock, and flag those that stay. Returns whether any clock is running."""
+    rows, columns = different.shape
+    zero, step, back = np.float32(0), np.float32(step_s), np.float32(-_FORGETTING * step_s)
+    gained, running = np.zeros(columns, np.float32), False
+    for y in range(rows):
+        u, v = drift_px[0, y // 2], drift_px[1, y // 2]
+        for x in range(0 if y % 2 else columns // 2):
+            is_slow = u[x] * u[x] + v[x] * v[x] < np.float32(slow_px * slow_px)
+            gained[2 * x] = gained[2 * x + 1] = step if is_slow else zero
+        differs, clock_s, staying = different[y], stayed_s[y], out[y]
+        for x in range(columns):
+            clock_s[x] = max(clock_s[x] + (gained[x] if differs[x] else back), zero)
+            staying[x] = differs[x] & (clock_s[x] >= np.float32(SHORTEST_STAY_S))
+            running |= clock_s[x] > zero
+    return running
 
 
 def _ground_in(patch: Flags, clear: Flags, now: Shades, then: Shades) -> Flags | None:

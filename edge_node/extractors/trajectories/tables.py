@@ -61,8 +61,12 @@ def is_trajectory(paths: Floats, times_s: Floats, body_px: Floats | float) -> ND
     return np.asarray(moving & (speeds.max(axis=1) <= _LARGEST_JUMP * speeds.sum(axis=1)))
 
 
-def mover_tables(movers: MoverPaths, trajectory_frames: int, unit_px: Floats) -> dict[str, Floats]:
-    """The kinematics of the liveliest movers, and their pair and group features."""
+def mover_tables(
+    movers: MoverPaths, trajectory_frames: int, unit_px: Floats, words: bool = True
+) -> dict[str, Floats]:
+    """The kinematics of the liveliest movers and, with `words`, their pair and group features."""
+    if not len(movers.paths):
+        return {}
     now, before, earlier = (_mean_position(movers, ago * _STEP_S) for ago in range(3))
     way = np.linalg.norm(now - _mean_position(movers, movers.speed_span_s), axis=1)
     speed = np.nan_to_num(way) / movers.body_px / movers.speed_span_s
@@ -87,6 +91,8 @@ def mover_tables(movers: MoverPaths, trajectory_frames: int, unit_px: Floats) ->
     shared = np.minimum(thrown[:, None], thrown) * (apart < _REACH)
     cues = speed[chosen], acceleration, shared.max(axis=1)
     tables = {layout.MOVERS: np.column_stack([boxes, _outline(paths / unit_px), *cues])}
+    if not words:
+        return tables
 
     recent = slice(-trajectory_frames - 1, None)
     whole = is_trajectory(paths[:, recent], movers.times_s[recent], body_px)
