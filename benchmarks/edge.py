@@ -1,9 +1,9 @@
 """A live edge against decoding alone, and against decoding with MOG2 motion detection.
 
-All read the same RTSP stream at the same time, each as a process of its own.
+All read the same RTSP stream at the same time, each as a process of its own. `python -m
+benchmarks.edge busy still` measures only the streams of those names.
 """
 
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,15 +13,22 @@ from pathlib import Path
 import psutil
 
 from benchmarks.report import print_table, ratios, spread
-from common.config.folder import Site
 from common.config.sources import with_password
+from common.registry import DETECTORS
+from tests.support.edges import camera_site
 from tests.support.needs import footage_folder
-from tests.support.processes import COMMAND, free_port, running
+from tests.support.processes import COMMAND, eventually, running
 from tests.support.rtsp import ffmpeg, rtsp_server
 from tests.support.scripted import serving
 
 # The bit rates are those that cameras commonly come with.
-STREAMS = {"640x360": "512k", "768x576": "1500k", "1920x1080": "4096k"}
+STREAMS = {
+    "busy": ("640x360", "512k", ""),
+    "still": ("640x360", "512k", "trim=end_frame=1,loop=-1:1,setpts=N/25/TB,"),
+    "576p": ("768x576", "1500k", ""),
+    "1080p": ("1920x1080", "4096k", ""),
+}
+EDGES = {"crowd": ["crowd"], "all": list(DETECTORS)}
 ROUNDS, ROUND_S = 5, 8
 
 PEER = """
@@ -40,53 +47,49 @@ with av.open(os.environ["ADDRESS"], options={"rtsp_transport": "tcp"}) as camera
 """
 
 
-def measure(folder: Path, size: str, rate: str) -> list[str]:
+def measure(folder: Path, name: str) -> list[list[str]]:
+    size, rate, stillness = STREAMS[name]
     video = folder / "camera.mp4"
     # Enlarged footage is smoother than a sensor's picture, so it gets a little noise.
     ffmpeg(
-        *["-t", 12, "-i", footage_folder() / "epfl-terrace/test/walk/cam0.mp4"],
-        *["-vf", f"scale={size},noise=alls=4:allf=t", "-c:v", "libx264", "-preset", "veryfast"],
-        *["-profile:v", "main", "-bf", 0, "-g", 50, "-b:v", rate, video],
+        *["-i", footage_folder() / "epfl-terrace/test/walk/cam0.mp4", "-t", 12],
+        *["-vf", f"{stillness}scale={size},noise=alls=4:allf=t", "-c:v", "libx264"],
+        *["-preset", "veryfast", "-profile:v", "main", "-bf", 0, "-g", 50, "-b:v", rate, video],
     )
-    site = Site(folder / "site")
     with rtsp_server(folder) as cameras, cameras.publishing("c", video), ExitStack() as stack:
-        ports = [f"--{purpose}-port={free_port()}" for purpose in ("link", "metrics", "console")]
-        source = ["--password-file", cameras.password_file, f"s/c={cameras.address('c')}"]
-        subprocess.run(
-            [*COMMAND, "init", "--detector=crowd", site.folder, *ports, *source],
-            check=True,
-            capture_output=True,
-        )
+        camera = {"source": cameras.address("c"), "secret": "camera"}
+        scenes = {s: {"cameras": {"c": camera}, "detectors": names} for s, names in EDGES.items()}
+        site = camera_site(folder / "site", scenes, {"camera": cameras.password})
         server = stack.enter_context(serving(site))
         address = {"ADDRESS": with_password(cameras.address("c"), cameras.password)}
-        processes = [
-            psutil.Process(stack.enter_context(running(command, folder / "log", env=env)).pid)
-            for command, env in (
-                ([*COMMAND, "edge", site.folder, "s/c"], None),
-                ([sys.executable, "-c", PEER, "decode"], address),
-                ([sys.executable, "-c", PEER, "mog2"], address),
-            )
-        ]
-        server.wait_for("s", "learning")
+        commands = {s: [*COMMAND, "edge", site.folder, f"{s}/c"] for s in EDGES}
+        commands |= {peer: [sys.executable, "-c", PEER, peer] for peer in ("decode", "mog2")}
+        processes = {
+            key: psutil.Process(stack.enter_context(running(line, folder / "log", env=address)).pid)
+            for key, line in commands.items()
+        }
+        for scene in EDGES:
+            eventually(lambda s=scene: server.scene(s).state == "learning", scene, 300)
         time.sleep(5)
-        rounds = []
+        shares: dict[str, list[float]] = {key: [] for key in processes}
         for _ in range(ROUNDS):
-            before = [cpu_s(process) for process in processes]
+            before = {key: cpu_s(process) for key, process in processes.items()}
             time.sleep(ROUND_S)
-            after = [cpu_s(process) for process in processes]
-            rounds.append([100 * (b - a) / ROUND_S for a, b in zip(before, after, strict=True)])
-        camera = server.scene("s").cameras[0]
-        assert camera.rate_hz > 14, "the edge did not keep up"
-        megabytes = processes[0].memory_info().rss / 2**20
-    edge, decode, mog2 = zip(*rounds, strict=True)
-    shares = [spread(share, 1) for share in (edge, decode, mog2)]
-    return [
-        f"{size}, {rate}b/s",
-        *shares,
-        ratios(edge, decode),
-        ratios(edge, mog2),
-        f"{megabytes:.0f}",
-    ]
+            for key, process in processes.items():
+                shares[key].append(100 * (cpu_s(process) - before[key]) / ROUND_S)
+            assert not any(server.scene(s).fault for s in EDGES), "a detector did not run"
+        return [
+            [
+                f"{name}: {size}, {rate}b/s",
+                scene,
+                *(spread(shares[key], 1) for key in (scene, "decode", "mog2")),
+                ratios(shares[scene], shares["decode"]),
+                ratios(shares[scene], shares["mog2"]),
+                f"{server.scene(scene).cameras[0].rate_hz:.1f}",
+                f"{processes[scene].memory_info().rss / 2**20:.0f}",
+            ]
+            for scene in EDGES
+        ]
 
 
 def cpu_s(process: psutil.Process) -> float:
@@ -95,15 +98,15 @@ def cpu_s(process: psutil.Process) -> float:
     return sum(int(count.read_text().split()[0]) for count in counts) / 1e9
 
 
-def main() -> None:
+def main(names: list[str]) -> None:
     print("H.264 at 25 fps over RTSP; percent of one core. MOG2 sees 15 fps at 320 px, as we do.\n")
     rows = []
-    for size, rate in STREAMS.items():
+    for name in names or STREAMS:
         with tempfile.TemporaryDirectory() as folder:
-            rows.append(measure(Path(folder), size, rate))
-    header = ["stream", "edge", "decoding", "decoding + MOG2", "edge / decoding", "edge / MOG2"]
-    print_table([*header, "edge's MB"], rows)
+            rows += measure(Path(folder), name)
+    header = ["stream", "detectors", "edge", "decoding", "decoding + MOG2", "edge / decoding"]
+    print_table([*header, "edge / MOG2", "frames analysed a second", "edge's MB"], rows)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -1,7 +1,7 @@
 """Every setting that shapes a camera's descriptors."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from importlib import import_module
 from typing import Literal, Self
@@ -12,7 +12,7 @@ from common.features.descriptor import ExtractorSettings
 from common.features.motion import MOTION_SIZE
 from common.features.trajectories import BehaviourRecipe
 from common.registry import ACTIVITY, DETECTORS, EXTRACTORS
-from common.settings import Masks, PrivacyMasks, Settings
+from common.settings import Masks, Preset, PrivacyMasks, Settings
 
 _RELEASED = "trajectories"
 
@@ -73,11 +73,21 @@ class Recipe(MotionRecipe):
         others = {n: settings[n].model_dump(mode="json") for n in sorted({*settings} - {_RELEASED})}
         return self.model_copy(update={"behaviour": settings.get(_RELEASED), "extractors": others})
 
-    def for_detectors(self, detectors: Iterable[str]) -> Self:
-        """A copy with just these detectors' extractors. One that it lacks gets its defaults."""
+    def for_detectors(self, detectors: Collection[str], preset: Preset = "default") -> Self:
+        """A copy with just these detectors' extractors. One that it lacks gets what suits them."""
         entries = (DETECTORS[detector] for detector in detectors if detector != ACTIVITY)
-        names = (name for entry in entries for name in entry.extractors)
-        return self.with_extractors({n: self.settings_of(n) or _settings_class(n)() for n in names})
+        return self.with_extractors(
+            {
+                name: self.settings_of(name) or _settings_class(name).suited_to(detectors, preset)
+                for entry in entries
+                for name in entry.extractors
+            }
+        )
+
+    def serves(self, trained: "Recipe", extractor: str) -> bool:
+        """Whether this recipe gives all of an extractor's tables that `trained` gave."""
+        own, theirs = self.settings_of(extractor), trained.settings_of(extractor)
+        return own.serves(theirs) if own and theirs else own == theirs
 
     @property
     def table_limits(self) -> Mapping[str, tuple[int, int]]:

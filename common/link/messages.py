@@ -103,6 +103,8 @@ class Pong(_Control):
     """The edge need not keep descriptors that it captured before this."""
     pictures: bool = True
     """The camera's `pictures`, since an edge's own copy of the config may be older."""
+    optional: tuple[Name, ...] = ()
+    """The extractors that an overloaded edge may pause, since another detector watches on."""
 
 
 class BacklogRequest(_Control):

@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,9 @@ from common.features.recipe import Recipe
 from common.link.messages import MAX_FAULT_LENGTH, Condition, MissCause
 from common.runtime.compiled import release_compiler, release_freed_memory
 from common.runtime.process import beat
+from edge_node.app.shedding import PAUSED, LoadShedder, Workload
 from edge_node.app.uplink import Uplink
+from edge_node.extractors import ExtractorSet
 from edge_node.pipeline.frame_pipeline import Describer, FramePipeline, warm_up
 from edge_node.sources.live import ClipSource, LiveSource, ServerClock
 
@@ -53,6 +56,8 @@ class CaptureLoop:
         self._slot = self._skipped = self._damaged = 0
         self._health: Condition = "ok"
         self._describer: Describer | None = None
+        self._shedder = LoadShedder()
+        self._analysed = self._weighed_s = 0
         self._least_lag_s = math.inf
         self._behind_until_s = -math.inf
         self._closed = threading.Event()
@@ -75,6 +80,7 @@ class CaptureLoop:
     def unavailable(self) -> dict[str, str]:
         """Why each extractor that cannot run does not."""
         causes = self._describer.extractors.unavailable if self._describer else {}
+        causes = dict.fromkeys(self._shedder.paused, PAUSED) | causes
         return {name: cause[:MAX_FAULT_LENGTH] for name, cause in causes.items()}
 
     def velocity(self) -> NDArray[Any] | None:
@@ -120,6 +126,7 @@ class CaptureLoop:
                 continue
             result = pipeline.add(frame)
             self._count_missed(slot_of(frame.time_s, recipe.max_rate_hz), frame.after_cut)
+            self._shed_load(pipeline.describer.extractors)
             self._log_health(result.condition)
             self._note_lag(self._clock.now_s() - frame.time_s)
             self._missed["unsteady"] += result.held_back and self.condition == "ok"
@@ -143,6 +150,15 @@ class CaptureLoop:
         broken = min(damaged - self._damaged, empty_slots - overloaded)
         self._missed["broken_stream"] += broken + (after_cut and slot != self._slot)
         self._slot, self._skipped, self._damaged = slot, skipped, damaged
+
+    def _shed_load(self, extractors: ExtractorSet) -> None:
+        self._analysed += 1
+        if (now_s := int(self._clock.monotonic())) != self._weighed_s:
+            self._weighed_s, skipped = now_s, self._missed["overloaded"]
+            costs_s = time.thread_time(), dict(extractors.cpu_s)
+            load = Workload(now_s, self._analysed, skipped, *costs_s)
+            self._shedder.add(load, self._uplink.optional)
+        extractors.paused = self._shedder.paused
 
     def _note_lag(self, lag_s: float) -> None:
         # The least lag, which creeps up so that a camera that has become slower sets a new one.

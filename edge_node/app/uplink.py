@@ -115,6 +115,8 @@ class Uplink:
         """With the fingerprint that the server gave it."""
         self.pictures = False
         """Whether the server's config lets pictures leave this edge."""
+        self.optional: tuple[str, ...] = ()
+        """The extractors that the server lets an overloaded edge pause."""
         self.unsent = 0
         self._site = site
         self._camera = camera
@@ -281,7 +283,7 @@ class Uplink:
         if message.ping_sent_s >= self._receipt_s:
             self._receipt_s = math.inf
             self._piece_arrived.set()
-        self.pictures = message.pictures
+        self.pictures, self.optional = message.pictures, message.optional
         if message.settled_s is not None:
             self._buffer.settle(message.settled_s)
         if recipe := message.recipe or self.recipe:

@@ -1,5 +1,6 @@
 """Extractors, which turn frames into feature tables. Each has a folder that the registry names."""
 
+import time
 from collections.abc import Iterable, Mapping
 from importlib import import_module
 from typing import Protocol
@@ -51,7 +52,11 @@ class ExtractorSet:
     def __init__(self, recipe: Recipe) -> None:
         self.unavailable: dict[str, str] = {}
         """Why each extractor that cannot run does not."""
-        self._running: list[tuple[Extractor, int | None]] = []
+        self.paused: tuple[str, ...] = ()
+        """These get no frames. To each, its pause is a cut."""
+        self.cpu_s = dict.fromkeys(recipe.extractor_names, 0.0)
+        """The CPU time that each has taken."""
+        self._running: list[tuple[str, Extractor, int | None]] = []
         self._previous_s: float | None = None
         self._recipe = recipe
         self._start(recipe.extractor_names)
@@ -62,14 +67,14 @@ class ExtractorSet:
             try:
                 extractor = create_extractor(name, self._recipe)
                 settings = self._recipe.settings_of(name)
-                self._running.append((extractor, settings.frames_hz if settings else None))
+                self._running.append((name, extractor, settings.frames_hz if settings else None))
             except UnavailableError as error:
                 unavailable[name] = str(error)
         self.unavailable = unavailable
 
     def reset(self) -> None:
         self._previous_s = None
-        for extractor, _ in self._running:
+        for _, extractor, _ in self._running:
             extractor.reset()
 
     def extract(self, frame: Frame, grey: Picture, flow: Plane) -> dict[str, Numbers] | None:
@@ -77,7 +82,11 @@ class ExtractorSet:
         before_s, self._previous_s = self._previous_s, frame.time_s
         if self.unavailable and before_s and before_s // RETRY_S != frame.time_s // RETRY_S:
             self._start(self.unavailable)
-        for extractor, hz in self._running:
-            if hz is None or before_s is None or slot_of(before_s, hz) != slot_of(frame.time_s, hz):
+        for name, extractor, hz in self._running:
+            if name in self.paused:
+                extractor.reset()
+            elif not hz or before_s is None or slot_of(before_s, hz) != slot_of(frame.time_s, hz):
+                started_s = time.thread_time()
                 tables |= extractor.extract(frame, grey, flow) or {}
+                self.cpu_s[name] += time.thread_time() - started_s
         return tables or None

@@ -33,6 +33,7 @@ from common.runtime.process import beat
 from fusion_server.domain.events import Event
 from fusion_server.domain.status import ADVICE, CameraState, DropReason
 from fusion_server.ingest.service import FusionService, SceneObserver, ServerConfigSnapshot
+from fusion_server.models.recipes import optional_extractors
 from fusion_server.scoring.camera import CameraMonitor
 from fusion_server.scoring.pipeline import ScoredFrame
 from fusion_server.scoring.scene import Scene
@@ -169,6 +170,7 @@ class IngestLoop:
             # The edge keeps a late event's descriptors until the event is stored, so that the
             # next run finds it again if this one crashes.
             unstored_s = self._event_handler.unstored_since_s(scene.name)
+            watching = [d for d, views in scene.known_views.items() if sender.camera in views]
             pong = Pong(
                 ping_sent_s=message.sent_s,
                 server_s=now_s,
@@ -176,6 +178,7 @@ class IngestLoop:
                 fingerprint=camera.fingerprint,
                 keeps_shape=camera.recipe.keeps_shape,
                 pictures=scene.config.cameras[sender.camera].pictures,
+                optional=optional_extractors(watching or scene.config.detectors),
                 settled_s=min(camera.unscored.settled_s, unstored_s) or None,
             )
             self._service.send(sender, pong)

@@ -388,7 +388,7 @@ class SegmentStore:
     def reader(self, detector: DetectorName, recipes: Mapping[str, Recipe]) -> SegmentReader:
         """All the footage that is still good for a detector under these recipes."""
         views = {
-            setup: unchanged_views(detector, recorded, recipes)
+            setup: unchanged_views(detector, recipes, recorded)
             for setup, recorded in self._catalogue.setups.items()
         }
         added_masks = {

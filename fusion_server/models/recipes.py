@@ -1,14 +1,14 @@
 """Which recipe each camera is given, and which views a model can score under it."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from common.config.site import SceneConfig
 from common.errors import InputError
 from common.features.masking import masks_beyond
 from common.features.recipe import MotionRecipe, Recipe
-from common.registry import ACTIVITY, DETECTORS
+from common.registry import ACTIVITY, DETECTORS, EXTRACTORS
 from common.settings import DetectorName
 from common.text import listed
 from fusion_server.detectors.interfaces import Model
@@ -20,13 +20,15 @@ log = logging.getLogger(__name__)
 def recipes_for(scene: SceneConfig, models: Iterable[Model]) -> dict[str, Recipe]:
     """What the config leaves unsaid follows the models, so a new default never outdates them."""
     motion = scene.recipe.model_dump()
-    extractors = Recipe().for_detectors(scene.detectors).extractor_settings
+    suited = Recipe().for_detectors(scene.detectors, scene.training.preset)
+    extractors = suited.extractor_settings
     for model in sorted(models, key=lambda model: -list(DETECTORS).index(model.detector)):
         trained = next(iter(model.recipes.values()))
         motion |= trained.model_dump(include=set(MotionRecipe.model_fields))
         motion["keeps_shape"] = trained.keeps_shape
         if model.detector in scene.detectors:
-            extractors |= trained.for_detectors([model.detector]).extractor_settings
+            own = trained.for_detectors([model.detector]).extractor_settings
+            extractors |= {name: own[name] for name in own if not suited.serves(trained, name)}
     motion |= scene.recipe.model_dump(exclude_unset=True)
     return {
         name: Recipe(
@@ -37,18 +39,24 @@ def recipes_for(scene: SceneConfig, models: Iterable[Model]) -> dict[str, Recipe
 
 
 def unchanged_views(
-    detector: DetectorName, earlier: Mapping[str, Recipe], recipes: Mapping[str, Recipe]
+    detector: DetectorName, needed: Mapping[str, Recipe], given: Mapping[str, Recipe]
 ) -> frozenset[str]:
-    """The views whose descriptors are, for this detector, still made as they were earlier."""
+    """The views whose `given` descriptors hold all that this detector finds in `needed` ones."""
     return frozenset(
         view
-        for view in earlier.keys() & recipes.keys()
-        if not _differences(detector, earlier[view], recipes[view])
+        for view in needed.keys() & given.keys()
+        if not _differences(detector, needed[view], given[view])
     )
 
 
 def known_views(model: Model, recipes: Mapping[str, Recipe]) -> frozenset[str]:
     return unchanged_views(model.detector, model.recipes, recipes) & model.scored_views
+
+
+def optional_extractors(detectors: Collection[DetectorName]) -> tuple[str, ...]:
+    """All but those of the first of a view's detectors, which an overloaded edge keeps."""
+    kept = next((entry.extractors for name, entry in DETECTORS.items() if name in detectors), ())
+    return tuple(name for name in EXTRACTORS if name not in kept)
 
 
 def fit_file_to_scene(path: Path, name: str, scene: SceneConfig) -> list[Model]:
@@ -108,5 +116,5 @@ def _differences(detector: DetectorName, trained: Recipe, current: Recipe) -> li
     own = DETECTORS[detector].extractors
     return [
         *(name for name in shared if getattr(trained, name) != getattr(current, name)),
-        *(name for name in own if trained.settings_of(name) != current.settings_of(name)),
+        *(name for name in own if not current.serves(trained, name)),
     ]

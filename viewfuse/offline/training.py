@@ -91,7 +91,7 @@ class TrainingOptions:
                 ),
                 privacy_masks=cameras[view].privacy_masks if cameras else (),
                 aim=cameras[view].aim if cameras else 0,
-            ).for_detectors(self.detectors)
+            ).for_detectors(self.detectors, self.settings.preset)
             for view in views
         }
 

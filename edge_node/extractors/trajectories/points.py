@@ -43,7 +43,7 @@ class PointTracker:
         self._frames = frames
         self._still_px_s = still_px_s
         count = int(np.clip(1 + 2 * math.log2(min(shape) / TUBE_PX), 1, _MAX_SCALES))
-        self._factors = math.sqrt(2) ** np.arange(count)
+        self._factors: Floats = math.sqrt(2) ** np.arange(count)
         # One flat list of cells, scale after scale.
         self._grids = (self._size / (GRID_STEP_PX * self._factors[:, None])).astype(np.int64)
         self._first_cells = np.append(0, self._grids.prod(axis=1).cumsum())
@@ -223,7 +223,7 @@ def _has_changed(grey: Picture, previous: Picture, x: int, y: int) -> bool:
         row = _mirrored(i, grey.shape[0])
         for j in range(x - 2, x + 3):
             column = _mirrored(j, grey.shape[1])
-            total += abs(np.int16(grey[row, column]) - np.int16(previous[row, column]))
+            total += int(abs(np.int16(grey[row, column]) - np.int16(previous[row, column])))
     return total > 25 * (_CHANGED_LEVELS + 0.5)
 
 
