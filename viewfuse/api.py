@@ -47,6 +47,8 @@ def describe(
     opened = open_takes(take, fps=fps, views=views, start=start, join=join, progress=shown)
     if len(opened) != 1:
         raise InputError(f"describe takes one take, not {len(opened)}. Call it for each.")
+    # The paper's preset needs every table, so these descriptors suit whatever is trained later.
+    training = replace(training, settings=training.settings.model_copy(update={"preset": "paper"}))
     recipes = training.for_takes(opened, shown).recipes(list(opened[0].views))
     with TakeExtractor(shown) as extractor:
         (described,) = extractor.describe(opened, recipes)

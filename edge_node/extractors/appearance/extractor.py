@@ -20,6 +20,7 @@ from edge_node.extractors.appearance.background import BackgroundModel, Flags, F
 from edge_node.extractors.appearance.weights import PATCH_PX
 from edge_node.images.frames import MAX_GAP_S, Frame, Picture
 from edge_node.images.resize import Resizer, visible_pixels
+from edge_node.images.stillness import StillnessGate
 
 if TYPE_CHECKING:
     from edge_node.extractors.appearance.encoder import PatchEncoder
@@ -83,6 +84,7 @@ class AppearanceExtractor:
         self._moved: Flags = np.zeros((0, 0), bool)
         """The patches that were last encoded while their region moved."""
         self._looked_s = 0.0
+        self._gate = StillnessGate()
 
     def reset(self) -> None:
         """The background outlasts a cut, so that a hiccup does not hide someone who is down."""
@@ -91,6 +93,11 @@ class AppearanceExtractor:
         if self._scaler is None or self._scaler.source_shape != frame.luma.shape:
             self._scaler, self._background = PatchScaler(frame.luma.shape, self._recipe), None
         picture = self._scaler.scale(frame.luma)
+        shape = np.array([[len(picture) / picture.shape[1]]], np.float16)
+        tables: dict[str, NDArray[Any]] = {layout.PICTURE: shape}
+        is_empty = self._background is not None and not self._background.changed.any()
+        if not self._gate.passes(frame.time_s, picture, always=not is_empty):
+            return tables
         step_s, self._looked_s = np.clip(frame.time_s - self._looked_s, 0, MAX_GAP_S), frame.time_s
         if self._background is None:
             self._background = BackgroundModel(picture)
@@ -99,7 +106,6 @@ class AppearanceExtractor:
             self._moved = np.zeros(self._person.shape, bool)
         background = self._background
         background.add(picture, float(step_s))
-        tables = {layout.PICTURE: np.array([[len(picture) / picture.shape[1]]])}
         if background.changed.any():
             tables[layout.PATCHES] = self._describe_patches(picture, background)
             person, lying = (

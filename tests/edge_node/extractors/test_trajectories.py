@@ -179,3 +179,17 @@ print([name for name in sys.modules if ".behaviour" in name or "extractors.traj"
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.strip() == "[]", done.stderr
+
+
+def test_beside_the_crowd_detector_only_the_movers_and_stays_are_sent():
+    lean = Recipe().for_detectors(["crowd", "behaviour"])
+    things = lambda t: (20 + 40 * t, 20), lambda t: (252 - 40 * t, 116)
+    found, full = reports(3, *things, recipe=lean), reports(3, *things)
+
+    assert np.array_equal(rows(found, layout.MOVERS), rows(full, layout.MOVERS))
+    assert {name for tables in found for name in tables if len(tables[name])} == {layout.MOVERS}
+    assert RECIPE.serves(lean, "trajectories")
+    assert not lean.serves(RECIPE, "trajectories")
+    assert Recipe().for_detectors(["behaviour"]) == RECIPE
+    assert Recipe().for_detectors(["crowd", "behaviour"], "paper") == RECIPE
+    assert "words" not in RECIPE.model_dump_json()

@@ -173,3 +173,35 @@ def test_any_picture_gives_finite_numbers(shape, masks):
     )
     assert len(descriptors) == 5
     assert all(np.isfinite(d.motion).all() for d in descriptors)
+
+
+def noisy(picture, time_s):
+    noise = np.random.default_rng(round(time_s * 100)).normal(0, 2, picture.shape)
+    return grey(picture + noise)
+
+
+def test_noise_gets_no_flow_and_the_first_frame_of_movement_is_measured_in_full():
+    def draw(time_s):
+        return noisy(picture(max(time_s - 1, 0)), time_s)
+
+    times_s = np.arange(19) / 15
+    found, released = (describe(times_s, draw, Recipe(keeps_shape=old)) for old in (False, True))
+
+    assert not any(descriptor.motion.any() for descriptor in found[:15])
+    assert all(descriptor.motion[HOFO].any() for descriptor in released)
+    assert top_speeds(found)[15] > SPEED / 3
+    for ours, theirs in zip(found, released, strict=True):
+        assert np.array_equal(ours.motion[HOFO.stop :], theirs.motion[HOFO.stop :])
+
+
+def test_a_change_too_slow_for_any_flow_is_timed_as_a_stay():
+    def draw(time_s):
+        scene = picture(0).astype(float)
+        scene[100:140, 200:230] *= 1 - 0.06 * np.clip(time_s - 2, 0, 10)
+        return noisy(scene, time_s)
+
+    found = describe(np.arange(60) / 5, draw, Recipe().for_detectors(["crowd", "behaviour"]))
+
+    assert not top_speeds(found).any()
+    (stay,) = found[-1].tables["stays"]
+    assert stay[:4] == pytest.approx([200 / 320, 100 / 240, 230 / 320, 140 / 240], abs=0.02)
