@@ -37,7 +37,7 @@ class MotionAnalyser:
     def __init__(self, resizer: Resizer, masks: Masks, *, measures_noise: bool = False) -> None:
         """No flow is computed where it could show only noise, unless `measures_noise`.
 
-        That changes no speed and no peak, but the first release gave such frames a HOFO.
+        The first release gave such frames a HOFO, which its models have learned.
         """
         self.is_still = False
         """The last picture that was measured differs from the one before only by noise."""

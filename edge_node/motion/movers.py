@@ -18,6 +18,8 @@ _MEMORY_S = 0.1
 _OVER_NOISE = 4.0
 """A moving block's squared change is this many times the picture's median."""
 _FAINTEST_CHANGE = 0.05  # of the contrast
+_HIGHEST_SPECK, _MOST_SPECK_BLOCKS = 3.0, 20
+"""Noise reaches this many times a moving block's change, in this many blocks of a patch."""
 _UNEXPLAINED = 0.5
 """The most of a moving block's squared change that its flow may leave."""
 _MOST_REMEMBERED = 1.5
@@ -52,14 +54,19 @@ class BlockVelocityFilter:
         self._age_s = 0.0
 
     def compare(self, before: Plane, after: Plane, contrast: float) -> bool:
-        """Whether any block has changed enough to move. Call it before `add`, with its pictures."""
+        """Whether more has changed than specks of noise. It must come before `add`."""
         _squared_difference(before, after, self._squares)
         _mean_of_nine(self._squares, self._change, self._row)
         self._least = _least_change(self._change, contrast)
-        return bool(self._change.max() > self._least)
+        highest = float(self._change.max()) / self._least
+        if not 1 < highest <= _HIGHEST_SPECK:
+            return highest > 1
+        changed = (self._change > self._least).view(np.uint8)
+        counts = cv2.boxFilter(changed, -1, (PATCH_BLOCKS, PATCH_BLOCKS), normalize=False)
+        return bool(counts.max() > _MOST_SPECK_BLOCKS)
 
     def add_stillness(self, step_s: float) -> None:
-        """Take a step in which no block has changed enough to move."""
+        """Take a step in which only noise has changed."""
         if self._moves:
             self._field.fill(0)
         self._age_s, self._moves = self._age_s + step_s, False
