@@ -43,7 +43,7 @@ class PointTracker:
         self._frames = frames
         self._still_px_s = still_px_s
         count = int(np.clip(1 + 2 * math.log2(min(shape) / TUBE_PX), 1, _MAX_SCALES))
-        self._factors: Floats = math.sqrt(2) ** np.arange(count)
+        self._factors = np.asarray(math.sqrt(2) ** np.arange(count), np.float64)
         # One flat list of cells, scale after scale.
         self._grids = (self._size / (GRID_STEP_PX * self._factors[:, None])).astype(np.int64)
         self._first_cells = np.append(0, self._grids.prod(axis=1).cumsum())

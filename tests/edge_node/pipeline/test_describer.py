@@ -9,6 +9,7 @@ import pytest
 from common.features.motion import CELLS, HOFO, PEAKS, SLOWEST_SPEED, SPEEDS
 from common.features.recipe import Recipe
 from edge_node.images.frames import Frame
+from edge_node.images.stillness import StillnessGate
 from edge_node.pipeline.frame_pipeline import Describer
 from tests.support.horn_schunck import grey, texture
 
@@ -194,14 +195,16 @@ def test_noise_gets_no_flow_and_the_first_frame_of_movement_is_measured_in_full(
         assert ours.motion[HOFO.stop :] == pytest.approx(theirs.motion[HOFO.stop :], abs=0.003)
 
 
-def test_a_change_too_slow_for_any_flow_is_timed_as_a_stay():
-    def draw(time_s):
-        scene = picture(0).astype(float)
-        scene[100:140, 200:230] *= 1 - np.clip(time_s / 10 - 0.2, 0, 1)
-        return noisy(scene, time_s)
+def test_movement_too_slow_for_any_speed_is_found_as_if_every_picture_were_looked_at(monkeypatch):
+    def first_stay_s(recipe):
+        found = describe(
+            np.arange(80) / 10,
+            lambda t: noisy(picture(max(t - 2, 0), speed=0.003), t),
+            recipe.for_detectors(["crowd", "behaviour"]),
+        )
+        assert top_speeds(found).max() < SLOWEST_SPEED
+        return next(each.time_s for each in found if "stays" in (each.tables or ()))
 
-    found = describe(np.arange(80) / 5, draw, Recipe().for_detectors(["crowd", "behaviour"]))
-
-    assert top_speeds(found).max() < SLOWEST_SPEED
-    (stay,) = found[-1].tables["stays"]
-    assert stay[:4] == pytest.approx([200 / 320, 100 / 240, 230 / 320, 140 / 240], abs=0.02)
+    sparing_s = first_stay_s(Recipe())
+    monkeypatch.setattr(StillnessGate, "passes", lambda *_, **__: True)
+    assert sparing_s == pytest.approx(first_stay_s(Recipe(keeps_shape=True)), abs=0.5)
