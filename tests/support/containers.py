@@ -7,6 +7,7 @@ import secrets
 import shutil
 import subprocess
 import sys
+import tempfile
 import urllib.parse
 import urllib.request
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.needs import missing, program
+from tests.support.needs import appearance_weights, missing, program
 from tests.support.processes import free_port
 
 PROJECT = Path(__file__).parents[2]
@@ -50,7 +51,18 @@ def stand_in_images():
         program(name)
     if os.geteuid() or subprocess.run([program("docker"), "info"], capture_output=True).returncode:
         missing("building the stand-in images needs root and a running Docker")
-    return dict(line.split("=") for line in succeed(PROJECT / ".ci" / "stand-ins").split())
+    images = dict(line.split("=") for line in succeed(PROJECT / ".ci" / "stand-ins").split())
+    return images | {"PYTHON_IMAGE": _with_weights(images["PYTHON_IMAGE"])}
+
+
+def _with_weights(image):
+    """A build on a stand-in has no network, so the weights lie where a download would put them."""
+    weights, tag = appearance_weights(), f"{image}-weights"
+    with tempfile.TemporaryDirectory() as folder:
+        Path(shutil.copy(weights, folder)).chmod(0o600)
+        Path(folder, "Dockerfile").write_text(f"FROM {image}\nCOPY {weights.name} /opt/weights/")
+        succeed("docker", "build", "--tag", tag, folder)
+    return tag
 
 
 def install_wheel(folder):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.support.containers import PROJECT, compose_project, container_test, fetch_json
+from tests.support.containers import PROJECT, compose_project, container_test, fetch_json, succeed
 from tests.support.processes import eventually, metric
 from viewfuse.demo.crowd import BOLT_S
 from viewfuse.demo.prepare import BOLTS_S, REPLAY_S
@@ -72,6 +72,17 @@ def test_the_generated_crowd_raises_alerts_and_a_second_up_reuses_its_model(stac
     stack("up", "--detach", "--no-build", "fusion")
     assert "Reusing the model" in stack("logs", "prepare")
     assert stack("exec", "-T", "fusion", "sh", "-c", fingerprint) == before
+
+
+def test_the_image_runs_the_appearance_extractor_with_no_network(stack):
+    stack("build", "prepare")
+    program = (
+        "from common.features.recipe import Recipe; from edge_node.extractors import ExtractorSet;"
+        "print(ExtractorSet(Recipe().for_detectors(['appearance'])).unavailable)"
+    )
+    locked = ("--rm", "--network", "none", "--read-only", "--tmpfs", "/tmp")
+    image = stack.variables["VIEWFUSE_IMAGE"]
+    assert succeed("docker", "run", *locked, image, "python", "-c", program) == "{}\n"
 
 
 def test_a_partial_copy_of_pets_is_replayed_on_the_one_view_there_is(stack, footage):
