@@ -383,8 +383,9 @@ def _with_defaults(own: object, defaults: object) -> object:
     for key in own.keys() & _MERGED:
         merged[key] = _with_defaults({} if own[key] is None else own[key], defaults.get(key))
     # An empty key must never let pictures out that the defaults keep in.
-    if own.get("pictures") is None and "pictures" in defaults:
-        merged["pictures"] = defaults["pictures"]
+    for key in defaults.keys() & {"pictures", "privacy_masks"}:
+        if own.get(key) is None:
+            merged[key] = defaults[key]
     return merged
 
 

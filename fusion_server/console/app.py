@@ -23,6 +23,7 @@ from fusion_server.console.access.middleware import AuthMiddleware
 from fusion_server.console.api import (
     admin,
     arming,
+    cameras,
     events,
     history,
     hours,
@@ -100,6 +101,7 @@ def _application() -> FastAPI:
     routers = (
         status.router,
         scenes.router,
+        cameras.router,
         events.router,
         history.router,
         hours.router,

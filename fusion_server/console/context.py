@@ -171,9 +171,11 @@ def _scene_faults(
     scenes: Sequence[SceneStatus], degraded_views: Mapping[str, Sequence[str]]
 ) -> list[str]:
     """Lost models and failing detectors, and the cameras whose outage was notified."""
-    faults = [f"{scene.name}: {scene.fault}" for scene in scenes if scene.fault]
+    faults = [
+        f"{scene.display_name or scene.name}: {scene.fault}" for scene in scenes if scene.fault
+    ]
     views = [
-        f"{scene.name}/{camera.name} "
+        f"{scene.display_name or scene.name}/{camera.display_name or camera.name} "
         f"({camera.cause.replace('_', ' ')}, {camera.coverage:.0%} scored)"
         for scene in scenes
         if scene.state == "degraded"

@@ -21,7 +21,18 @@ STATIC = Path(__file__).parent / "static"
 
 router = APIRouter(include_in_schema=False)
 
-_SECTIONS = ("", "scenes", "events", "gaps", "arming", "history", "report", "models", "settings")
+_SECTIONS = (
+    "",
+    "scenes",
+    "events",
+    "gaps",
+    "wall",
+    "arming",
+    "history",
+    "report",
+    "models",
+    "settings",
+)
 TEMPLATES = Environment(
     loader=PackageLoader("fusion_server.console"),
     autoescape=True,

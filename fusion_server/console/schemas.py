@@ -117,6 +117,7 @@ class CameraGlance:
     scored: bool
     coverage: float
     cause: LossCause | None
+    display_name: str
 
 
 @dataclass(slots=True)
@@ -133,6 +134,7 @@ class SceneGlance:
     quiet: QuietState
     cameras: Sequence[CameraGlance]
     fault: str
+    display_name: str
 
 
 def glance(scene: SceneStatus, pictures: Mapping[str, bool], quiet: QuietState) -> SceneGlance:
@@ -147,6 +149,7 @@ def glance(scene: SceneStatus, pictures: Mapping[str, bool], quiet: QuietState) 
         learning=scene.learning,
         quiet=quiet,
         fault=scene.fault,
+        display_name=scene.display_name,
         cameras=[
             CameraGlance(
                 each.name,
@@ -156,6 +159,7 @@ def glance(scene: SceneStatus, pictures: Mapping[str, bool], quiet: QuietState) 
                 each.scored,
                 round(each.coverage, 2),
                 each.cause,
+                each.display_name,
             )
             for each in scene.cameras
             if each.name in pictures

@@ -77,6 +77,7 @@ class CameraStatus:
 
     It is empty while `learning` says all that there is to say.
     """
+    display_name: str = ""
 
     @property
     def up(self) -> bool:
@@ -129,6 +130,7 @@ class SceneStatus:
     """The newest first."""
     fault: str = ""
     """A lost model or a failing detector, as a sentence."""
+    display_name: str = ""
 
     @property
     def score(self) -> float | None:

@@ -144,7 +144,7 @@ class HomeAssistantBridge:
         shared = {
             "device": {
                 "identifiers": [base],
-                "name": name,
+                "name": scene.display_name or name,
                 "manufacturer": "viewfuse",
                 "model": "Scene",
                 "configuration_url": f"{url}/scenes/{name}",
@@ -188,11 +188,11 @@ def _entities(
     yield "button", "acknowledge", {"name": "Acknowledge", **command("acknowledge")}
     if pictures and any(camera.pictures for camera in scene.cameras.values()):
         yield "image", "picture", {"name": "Last event", "image_topic": f"{base}/picture"}
-    for camera in scene.cameras:
+    for camera, settings in scene.cameras.items():
         own = f"value_json.get('{camera}', {{'cause': 'starting'}})"
         health = shown(
             "coverage",
-            name=f"Camera {camera}",
+            name=f"Camera {settings.display_name or camera}",
             device_class="problem",
             entity_category="diagnostic",
             value_template=f"{{{{ 'OFF' if {own}.cause in (none, 'learning') else 'ON' }}}}",

@@ -39,6 +39,11 @@ class Sender:
     console_url: str
     time_zones: Mapping[str, str | None] = field(default_factory=dict)
     """By scene. The others follow the server's own zone."""
+    display_names: Mapping[str, str] = field(default_factory=dict)
+    """By `SCENE` and `SCENE/CAMERA`."""
+
+    def camera(self, scene: str, name: str) -> str:
+        return self.display_names.get(f"{scene}/{name}", name)
 
     def clock(self, scene: str, time_s: float) -> str:
         """An instant in a scene's local time."""
@@ -71,7 +76,8 @@ class Notice:
 def of_event(sender: Sender, event: StoredEvent, *, updated: bool = False) -> Notice:
     """`updated` is for an event that was notified already, and now has a graver reason."""
     if not event.closed:
-        seen = f", seen by {', '.join(event.views)}" if event.views else ""
+        views = ", ".join(sender.camera(event.scene, view) for view in event.views)
+        seen = f", seen by {views}" if views else ""
         stage, text = "raised", f"{headline(event.causes).lower()}{seen}, score {event.peak:.2f}"
     elif event.interrupted:
         stage, text = "closed", f"the server stopped during an event of peak {event.peak:.2f}"
@@ -84,11 +90,8 @@ def of_event(sender: Sender, event: StoredEvent, *, updated: bool = False) -> No
         id = f"{event.id}-updated-{event.causes[0].reason}"
     began = sender.clock(event.scene, event.start_s)
     title = "The event is over" if event.closed else headline(event.causes)
-    said = (
-        f"It began at {began}, and {text}."
-        if event.closed
-        else f"{began}. {explanation(event.causes)}"
-    )
+    named = [replace(c, view=sender.camera(event.scene, c.view)) for c in event.causes]
+    said = f"It began at {began}, and {text}." if event.closed else f"{began}. {explanation(named)}"
     if event.found_late:
         text, title = f"found late, from {began}: {text}", f"{title} (found late)"
     described = {
@@ -120,7 +123,8 @@ def escalated(notice: Notice, after_s: float) -> Notice:
 
 def of_gap(sender: Sender, type: GapNoticeType, status: SceneStatus, gap: Gap) -> Notice:
     """A scene or some of its views are not being scored, or were not."""
-    cameras, why = ", ".join(gap.cameras), ADVICE[gap.cause].rstrip(".")
+    cameras = ", ".join(sender.camera(status.name, camera) for camera in gap.cameras)
+    why = ADVICE[gap.cause].rstrip(".")
     began = sender.clock(status.name, gap.start_s)
     extent = "watched only in part" if gap.partial else "not watched"
     if gap.end_s is None:
@@ -180,6 +184,7 @@ def _notice(
 ) -> Notice:
     """`words` are the one-line text, and the title and sentences of a message to people."""
     (text, title, said), made_s, url = words, time.time(), sender.console_url + page
+    shown = sender.display_names.get(scene, scene)
     body = {
         "version": FORMAT_VERSION,
         "id": id,
@@ -187,8 +192,9 @@ def _notice(
         "timestamp": datetime.fromtimestamp(made_s, UTC).isoformat(timespec="milliseconds"),
         "server": sender.server,
         "scene": scene or None,
-        "text": f"{scene or 'viewfuse'}: {text}. {url}",
-        "title": f"{scene or 'viewfuse'}: {title}",
+        "scene_name": shown or None,
+        "text": f"{shown or 'viewfuse'}: {text}. {url}",
+        "title": f"{shown or 'viewfuse'}: {title}",
         "message": f"{said}\n{url}",
         "url": url,
         "scene_url": f"{sender.console_url}/scenes/{scene}" if scene else None,

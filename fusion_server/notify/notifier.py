@@ -55,7 +55,9 @@ class Notifier:
             return
         self._config, server = config, self.sender.server
         zones = {name: scene.time_zone for name, scene in config.scenes.items()}
-        self.sender = Sender(server, config.servers[server].console_link, zones)
+        self.sender = Sender(
+            server, config.servers[server].console_link, zones, config.display_names()
+        )
         earlier = dict(self._targets)
         targets = {}
         for name, target in config.notifications.targets.items():

@@ -233,7 +233,9 @@ class Scene:
             # A detector that awaits its first model is learning. One that runs leaves a hole.
             if not status.learning and missing.keys() & self.known_views.keys():
                 whole = False
-            cameras.append(replace(status, missing_detectors=missing) if missing else status)
+            if (shown := self.config.cameras[name].display_name) or missing:
+                status = replace(status, missing_detectors=missing, display_name=shown)
+            cameras.append(status)
         fault = self._fault(now_s) or edge_fault
         state = _state(cameras, whole=whole)
         if state == "watching" and now_s - self._handling_failed_s < _FAULT_SHOWN_S:
@@ -244,6 +246,7 @@ class Scene:
             events[0] = _event_status(active, quiet=events[0].quiet)
         return SceneStatus(
             name=self.name,
+            display_name=self.config.display_name,
             state=state,
             scores={
                 each.detector: each.score for each in fresh if state in ("watching", "degraded")

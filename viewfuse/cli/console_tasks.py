@@ -5,7 +5,6 @@ the console never loads a video decoder.
 """
 
 import base64
-import io
 import json
 import sys
 from dataclasses import asdict
@@ -13,18 +12,24 @@ from pathlib import Path
 from typing import Any
 
 from common.config.folder import CameraId, Site
+from common.config.site import CameraConfig
 from common.config.sources import is_address, needs_password, split_password, without_tokens
 from common.errors import InputError, ViewfuseError
 from viewfuse.deployment.write import last_deployment
 from viewfuse.site import editing, onvif_streams, renaming
 
 _PROBE_S = 3.0
-_PICTURE_PX = 960
 
 
 def probe(site: Site, source: str, password: str) -> dict[str, Any]:
+    import cv2
+    from av.video.reformatter import VideoReformatter
+
     from edge_node.app.probe import probe_stream
+    from edge_node.evidence.responder import fitted_size
+    from edge_node.images.blanking import blank
     from edge_node.sources.connection import CameraAccess
+    from edge_node.sources.libav import upright
     from viewfuse.cli.camera import probe_rows
 
     address, secret = _login(source, password)
@@ -34,12 +39,11 @@ def probe(site: Site, source: str, password: str) -> dict[str, Any]:
         if camera.source[0] == address and "/{password}" not in shown:
             raise InputError(f"The site has this stream already, as {id}.")
     findings = probe_stream(CameraAccess(shown, secret, "tcp", None, address), _PROBE_S)
-    jpeg = io.BytesIO()
-    if config.defaults.camera.get("pictures", True) is True:
-        picture = findings.picture.to_image()  # type: ignore[no-untyped-call]
-        picture.thumbnail((_PICTURE_PX, _PICTURE_PX))
-        picture.save(jpeg, "JPEG")
-    encoded = base64.b64encode(jpeg.getvalue()).decode()
+    rules, jpeg = CameraConfig.model_validate({**config.defaults.camera, "source": "new"}), b""
+    if rules.pictures:
+        picture = upright(findings.picture, fitted_size(findings.picture), VideoReformatter())
+        jpeg = cv2.imencode(".jpg", blank(picture, rules.privacy_masks))[1].tobytes()
+    encoded = base64.b64encode(jpeg).decode()
     return {"source": shown, "findings": probe_rows(findings), "picture": encoded}
 
 

@@ -72,8 +72,8 @@ def ask_streams(device: str, password: str | None) -> list[Stream]:
         ) from None
     # A device's answer may be anything, and the library fails on it in many ways.
     except Exception as error:  # noqa: BLE001
-        said = " ".join(str(getattr(error, each, "")) for each in ("subcodes", "status_code"))
-        if _REFUSAL.search(f"{error} {said}"):
+        said = error, getattr(error, "status_code", ""), *(getattr(error, "subcodes", None) or ())
+        if _REFUSAL.search(" ".join(map(str, said))):
             raise InputError(
                 f"{place} refused the login. Write it as {SCHEME}USER@HOST and check the password. "
                 "Many devices have separate ONVIF users, and must allow WS-UsernameToken."

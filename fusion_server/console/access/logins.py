@@ -258,6 +258,15 @@ class LoginStore:
                     return Caller(users[0].name, users[0].role, expires_s, users[0].scenes)
             return self._holder(db, session, "session")
 
+    def extend_session(self, session: str) -> None:
+        """Let a session that has not ended last a whole shift from now."""
+        with writing(self.path) as db:
+            db.execute(
+                "UPDATE passes SET expires_s = ?1 + ?2 "
+                "WHERE digest = ?3 AND kind = 'session' AND expires_s > ?1",
+                [self._clock(), SHIFT_S, _digest(session)],
+            )
+
     def make_link(self, name: str, valid_s: float) -> str:
         """A code that logs this user in, once."""
         with writing(self.path) as db:

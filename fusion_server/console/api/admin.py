@@ -21,6 +21,7 @@ from fusion_server.console.access.users import (
     described_limit,
     described_rights,
     hash_password,
+    name_key,
 )
 from fusion_server.console.context import Admin, Anyone, Console, ConsoleContext
 from fusion_server.console.limits import limits_itself
@@ -135,6 +136,21 @@ def log_out(console: Console, caller: Anyone, request: Request, response: Respon
     console.logins.end_session(console.cookies.session(request))
     console.cookies.log_out(request, response)
     console.audit(caller.name, "logged out")
+
+
+@router.post("/session/renewal")
+@limits_itself
+def renew_session(console: Console, caller: Anyone, request: Request, response: Response) -> Caller:
+    """Prolong the login of an operator who is among the server's `wall_users`, and no other."""
+    if caller.is_token or caller.role is Role.ADMIN:
+        return caller
+    server = load_config(console.site).config.servers.get(console.logins.server)
+    if not server or name_key(caller.name) not in map(name_key, server.wall_users):
+        return caller
+    session = console.cookies.session(request)
+    console.logins.extend_session(session)
+    console.cookies.log_in(request, response, caller.name, session)
+    return console.logins.caller_of_session(session) or caller
 
 
 @router.put("/session/password", status_code=204)

@@ -53,7 +53,7 @@ TESTED_BELOW = {
     ("POST", "/alarms/acknowledgement"),
     ("POST", "/alarms/blind/acknowledgement"),
 }
-OF_NO_SCENE = {"/reasons", "/storage", "/session", "/session/password"}
+OF_NO_SCENE = {"/reasons", "/storage", "/session", "/session/password", "/session/renewal"}
 
 
 def filled(path, event):

@@ -6,6 +6,7 @@ import { h } from "./dom.js";
 import * as format from "./format.js";
 import { icon } from "./icons.js";
 import { acknowledgeOutage, live, me, now } from "./live.js";
+import { sceneName } from "./names.js";
 import { CAUSES } from "./parts.js";
 import { current } from "./router.js";
 import { sound } from "./sound.js";
@@ -86,7 +87,7 @@ function eventBar({ count, events: [event] }) {
   return bar(
     "event",
     "event",
-    h("a", { href: link`/events/${event.id}` }, `${event.scene}: ${event.headline}`),
+    h("a", { href: link`/events/${event.id}` }, `${sceneName(event.scene)}: ${event.headline}`),
     [format.time(event.raised_s), ` · ${event.closed ? format.ago(event.raised_s) : "ongoing"}`, event.found_late && " · found late", more],
     !here && h("a.button.wide", { href: link`/events/${event.id}` }, "See event"),
     acknowledgeAll("button.wide"),
@@ -97,7 +98,7 @@ function eventBar({ count, events: [event] }) {
 function blindBar(intervals) {
   const still = intervals.filter((interval) => !interval.until_s);
   const [first] = still.length ? still : intervals.toSorted((a, b) => b.until_s - a.until_s);
-  const names = (still.length ? still : intervals).map((interval) => interval.scene);
+  const names = (still.length ? still : intervals).map((interval) => sceneName(interval.scene));
   const verb = [["was", "were"], ["is", "are"]][Number(still.length > 0)][Number(names.length > 1)];
   const text = still.length
     ? `Not watched since ${format.moment(first.since_s)}.`

@@ -3,6 +3,7 @@
 import { h } from "./dom.js";
 import * as format from "./format.js";
 import { live } from "./live.js";
+import { cameraName, sceneName } from "./names.js";
 import * as parts from "./parts.js";
 import { setQuery } from "./router.js";
 
@@ -80,13 +81,13 @@ export class Filters {
 
   scene() {
     const names = (live.status?.scenes ?? []).map((scene) => scene.name);
-    return this.select("scene", "Scene", [["", "All scenes"], ...named(names)], { camera: "" });
+    return this.select("scene", "Scene", [["", "All scenes"], ...named(names).map(([name]) => [name, sceneName(name)])], { camera: "" });
   }
 
   camera() {
     const scenes = (live.status?.scenes ?? []).filter((scene) => [scene.name, ""].includes(this.value("scene")));
     const names = scenes.flatMap((scene) => scene.cameras.map((camera) => camera.name));
-    return this.select("camera", "Camera", [["", "All cameras"], ...named(names)]);
+    return this.select("camera", "Camera", [["", "All cameras"], ...named(names).map(([name]) => [name, cameraName(this.value("scene"), name)])]);
   }
 
   reason() {

@@ -1,10 +1,11 @@
 // The status that every page shares, polled once a second, and whether it is stale.
 
-import { get, root } from "./api.js";
+import { get, post, root } from "./api.js";
 import { redraw } from "./dom.js";
 
 const STALE_MS = 4000;
 const LOST_MS = 7000;
+const RENEW_MS = 1_800_000;
 
 export const me = JSON.parse(document.body.dataset.caller);
 export const isAdmin = me.role === "admin";
@@ -24,6 +25,7 @@ let tickedAt = Date.now();
 let askingSince = Date.now();
 let failure = null;
 let asking = false;
+let renewAt = 0;
 
 /** The server's clock, which a viewer's may not match. */
 export const now = () => Date.now() / 1000 + clockOffsetS;
@@ -65,6 +67,14 @@ async function tick() {
   asking = true;
   await refreshStatus();
   asking = false;
+  if (!failure && Date.now() >= renewAt) renewLogin();
+}
+
+/** The server prolongs only the logins of its `wall_users`. */
+async function renewLogin() {
+  renewAt = Date.now() + 60_000;
+  const renewed = await post("/session/renewal").catch(() => null);
+  if (renewed) [me.expires_s, renewAt] = [renewed.expires_s, Date.now() + RENEW_MS];
 }
 
 function updateOutage() {

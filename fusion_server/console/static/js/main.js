@@ -15,6 +15,7 @@ import { scenePage } from "./pages/scene.js";
 import { schedulePage } from "./pages/schedule.js";
 import { sensitivityPage } from "./pages/sensitivity.js";
 import { settingsPage } from "./pages/settings.js";
+import { wallPage } from "./pages/wall.js";
 import { empty } from "./parts.js";
 import { startRouter } from "./router.js";
 import { startShell } from "./shell.js";
@@ -36,6 +37,7 @@ startRouter([
   [/^\/events$/, eventsPage],
   [/^\/events\/([^/]+)$/, eventPage],
   [/^\/arming$/, armingPage],
+  [/^\/wall$/, wallPage],
   [/^\/gaps$/, gapsPage],
   [/^\/history$/, historyPage],
   [/^\/report$/, reportPage],

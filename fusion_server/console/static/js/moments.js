@@ -4,6 +4,7 @@ import { link, path, put, remove } from "./api.js";
 import { act } from "./dialogs.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
+import { cameraName, sceneName } from "./names.js";
 import * as parts from "./parts.js";
 
 const VERDICTS = [["real", "Real"], ["false", "Normal"], ["drill", "Drill"]];
@@ -33,7 +34,7 @@ export function momentCards(events, { scene, onMarked }) {
           h("span.tag", { class: !parts.isMoment(event) && "drove" }, `${parts.isMoment(event) ? "Score" : "Event"} ${format.score(event.peak)}`),
         ),
         h("strong", event.headline),
-        h("span.soft", format.time(event.raised_s), " · ", scene ? `${event.scene}/${camera}` : camera),
+        h("span.soft", format.time(event.raised_s), " · ", scene && `${sceneName(event.scene)}/`, cameraName(event.scene, camera)),
       ),
       onMarked ? h(".segments", { role: "group", "aria-label": "What was it?" }, VERDICTS.map(verdict)) : event.mark && h("small", `Marked ${event.mark.verdict}`),
     );

@@ -5,6 +5,7 @@ import { viewColour } from "./chart.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
 import { icon } from "./icons.js";
+import { cameraNames, sceneName, shownName } from "./names.js";
 
 export const CAMERA_STATES = {
   ok: "Working",
@@ -60,7 +61,7 @@ export function situation(scene) {
     return camera.scored ? `${coverage(camera)} of the last minute scored, ${cause}` : cause;
   };
   const losing = Map.groupBy(scene.cameras.filter((camera) => camera.cause || camera.state !== "ok"), loss);
-  const lacks = [...losing].map(([why, cameras]) => `${format.listed(cameras.map((camera) => camera.name))} (${why})`);
+  const lacks = [...losing].map(([why, cameras]) => `${format.listed(cameras.map(shownName))} (${why})`);
   if (scene.state === "blind") return `Nothing here is watched: ${lacks.join("; ")}.`;
   if (scene.event_active) return `${scene.headline}, since ${format.second(scene.last_event_s)}.`;
   if (scene.state === "learning") return "Outside closed hours, no event can be raised until it has learned what is normal.";
@@ -133,8 +134,8 @@ export function eventRow(event, { clock = format.moment, scene = true } = {}) {
     thumbnail(event),
     h(
       ".what",
-      h("strong", scene && [event.scene, h("span.faint", " · ")], event.headline),
-      h("span.soft", format.time(event.raised_s, clock(event.raised_s)), ` · ${length}`, h("span.seen-by", ` · ${format.listed(event.views)}`)),
+      h("strong", scene && [sceneName(event.scene), h("span.faint", " · ")], event.headline),
+      h("span.soft", format.time(event.raised_s, clock(event.raised_s)), ` · ${length}`, h("span.seen-by", ` · ${format.listed(cameraNames(event.scene, event.views))}`)),
     ),
     h(".badges", eventBadges(event)),
     h(".peak", h("strong", format.score(event.peak)), h("span.faint", "peak")),

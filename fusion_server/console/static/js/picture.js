@@ -4,6 +4,8 @@ import { get, path } from "./api.js";
 import { h, redraw } from "./dom.js";
 import { icon } from "./icons.js";
 import { live } from "./live.js";
+import { cameraName } from "./names.js";
+import { CAMERA_STATES } from "./parts.js";
 
 const STALE_MS = 5000;
 // A browser opens six connections to a server, and the status must never wait for one.
@@ -33,22 +35,53 @@ function fetchNext() {
   }
 }
 
+/** More pictures are each renewed less often, so that a page asks for about ten a second. */
+export const refreshMs = (count) => Math.min(Math.max(1000, 100 * count), 10_000);
+
+/** The live pictures of a page that may stay open for months, while cameras come and go. */
+export function livePictures(page) {
+  const made = new Map();
+  page.signal.addEventListener("abort", () => made.forEach(({ ending }) => ending.abort()));
+  return {
+    view(scene, { name, state, pictures }, everyMs, ...over) {
+      const key = path`${scene}/${name}`;
+      if (made.get(key)?.everyMs !== everyMs) {
+        made.get(key)?.ending.abort();
+        const ending = new AbortController();
+        made.set(key, { ending, everyMs, picture: new LivePicture(ending, scene, name, everyMs) });
+      }
+      const trouble = state !== "ok" ? CAMERA_STATES[state] : !pictures && "Pictures are off";
+      return made.get(key).picture.view(trouble, ...over);
+    },
+    keepOnly(scenes) {
+      const keys = new Set(scenes.flatMap((scene) => scene.cameras.map(({ name }) => path`${scene.name}/${name}`)));
+      for (const [key, { ending }] of made) if (!keys.has(key) && made.delete(key)) ending.abort();
+    },
+  };
+}
+
 export class LivePicture {
   #image = new Image();
   #renewedAt = null;
   #refusal = "";
   #busy = false;
+  #trouble = false;
+  #askedAt = -Infinity;
+  #staleMs;
 
   constructor(page, scene, camera, everyMs = 500) {
     this.address = path`/scenes/${scene}/cameras/${camera}/picture`;
-    this.#image.alt = `Live picture of ${camera}`;
+    this.#image.alt = `Live picture of ${cameraName(scene, camera)}`;
+    this.#staleMs = Math.max(STALE_MS, 2.5 * everyMs);
     this.#image.draggable = false;
     const want = () => {
-      if (this.#busy || live.stale || document.hidden || !this.#inSight()) return;
+      const early = everyMs > 1000 && performance.now() - this.#askedAt < everyMs - 500;
+      if (early || this.#busy || this.#trouble || live.stale || document.hidden || !this.#inSight()) return;
+      this.#askedAt = performance.now();
       waiting.add(this);
       fetchNext();
     };
-    const timers = [setTimeout(want), setInterval(want, everyMs)];
+    const timers = [setTimeout(want), setInterval(want, Math.min(everyMs, 1000))];
     page.signal.addEventListener("abort", () => {
       timers.forEach(clearTimeout);
       waiting.delete(this);
@@ -74,6 +107,8 @@ export class LivePicture {
 
   /** `trouble` is what the status says is wrong with the camera, if anything. */
   view(trouble, ...over) {
+    // A request to a dead edge would hold up the other cameras' pictures.
+    this.#trouble = [CAMERA_STATES.no_edge, "Pictures are off"].includes(trouble);
     const problem = trouble || this.#problem();
     return h(
       ".picture",
@@ -85,7 +120,7 @@ export class LivePicture {
   }
 
   #problem() {
-    const fresh = this.#renewedAt != null && Date.now() - this.#renewedAt < STALE_MS;
+    const fresh = this.#renewedAt != null && Date.now() - this.#renewedAt < this.#staleMs;
     return fresh ? "" : this.#refusal || "Waiting for a picture…";
   }
 

@@ -11,7 +11,7 @@ import { current } from "./router.js";
 import { sound } from "./sound.js";
 
 const SECTIONS = [
-  ["Overview", "overview", "/", /^\/($|scenes)/],
+  ["Overview", "overview", "/", /^\/($|scenes|wall)/],
   ["Events", "list", "/events", /^\/events/],
   ["History", "history", "/history", /^\/(history|report|gaps)/],
   ["Arming", "lock", "/arming", /^\/arming/],

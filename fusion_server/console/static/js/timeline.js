@@ -4,6 +4,7 @@ import { link } from "./api.js";
 import { scoreScale } from "./chart.js";
 import { draw, h } from "./dom.js";
 import * as format from "./format.js";
+import { sceneName } from "./names.js";
 
 const DAY_S = 86400;
 const TICK_STEPS_S = [1, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
@@ -126,8 +127,8 @@ export function sceneStrips(data, from_s, to_s, query) {
   const strip = ({ name, scores, watched, events }) =>
     h(
       "a.strip",
-      { key: name, href: `${link`/history`}?${query(name)}`, title: `${name}: ${format.counted(sum(events), "event")}` },
-      h("span", name),
+      { key: name, href: `${link`/history`}?${query(name)}`, title: `${sceneName(name)}: ${format.counted(sum(events), "event")}` },
+      h("span", sceneName(name)),
       h(
         "svg",
         { viewBox: "0 0 1000 20", preserveAspectRatio: "none", "aria-hidden": true },

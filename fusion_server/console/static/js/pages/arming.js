@@ -6,6 +6,7 @@ import { h } from "../dom.js";
 import * as format from "../format.js";
 import { icon } from "../icons.js";
 import { live, now, refreshStatus } from "../live.js";
+import { sceneName, shownName } from "../names.js";
 import * as parts from "../parts.js";
 
 const when = (time_s) => format.moment(time_s, format.minute);
@@ -52,7 +53,7 @@ export function armingPage(page) {
     ask({
       title: "Plan a mute",
       body: [
-        parts.field("Scene", parts.select({ name: "scene" }, [["", "All scenes"], ...scenes.map((name) => [name, name])], "")),
+        parts.field("Scene", parts.select({ name: "scene" }, [["", "All scenes"], ...scenes.map((name) => [name, sceneName(name)])], "")),
         parts.field("From", timeInput("start", now())),
         parts.field("Until", timeInput("end", now() + 3600), `Times are in your zone, ${format.zone}.`),
         parts.field("Reason", h("input", { name: "reason", required: true, maxlength: 200, placeholder: "Fire drill" })),
@@ -69,7 +70,7 @@ export function armingPage(page) {
     return [
       mute.id,
       [h("strong", mute.reason), h("small", `Planned by ${mute.who}`)],
-      mute.scene || "All scenes",
+      sceneName(mute.scene) || "All scenes",
       begun ? parts.badge("", "quiet", "In force") : format.time(mute.start_s, when(mute.start_s)),
       format.time(mute.end_s, when(mute.end_s)),
       h("button", { onclick: end }, begun ? "End now" : "Call off"),
@@ -78,7 +79,7 @@ export function armingPage(page) {
 
   const sceneRow = (scene) => [
     scene.name,
-    h("a", { href: link`/scenes/${scene.name}` }, h("strong", { style: { display: "block", "min-width": "6em" } }, scene.name)),
+    h("a", { href: link`/scenes/${scene.name}` }, h("strong", { style: { display: "block", "min-width": "6em" } }, shownName(scene))),
     [parts.quietBadge(scene.quiet) || parts.badge("", "bell", "Armed"), quietCauses(scene.quiet).map((text) => h("small", text))],
     h(".actions", armButton(scene), h("a.button", { href: link`/scenes/${scene.name}/schedule` }, icon("calendar"), "Schedule")),
   ];

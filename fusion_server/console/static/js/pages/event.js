@@ -9,6 +9,7 @@ import * as format from "../format.js";
 import { icon } from "../icons.js";
 import { isAdmin, live, refreshStatus } from "../live.js";
 import { momentCards } from "../moments.js";
+import { cameraName, sceneName } from "../names.js";
 import * as parts from "../parts.js";
 import { Player } from "../player.js";
 import { sceneQuestions } from "../questions.js";
@@ -73,7 +74,7 @@ export function eventPage(page, id) {
         media,
         !media && h(".cover", icon("camera"), h("span", why)),
         showRegion && parts.regions(event.causes, view),
-        h("span.tag", { class: event.views.includes(view) && "drove" }, event.views.includes(view) && icon("event"), view),
+        h("span.tag", { class: event.views.includes(view) && "drove" }, event.views.includes(view) && icon("event"), cameraName(event.scene, view)),
         media && why && h("span.tag.low", clip?.state === "pending" ? "Still picture. The clip is coming…" : why),
       ),
     );
@@ -151,7 +152,7 @@ export function eventPage(page, id) {
           event.acknowledged && ["Acknowledged", by(event.acknowledged)],
           event.kept && ["Kept", by(event.kept)],
           ...Object.entries(recorder.data ?? {}).map(([camera, href]) =>
-            [`Recording of ${camera}`, h("a", { href, target: "_blank", rel: "noreferrer", "data-reload": true }, "Open in your recorder")]),
+            [`Recording of ${cameraName(event.scene, camera)}`, h("a", { href, target: "_blank", rel: "noreferrer", "data-reload": true }, "Open in your recorder")]),
         ]),
       ),
     );
@@ -175,14 +176,14 @@ export function eventPage(page, id) {
   }
 
   function view(event) {
-    page.title = `${event.scene}: ${event.headline}`;
+    page.title = `${sceneName(event.scene)}: ${event.headline}`;
     const views = [...new Set([...event.evidence.map((each) => each.view), ...event.views])].sort();
     const large = enlarged ?? event.cover?.view ?? event.views[0] ?? views[0];
     const around = queryOf({ scene: event.scene, from: inAddress(event.start_s - 600), to: inAddress(event.end_s + 600) });
     questions ??= sceneQuestions(page, event.scene, { shown: ({ events }) => events.includes(id), onAnswer: stored.refresh });
     const keep = () => change(() => (event.kept ? remove : put)(`${address}/keep`));
     return [
-      parts.heading([h("a", { href: link`/scenes/${event.scene}` }, event.scene), ": ", event.headline], {
+      parts.heading([h("a", { href: link`/scenes/${event.scene}` }, sceneName(event.scene)), ": ", event.headline], {
         back: { href: link`/events`, text: "Events" },
         badges: parts.eventBadges(event),
         text: [format.time(event.raised_s, `${format.day(event.raised_s)}, ${format.zoned(event.raised_s)}`), ` · ${format.ago(event.raised_s)}`],

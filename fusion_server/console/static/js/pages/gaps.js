@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import * as format from "../format.js";
 import { icon } from "../icons.js";
 import { live, now } from "../live.js";
+import { cameraNames, sceneName } from "../names.js";
 import * as parts from "../parts.js";
 import { setQuery } from "../router.js";
 
@@ -39,7 +40,7 @@ export function gapsPage(page) {
   return () => {
     const chosen = query.get("scene") ?? "";
     const names = [...new Set([...(live.status?.scenes ?? []).map((scene) => scene.name), chosen])].filter(Boolean).sort();
-    const scenes = [["", "All scenes"], ...names.map((name) => [name, name])];
+    const scenes = [["", "All scenes"], ...names.map((name) => [name, sceneName(name)])];
     return [
       parts.heading("Gaps", {
         back: { href: link`/`, text: "Overview" },
@@ -55,7 +56,7 @@ const row = (gap) => [
   `${gap.scene} ${gap.cameras} ${gap.start_s}`,
   format.time(gap.start_s),
   [format.duration((gap.end_s ?? now()) - gap.start_s), gap.end_s == null && h("small.problem", "Still going on")],
-  [h("a", { href: link`/scenes/${gap.scene}` }, gap.scene), h("small", format.listed(gap.cameras))],
+  [h("a", { href: link`/scenes/${gap.scene}` }, sceneName(gap.scene)), h("small", format.listed(cameraNames(gap.scene, gap.cameras)))],
   [parts.CAUSES[gap.cause], gap.partial && h("small", "Some pictures were scored")],
   gap.scored_late_s > 0 ? format.duration(gap.scored_late_s) : "–",
 ];

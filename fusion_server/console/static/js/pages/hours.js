@@ -6,6 +6,7 @@ import { h, redraw } from "../dom.js";
 import * as format from "../format.js";
 import { icon } from "../icons.js";
 import { isAdmin } from "../live.js";
+import { sceneName } from "../names.js";
 import * as parts from "../parts.js";
 import { clock, DAYS, editable, hourAxis, nights, periodList, periodText, weekBars, zoneSelect } from "../periods.js";
 import { LivePicture } from "../picture.js";
@@ -120,7 +121,7 @@ export function hoursPage(page, name) {
     const add = isAdmin && h("button", { onclick: () => rules.push({ periods: [nights()], zones: {} }) }, icon("plus"), rules.length ? "Add other hours for other zones" : "Add closed hours");
     return [
       parts.heading("Hours", {
-        back: { href: link`/scenes/${name}`, text: name },
+        back: { href: link`/scenes/${name}`, text: sceneName(name) },
         text: "The scene learns how much moves at each hour, and raises an event at about twice that. In closed hours, any person or vehicle raises one.",
       }),
       weekPanel(found),

@@ -4,6 +4,7 @@ import { link, path, put } from "../api.js";
 import { act } from "../dialogs.js";
 import { drawNow, h } from "../dom.js";
 import { isAdmin } from "../live.js";
+import { sceneName } from "../names.js";
 import * as parts from "../parts.js";
 import { LivePicture } from "../picture.js";
 import { keyboardHelp, polygonEditor } from "../polygons.js";
@@ -52,7 +53,7 @@ function editingPage(kind, page, name, cameraName) {
     editor ??= polygonEditor("mask", picture, (masks = structuredClone(saved)));
     return [
       parts.heading(`${kind.title} of ${cameraName}`, {
-        back: { href: link`/scenes/${name}`, text: name },
+        back: { href: link`/scenes/${name}`, text: sceneName(name) },
         text: kind.text,
         actions: isAdmin && [
           h("button", { disabled: !page.unsaved(), onclick: () => (editor = null) }, "Discard"),

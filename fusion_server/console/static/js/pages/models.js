@@ -6,6 +6,7 @@ import { drawNow, h } from "../dom.js";
 import * as format from "../format.js";
 import { icon } from "../icons.js";
 import { isAdmin, live } from "../live.js";
+import { cameraNames, sceneName } from "../names.js";
 import * as parts from "../parts.js";
 import { sceneQuestions } from "../questions.js";
 import { go } from "../router.js";
@@ -95,7 +96,7 @@ function modelsOf(page, name) {
         model.state !== "damaged" && parts.facts([
           ["Learned from", `${format.duration(summary.seconds)} of footage`],
           ["With movement", format.duration(summary.moving_seconds)],
-          ["Views", format.listed(model.views)],
+          ["Views", format.listed(cameraNames(name, model.views))],
           model.footage_span_s && ["Recorded", model.footage_span_s.map((time_s) => format.moment(time_s, format.minute)).join(" to ")],
           model.live_s && ["Went live", [format.moment(model.live_s, format.minute), by(model.live_by)]],
         ]),
@@ -112,9 +113,9 @@ function modelsOf(page, name) {
     const chooser = { "aria-label": "Scene", onchange: (event) => go(link`/models/${event.target.value}`) };
     const marks = (verdict, count) => h("a", { href: link`/events?scene=${name}&show=${verdict}` }, format.counted(count, "event"));
     return [
-      parts.heading(["Models of ", h("a", { href: link`/scenes/${name}` }, name)], {
+      parts.heading(["Models of ", h("a", { href: link`/scenes/${name}` }, sceneName(name))], {
         text: "A model is what this scene has learned of normal movement.",
-        actions: names.length > 1 && parts.select(chooser, names.map((each) => [each, each]), name),
+        actions: names.length > 1 && parts.select(chooser, names.map((each) => [each, sceneName(each)]), name),
       }),
       questions(),
       h(

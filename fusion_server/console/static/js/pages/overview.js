@@ -1,16 +1,17 @@
 // Every scene at a glance, the worst first.
 
-import { link, path } from "../api.js";
+import { link } from "../api.js";
 import { Chart } from "../chart.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
 import { icon } from "../icons.js";
 import { live, now } from "../live.js";
+import { shownName } from "../names.js";
 import * as parts from "../parts.js";
-import { LivePicture } from "../picture.js";
+import { livePictures, refreshMs } from "../picture.js";
 import { followScores } from "../scores.js";
 
-/** With more scenes than this, each is a tile without a picture. */
+/** With more scenes than this, each is a small tile without a chart. */
 const MOST_CARDS = 6;
 const TREND_S = 120;
 const LOOKS = ["event", "blind", "degraded", "learning", "watching"];
@@ -20,16 +21,14 @@ export function overviewPage(page) {
   const latest = page.resource("/events?raised=true&limit=6", { when: () => live.status?.revision });
   const made = new Map();
   const once = (key, make) => made.get(key) ?? made.set(key, make()).get(key);
+  const shown = livePictures(page);
   let [only, search] = [null, ""];
 
-  function pictures(scene, most) {
+  function pictures(scene, most, everyMs = 1000) {
     const usable = scene.cameras.filter((camera) => camera.state === "ok" && camera.pictures);
     const cameras = most > 1 ? scene.cameras : [...usable, ...scene.cameras];
-    return cameras.slice(0, most).map(({ name, state, pictures }) => {
-      const trouble = state !== "ok" ? parts.CAMERA_STATES[state] : !pictures && "Pictures are off";
-      const picture = once(path`${scene.name}/${name}`, () => new LivePicture(page, scene.name, name, 1000));
-      return h("div", { key: name }, picture.view(trouble, h("span.tag", name)));
-    });
+    const tag = (camera) => (everyMs === 1000 || scene.cameras.length > 1) && h("span.tag", shownName(camera));
+    return cameras.slice(0, most).map((camera) => h("div", { key: camera.name }, shown.view(scene.name, camera, everyMs, tag(camera))));
   }
 
   function card(scene, alone) {
@@ -40,7 +39,7 @@ export function overviewPage(page) {
     return h(
       "a.card",
       { key: scene.name, class: parts.look(scene), href: link`/scenes/${scene.name}` },
-      h("header", h("h2", scene.name), parts.stateBadge(scene)),
+      h("header", h("h2", shownName(scene)), parts.stateBadge(scene)),
       h(".card-pictures", { class: alone && "several" }, pictures(scene, alone ? 3 : 1)),
       h(
         ".card-body",
@@ -55,19 +54,19 @@ export function overviewPage(page) {
 
   function scenesView(all) {
     if (!all.length) {
-      return parts.empty("camera", "No scenes yet", ["Add a camera with ", h("code", "viewfuse camera add"), "."]);
+      return parts.empty("camera", "No scenes yet", ["Add a camera in ", h("a", { href: link`/settings/cameras` }, "the settings"), ", or with ", h("code", "viewfuse camera add"), "."]);
     }
     if (all.length <= MOST_CARDS) {
       return h(".cards", { class: all.length === 1 && "alone" }, all.map((scene) => card(scene, all.length === 1)));
     }
     const found = all.filter(
-      (scene) => (!only || parts.look(scene) === only) && scene.name.toLowerCase().includes(search),
+      (scene) => (!only || parts.look(scene) === only) && `${scene.name} ${scene.display_name}`.toLowerCase().includes(search),
     );
     const oninput = (event) => (search = event.target.value.trim().toLowerCase());
     return h(
       ".stack",
       h("input", { type: "search", placeholder: "Find a scene", "aria-label": "Find a scene", oninput }),
-      found.length ? h(".tiles", found.map(tile)) : parts.empty("overview", "No scene matches"),
+      found.length ? h(".tiles", found.map((scene) => tile(scene, pictures(scene, 1, refreshMs(all.length))))) : parts.empty("overview", "No scene matches"),
     );
   }
 
@@ -82,10 +81,11 @@ export function overviewPage(page) {
   return () => {
     if (!live.status) return parts.loading();
     const { scenes } = live.status;
+    shown.keepOnly(scenes);
     const cameras = scenes.flatMap((scene) => scene.cameras);
     const working = cameras.filter(isUp).length;
     const counts = `${format.counted(scenes.length, "scene")} · ${working} of ${format.counted(cameras.length, "camera")} working`;
-    const text = [`${counts} · `, h("a", { href: link`/gaps` }, "Gaps")];
+    const text = [`${counts} · `, h("a", { href: link`/gaps` }, "Gaps"), " · ", h("a", { href: link`/wall` }, "Wall")];
     return [
       parts.heading(live.stale ? "State unknown" : summary(scenes), {
         text: live.stale ? `Last heard from at ${format.moment(live.status.time_s)}` : text,
@@ -109,10 +109,10 @@ export function overviewPage(page) {
 }
 
 /** The state of the worst scene. The server sends that scene first. */
-function summary(scenes) {
+export function summary(scenes) {
   if (!scenes.length) return "Nothing to watch";
   const look = parts.look(scenes[0]);
-  const names = scenes.filter((scene) => parts.look(scene) === look).map((scene) => scene.name);
+  const names = scenes.filter((scene) => parts.look(scene) === look).map(shownName);
   if (look === "watching") return live.status.alarms.count ? "Calm again" : "All calm";
   if (look === "event") return names.length > 1 ? `Events in ${names.length} scenes` : `Event in ${names[0]}`;
   const subject = names.length > 1 ? `${names.length} scenes are` : `${names[0]} is`;
@@ -135,12 +135,13 @@ function lastEvent({ last_event_s }) {
   return last_event_s != null && h("span.fact", icon("event"), `Last event ${format.ago(last_event_s)}`);
 }
 
-function tile(scene) {
+function tile(scene, picture) {
   const quiet = scene.quiet.snooze ? "Snoozed" : scene.quiet.mute ? "Muted" : !scene.quiet.armed && "Not armed";
   return h(
     "a.card.tile",
     { key: scene.name, class: parts.look(scene), href: link`/scenes/${scene.name}`, title: parts.situation(scene) },
-    h("header", h("h2", scene.name)),
+    h("header", h("h2", shownName(scene))),
+    h(".card-pictures", picture),
     h(
       ".card-body",
       h(".line", parts.stateBadge(scene), scene.score != null && h("strong", format.score(scene.score))),

@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import { Filters, inAddress, queryOf } from "../filters.js";
 import * as format from "../format.js";
 import { icon } from "../icons.js";
+import { sceneName } from "../names.js";
 import * as parts from "../parts.js";
 
 const VERDICTS = { real: "real", false: "false", drill: "drill", unmarked: "not marked" };
@@ -25,7 +26,7 @@ export function reportPage(page) {
       h(".panel.figure", h("span.soft", title), h("strong", { class: trouble && "warning" }, number), lines.map((line) => line && h("small", line)));
     const row = ({ name, figures, main_gap_cause }) => [
       name,
-      h("a", { href: during(link`/history`, { scene: name }) }, name),
+      h("a", { href: during(link`/history`, { scene: name }) }, sceneName(name)),
       [h("span", { class: isLacking(figures) && "warning" }, watched(figures)), main_gap_cause && figures.complete_s < 0.999 * figures.due_s && h("small", `Main gap: ${parts.CAUSES[main_gap_cause].toLowerCase()}`)],
       [String(figures.events), h("small", verdicts(figures, { scene: name }))],
       [wait(figures.median_acknowledge_s), figures.unacknowledged > 0 && h("small.warning", `${figures.unacknowledged} never`)],
@@ -100,7 +101,7 @@ function learned({ name, model_changes, learned }) {
   return h(
     "li.learned",
     { key: name },
-    h("a", { href: link`/models/${name}` }, name),
+    h("a", { href: link`/models/${name}` }, sceneName(name)),
     h(".stack", learned.map(change), earlier > 0 && h("small", `and ${format.counted(earlier, "earlier model")}`)),
   );
 }

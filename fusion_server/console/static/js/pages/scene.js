@@ -7,6 +7,7 @@ import { h } from "../dom.js";
 import * as format from "../format.js";
 import { icon } from "../icons.js";
 import { isAdmin, live, now, refreshStatus } from "../live.js";
+import { sceneName, shownName } from "../names.js";
 import * as parts from "../parts.js";
 import { arrows, LivePicture } from "../picture.js";
 import { sceneQuestions } from "../questions.js";
@@ -38,7 +39,7 @@ export function scenePage(page, name) {
       pictures.get(camera.name).view(trouble, !trouble && masks),
       h(
         "figcaption",
-        h("strong", camera.name),
+        h("strong", shownName(camera)),
         down || (!camera.scored && !parts.isWorking(camera)) ? h("span.soft", camera.advice)
           : camera.learning ? parts.badge("learning", "learning", "Learning")
           : [parts.meter(camera.score, viewColour(views, camera.name)), h("span.number", format.score(camera.score))],
@@ -68,7 +69,7 @@ export function scenePage(page, name) {
     const up = camera.state === "ok";
     return [
       camera.name,
-      [h("strong", camera.name), camera.playing && h("small", `Replaying ${camera.playing}`)],
+      [h("strong", shownName(camera)), camera.playing && h("small", `Replaying ${camera.playing}`)],
       parts.isWorking(camera)
         ? parts.badge("watching", "check", parts.CAMERA_STATES.ok)
         : parts.badge("degraded", "degraded", parts.CAUSES[up ? camera.cause : camera.state]),
@@ -97,7 +98,7 @@ export function scenePage(page, name) {
     const choice = ([seconds, text]) =>
       h("label.choice", h("input", { type: "radio", name: "seconds", value: seconds, checked: seconds === 3600 }), text);
     ask({
-      title: `Snooze ${name}`,
+      title: `Snooze ${sceneName(name)}`,
       body: [
         h("p", "Its events are still stored, but alert nobody. If it goes blind, that still alerts."),
         h(".choices", { role: "radiogroup", "aria-label": "For how long" }, SNOOZES.map(choice)),
@@ -108,11 +109,12 @@ export function scenePage(page, name) {
   }
 
   function view(scene) {
+    page.title = shownName(scene);
     const views = scene.cameras.map((camera) => camera.name);
     const single = views.length === 1;
     const wake = () => act(() => remove(`${address}/snooze`).then(detail.refresh));
     return [
-      parts.heading(name, {
+      parts.heading(shownName(scene), {
         back: { href: link`/`, text: "Overview" },
         badges: live.stale ? parts.badge("", "lost", "Unknown") : [parts.stateBadge(scene), parts.quietBadge(scene.quiet)],
         actions: [
@@ -179,7 +181,7 @@ function notices(scene) {
     ),
     ...scene.cameras.flatMap((camera) =>
       Object.entries(camera.missing_detectors).map(([detector, why]) =>
-        parts.notice("learning", "learning", `The ${detector} detector does not score ${camera.name}. ${why}`))),
+        parts.notice("learning", "learning", `The ${detector} detector does not score ${shownName(camera)}. ${why}`))),
     learning.budget_overspent && parts.notice(
       "degraded",
       "degraded",

@@ -6,6 +6,7 @@ import { h, redraw } from "../dom.js";
 import * as format from "../format.js";
 import { icon } from "../icons.js";
 import { isAdmin } from "../live.js";
+import { sceneName } from "../names.js";
 import * as parts from "../parts.js";
 import { editable, nights, periodList, periodText, weekBars, zoneSelect } from "../periods.js";
 
@@ -45,7 +46,7 @@ export function schedulePage(page, name) {
     }
     return [
       parts.heading("Weekly schedule", {
-        back: { href: link`/scenes/${name}`, text: name },
+        back: { href: link`/scenes/${name}`, text: sceneName(name) },
         text: "Events alert people while the scene is armed. At other times they are only stored. A blind scene always alerts.",
         actions: isAdmin && [
           h("button", { disabled: !page.unsaved(), onclick: () => (plan = null) }, "Discard"),

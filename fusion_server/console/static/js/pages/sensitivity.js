@@ -6,6 +6,7 @@ import { h, redraw } from "../dom.js";
 import * as format from "../format.js";
 import { icon } from "../icons.js";
 import { isAdmin } from "../live.js";
+import { sceneName } from "../names.js";
 import * as parts from "../parts.js";
 import { editable, nights, periodList, periodText } from "../periods.js";
 
@@ -110,7 +111,7 @@ export function sensitivityPage(page, name) {
     keepPreviewFresh();
     return [
       parts.heading("Sensitivity", {
-        back: { href: link`/scenes/${name}`, text: name },
+        back: { href: link`/scenes/${name}`, text: sceneName(name) },
         text: `Higher finds more, and raises more false alarms. It does not change closed hours. ${isAdmin ? "A saved change acts at once." : "You can try levels here; an administrator can save one."}`,
         actions: isAdmin && [
           h("button", { disabled: !page.unsaved(), onclick: () => (plan = null) }, "Discard"),

@@ -6,6 +6,7 @@ import { isAdmin } from "../live.js";
 import * as parts from "../parts.js";
 import { accountTab } from "./settings/account.js";
 import { auditTab } from "./settings/audit.js";
+import { camerasTab } from "./settings/cameras.js";
 import { notificationsTab } from "./settings/notifications.js";
 import { scenesTab } from "./settings/scenes.js";
 import { tokensTab } from "./settings/tokens.js";
@@ -13,6 +14,7 @@ import { usersTab } from "./settings/users.js";
 
 const TABS = [
   { name: "scenes", title: "Scenes", build: scenesTab },
+  { name: "cameras", title: "Cameras", build: camerasTab, admin: true },
   { name: "notifications", title: "Notifications", build: notificationsTab, admin: true },
   { name: "users", title: "Users", build: usersTab, admin: true },
   { name: "tokens", title: "API tokens", build: tokensTab, admin: true },

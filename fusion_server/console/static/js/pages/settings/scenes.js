@@ -6,14 +6,15 @@ import { h } from "../../dom.js";
 import * as format from "../../format.js";
 import { icon } from "../../icons.js";
 import { isAdmin, live } from "../../live.js";
+import { sceneName, shownName } from "../../names.js";
 import * as parts from "../../parts.js";
 
 export function scenesTab(page) {
   const storage = page.resource("/storage", { everyS: 10 });
   const row = ({ name, cameras, quiet }) => [
     name,
-    h("a", { href: link`/scenes/${name}` }, h("strong", name)),
-    h(".actions", cameras.map((camera) => h("a.button", { href: link`/scenes/${name}/masks/${camera.name}` }, icon("mask"), camera.name))),
+    h("a", { href: link`/scenes/${name}` }, h("strong", sceneName(name))),
+    h(".actions", cameras.map((camera) => h("a.button", { href: link`/scenes/${name}/masks/${camera.name}` }, icon("mask"), shownName(camera)))),
     h("a.button", { href: link`/scenes/${name}/schedule` }, icon("calendar"), armed(quiet)),
     h("button", { "aria-label": `Retention of ${name}`, onclick: () => act(() => editRetention(name)) }, "Retention"),
   ];
