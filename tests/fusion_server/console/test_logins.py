@@ -134,7 +134,7 @@ def test_a_name_that_could_mislead_is_refused(logins, name):
 
 def test_a_newer_or_damaged_file_is_named_and_left_alone(logins, tmp_path):
     with closing(sqlite3.connect(logins.path)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match="newer viewfuse"):
         LoginStore(Site(tmp_path), "main")
     logins.path.write_bytes(b"not a database" * 100)

@@ -85,6 +85,7 @@ def test_every_page_fits_a_phone_with_the_alarm_in_sight(visit):
         "/": "scenes are blind",
         f"/scenes/{LONG}": "This scene is blind",
         f"/scenes/{LONG}/masks/{LONG}": "No masks",
+        f"/scenes/{LONG}/privacy/{LONG}": "No privacy masks",
         f"/scenes/{LONG}/schedule": "Always armed",
         f"/scenes/{LONG}/hours": "not judged yet; seen on 0 days",
         f"/scenes/{LONG}/sensitivity": "This would have raised 1 event",
