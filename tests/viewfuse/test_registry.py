@@ -137,7 +137,7 @@ def test_a_file_of_two_detectors_scores_as_the_higher_of_them(video, tmp_path):
 
 
 def test_released_recipes_keep_their_fingerprints_and_their_fields():
-    plain, trajectories = Recipe(), Recipe().for_detectors(BOTH)
+    plain, trajectories = Recipe(), Recipe().for_detectors(["behaviour"])
     assert plain.fingerprint.hex() == "bf88128d8623fe1a"
     assert trajectories.fingerprint.hex() == "d23cc541ecf78305"
     assert b"extractors" not in encode(Pong(ping_sent_s=0, server_s=0, recipe=trajectories))

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from common.runtime.compiled import kernel
+from common.runtime.compiled import Plane, kernel
 from edge_node.extractors.trajectories.causality import Floats
 from edge_node.images.frames import Picture
 
@@ -19,8 +19,6 @@ GRID_STEP_PX = 5
 TUBE_PX = 32
 _MAX_SCALES = 8
 _CORNER_QUALITY = 0.001
-_CORNER_MEMORY_S = 2.0
-"""A scale's strongest corner, with which the others are compared, is looked for this often."""
 _CHANGED_LEVELS = 2
 _SAME_SHADE_LEVELS = 25
 _LONGEST_SURE_STEP_S = 0.3
@@ -53,8 +51,7 @@ class PointTracker:
             np.vstack(centres) * self._size / self._grids[self._cell_levels]
         )
         self._free = np.zeros(len(self._centres), bool)
-        self._least_corners = np.zeros(count)
-        self._corner_slot = math.nan
+        self._sizes = np.ceil(self._size / self._factors[:, None]).astype(int).tolist()
         self._random = np.random.default_rng(0)
         self._previous = np.zeros(shape, np.uint8)
 
@@ -110,13 +107,6 @@ class PointTracker:
             states[:, _SURE_STEPS] = 0
 
     def _refill(self, grey: Picture, flow: Flow, step_s: float) -> None:
-        if (slot := self._times_s[-1] // _CORNER_MEMORY_S) != self._corner_slot:
-            self._corner_slot = slot
-            for level, factor in enumerate(self._factors):
-                scaled = cv2.resize(grey, np.ceil(self._size / factor).astype(int).tolist())
-                self._least_corners[level] = (
-                    _CORNER_QUALITY * cv2.cornerMinEigenVal(scaled, 3).max()
-                )
         cells = np.zeros(self._count, np.int64)
         free, centres, levels = self._free, self._centres, self._cell_levels
         _locate(self.paths, self._states, self._size, self._grids, self._first_cells, cells)
@@ -124,7 +114,11 @@ class PointTracker:
         free[cells[self._states[: self._count, _AGE] < self._frames]] = False
         least_px = self._still_px_s * step_s
         _close_still_cells(free, centres, flow, least_px, grey, self._previous)
-        _close_plain_cells(free, centres, levels, self._factors, self._least_corners, grey)
+        for level, size in enumerate(self._sizes):
+            own = slice(*self._first_cells[level : level + 2])
+            if free[own].any():
+                scaled = np.asarray(cv2.resize(grey, size), np.uint8) if level else grey
+                _close_plain_cells(free[own], centres[own], self._factors[level], scaled)
         self._count = _renew(self.paths, self._states, cells, free, self._frames)
 
         new = np.flatnonzero(free)
@@ -256,43 +250,56 @@ def _close_still_cells(
 
 @kernel
 def _close_plain_cells(
-    free: NDArray[np.bool_],
-    centres: Floats,
-    levels: Indices,
-    factors: Floats,
-    least_corners: Floats,
-    grey: Picture,
+    free: NDArray[np.bool_], centres: Floats, factor: float, scaled: Picture
 ) -> None:
-    """`cv2.cornerMinEigenVal` of the scaled picture, computed only at the cells that are free."""
-    height, width = grey.shape
-    near = np.zeros((5, 5), np.float32)
+    """Close the cells whose corner, by `cv2.cornerMinEigenVal`'s measure, is among the weakest."""
+    rows, columns = scaled.shape
+    products = np.empty((3, 3, columns), np.float32)  # of the last three rows' gradients
+    sums = np.empty((3, columns + 2), np.float32)
+    corners, strongest = np.empty(columns, np.float32), np.zeros(columns, np.float32)
+    qualities, cell = np.zeros(len(free), np.float32), 0
+    xx, xy, yy = sums[0], sums[1], sums[2]
+    _gradient_products(scaled, 0, sums, products[0])
+    for y in range(rows):
+        if y + 1 < rows:
+            _gradient_products(scaled, y + 1, sums, products[(y + 1) % 3])
+        for n in range(3):
+            above, below = products[abs(y - 1) % 3, n], products[_mirrored(y + 1, rows) % 3, n]
+            here, out = products[y % 3, n], sums[n]
+            for x in range(columns):
+                out[x + 1] = above[x] + here[x] + below[x]
+            out[0], out[columns + 1] = out[2], out[columns - 1]
+        for x in range(columns):
+            a, c = xx[x] + xx[x + 1] + xx[x + 2], yy[x] + yy[x + 1] + yy[x + 2]
+            b = (xy[x] + xy[x + 1] + xy[x + 2]) * np.float32(2)
+            corners[x] = a + c - np.sqrt((a - c) * (a - c) + b * b)
+        for x in range(columns):
+            strongest[x] = max(strongest[x], corners[x])
+        while cell < len(free) and int(int(centres[cell, 1]) / factor) == y:
+            qualities[cell] = corners[int(int(centres[cell, 0]) / factor)]
+            cell += 1
+    least = 0.0
+    for x in range(columns):
+        least = max(least, _CORNER_QUALITY * strongest[x])
     for cell in range(len(free)):
-        if not free[cell]:
-            continue
-        factor = factors[levels[cell]]
-        columns, rows = math.ceil(width / factor), math.ceil(height / factor)
-        column, row = int(centres[cell, 0] / factor), int(centres[cell, 1] / factor)
-        for i in range(5):
-            y = (_mirrored(row + i - 2, rows) + 0.5) * height / rows - 0.5
-            y = min(y, height - 1.001)
-            top = int(y)
-            for j in range(5):
-                x = (_mirrored(column + j - 2, columns) + 0.5) * width / columns - 0.5
-                x = min(x, width - 1.001)
-                left = int(x)
-                upper = grey[top, left] * (left + 1 - x) + grey[top, left + 1] * (x - left)
-                lower = grey[top + 1, left] * (left + 1 - x) + grey[top + 1, left + 1] * (x - left)
-                near[i, j] = int(upper + (y - top) * (lower - upper) + 0.5)
-        xx = xy = yy = 0.0
-        for i in range(1, 4):
-            for j in range(1, 4):
-                down = near[i + 1, j + 1] - near[i - 1, j - 1]
-                up = near[i - 1, j + 1] - near[i + 1, j - 1]
-                dx = down + up + 2 * (near[i, j + 1] - near[i, j - 1])
-                dy = down - up + 2 * (near[i + 1, j] - near[i - 1, j])
-                xx, xy, yy = xx + dx * dx, xy + dx * dy, yy + dy * dy
-        smaller = (xx + yy) / 2 - math.sqrt((xx - yy) * (xx - yy) / 4 + xy * xy)
-        free[cell] = smaller > least_corners[levels[cell]] * (12 * 255) ** 2
+        free[cell] &= qualities[cell] > least
+
+
+@kernel
+def _gradient_products(picture: Picture, y: int, scratch: Plane, products: Plane) -> None:
+    """The squares and the product of one row's Sobel gradients."""
+    rows, columns = picture.shape
+    above, here, below = picture[abs(y - 1)], picture[y], picture[_mirrored(y + 1, rows)]
+    smooth, slope = scratch[0], scratch[1]
+    for x in range(columns):
+        a, b, c = np.float32(above[x]), np.float32(here[x]), np.float32(below[x])
+        smooth[x + 1], slope[x + 1] = a + b + b + c, c - a
+    smooth[0], smooth[columns + 1] = smooth[2], smooth[columns - 1]
+    slope[0], slope[columns + 1] = slope[2], slope[columns - 1]
+    xx, xy, yy = products[0], products[1], products[2]
+    for x in range(columns):
+        dx, dy = smooth[x + 2] - smooth[x], slope[x] + slope[x + 1] + slope[x + 1] + slope[x + 2]
+        xx[x], xy[x], yy[x] = dx * dx, dx * dy, dy * dy
 
 
 @kernel
