@@ -32,7 +32,8 @@ def groups_to_ask(
     events: Sequence[StoredEvent], versions: Sequence[ModelVersion]
 ) -> list[EventGroup]:
     """The most pressing first. `versions` come the newest first. No event is in two groups."""
-    unasked = {_key(event.start_s): event for event in events if not event.mark}
+    # A brief event that is still open may yet prove to be something else.
+    unasked = {_key(e.start_s): e for e in events if not e.mark and (e.closed or _is_long(e))}
     groups: list[EventGroup] = []
 
     def ask(kind: QuestionKind, version: ModelVersion, starts_s: Iterable[float]) -> None:
@@ -50,11 +51,14 @@ def groups_to_ask(
     settled = [event for event in events if event.verdict in RIGHTLY_RAISED]
     for alike in _alike([*unasked.values(), *settled]):
         unmarked = [event for event in alike if not event.mark]
-        is_long = any(event.end_s - event.start_s >= _LONG_S for event in unmarked)
-        if is_long or len(alike) - len(unmarked) < _OCCASIONS <= len(unmarked):
+        if any(map(_is_long, unmarked)) or len(alike) - len(unmarked) < _OCCASIONS <= len(unmarked):
             groups.append(EventGroup("recurring", unmarked))
     order = "withheld", "recurring", "silenced"
     return sorted(groups, key=lambda group: (order.index(group.kind), -len(group.events)))
+
+
+def _is_long(event: StoredEvent) -> bool:
+    return event.end_s - event.start_s >= _LONG_S
 
 
 def _key(start_s: float) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from common.features.recipe import Recipe
-from common.registry import DETECTORS
+from common.registry import DETECTORS, REASONS, URGENT_RANK
 from fusion_server.domain.events import RIGHTLY_RAISED, THRESHOLD, Verdict
 
 DAY_S = 86_400.0
@@ -21,7 +21,7 @@ _LONG_EVENT_S = 600.0
 
 Span = tuple[float, float]
 
-_REASONS = {reason for entry in DETECTORS.values() for reason in entry.reasons}
+_MODEL_REASONS = {reason for entry in DETECTORS.values() for reason in entry.reasons}
 
 
 def lead_s(recipes: Mapping[str, Recipe]) -> float:
@@ -45,7 +45,12 @@ class EventSpan:
     @property
     def is_of_a_model(self) -> bool:
         """Whether a detector's model raised it, and not the hour alone."""
-        return self.peak >= THRESHOLD and (not self.reason or self.reason in _REASONS)
+        return self.peak >= THRESHOLD and (not self.reason or self.reason in _MODEL_REASONS)
+
+    @property
+    def is_urgent(self) -> bool:
+        """Someone may be hurt. No part of such an event is learned unaided, by any detector."""
+        return self.reason in REASONS and REASONS[self.reason].rank >= URGENT_RANK
 
     @property
     def spends_budget(self) -> bool:

@@ -36,7 +36,7 @@ from fusion_server.learning.event_spans import (
     spans_of,
 )
 from fusion_server.learning.ordinary import (
-    EARLY_SHARE,
+    EARLY_S,
     CrowdTrial,
     busier_from,
     first_crowd,
@@ -155,7 +155,7 @@ def _ordinary_chunks(
     busy = busier_from(seen)
     lasting = sustained(chunks, job.normal_after_s, busy)
     lasting += [c for c in _tail_of_a_crowd(job, found, chunks, seen) if c not in lasting]
-    early = first_crowd(chunks, job.normal_after_s, busy) if job.is_young else []
+    early = first_crowd(chunks, busy) if job.is_young else []
     # Only a crowd that is still there can be watched to see whether it lasts.
     since_s = job.reader.segments[-1].end_s - job.normal_after_s
     return lasting, [c for c in early if c not in lasting and c.span[1] >= since_s]
@@ -164,8 +164,7 @@ def _ordinary_chunks(
 def _tail_of_a_crowd(
     job: TrainingJob, found: RegressionSet, chunks: Sequence[ScoredSpan], seen: Sequence[Segment]
 ) -> list[ScoredSpan]:
-    around_s = EARLY_SHARE * job.normal_after_s
-    surroundings = {chunk: found.around(chunk, around_s) for chunk in chunks}
+    surroundings = {chunk: found.around(chunk, EARLY_S) for chunk in chunks}
     return tail_of_a_crowd(surroundings, job.normal_after_s, seen, is_young=job.is_young)
 
 
@@ -179,7 +178,7 @@ def _learned_before(job: TrainingJob, found: RegressionSet) -> set[Span]:
     return {
         span
         for event in job.events
-        if event.mark not in RIGHTLY_RAISED
+        if event.mark not in RIGHTLY_RAISED and not event.is_urgent
         for span in spans_of(event)
         if before.touches(span[0] + _INSTANT_S, span[0] + _INSTANT_S)
         and not ((chunk := found.scored.get(span)) and chunk.raises and chunk.peak >= _OBJECTION)

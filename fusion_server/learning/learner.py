@@ -27,7 +27,7 @@ from fusion_server.learning.event_spans import (
     spent,
 )
 from fusion_server.learning.job import TrainingJob, TrainingResult
-from fusion_server.learning.ordinary import EARLY_SHARE, FULL, filled, is_crowded
+from fusion_server.learning.ordinary import EARLY_S, FULL, filled, is_crowded
 from fusion_server.learning.schedule import LastTraining, ScheduleState, ViewCoverage, add_coverage
 from fusion_server.learning.segment import PendingSegment, Segment, SegmentReader, setup_of
 from fusion_server.learning.segment_store import MAX_SEGMENTS, Quota, SegmentStore
@@ -353,10 +353,9 @@ class SceneLearner:
         if not learning.learn_recurring_events or latest_s <= last.seen_until_s:
             return math.inf
         spans = Spans(event.span() for event in events if event.end_s >= latest_s - DAY_S)
-        early_s = EARLY_SHARE * learning.normal_after_s
         if last.is_young and self._is_crowded(last):
-            return early_s / 6
-        is_long = filled(spans, early_s, FULL)
+            return min(EARLY_S / 6, learning.normal_after_s / 2)
+        is_long = filled(spans, min(EARLY_S, learning.normal_after_s), FULL)
         return learning.normal_after_s / 2 if is_long or len([*spans]) >= OCCASIONS else math.inf
 
     def _is_crowded(self, last: LastTraining) -> bool:

@@ -17,8 +17,12 @@ from fusion_server.learning.event_spans import OCCASIONS, Span, Spans
 from fusion_server.learning.replay import ScoredSpan
 from fusion_server.learning.segment import Segment
 
-EARLY_SHARE = 0.1
-"""Of `normal_after_s`, what the first crowd of a new scene must last to be learned on trial."""
+EARLY_S = 60.0
+"""How long the first crowd of a new scene must last to be learned on trial.
+
+Training holds out 20 s at a time. A shorter crowd would be held out whole, and would set a
+threshold that nothing reaches.
+"""
 FULL = 0.5
 """The share of a stretch that its events must fill."""
 _FULL_IF_BUSIER, _FULL_IF_STRONG = 0.2, 0.8
@@ -92,12 +96,10 @@ def sustained(chunks: Sequence[ScoredSpan], normal_after_s: float, busy: float) 
     return [chunk for chunk in chunks if lasts(chunk)]
 
 
-def first_crowd(
-    chunks: Sequence[ScoredSpan], normal_after_s: float, busy: float
-) -> list[ScoredSpan]:
+def first_crowd(chunks: Sequence[ScoredSpan], busy: float) -> list[ScoredSpan]:
     """The chunks that may be learned on trial by a model that has not seen a whole day."""
     busier = [chunk for chunk in chunks if chunk.activity >= busy]
-    return [c for c in busier if _fills(c, busier, EARLY_SHARE * normal_after_s, FULL)]
+    return [c for c in busier if _fills(c, busier, EARLY_S, FULL)]
 
 
 def reached(ordinary: Iterable[ScoredSpan]) -> float:

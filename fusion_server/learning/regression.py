@@ -72,7 +72,8 @@ class RegressionSet:
 
     def unmarked_chunks(self) -> list[ScoredSpan]:
         """Those that raise. One whose footage was thinned out is taken to be like the nearest."""
-        spans = [span for event in self._events if not event.mark for span in spans_of(event)]
+        events = [event for event in self._events if not (event.mark or event.is_urgent)]
+        spans = [span for event in events for span in spans_of(event)]
         known = sorted(span for span in spans if span in self.scored)
         chunks = []
         for span in spans if known else ():
@@ -120,7 +121,7 @@ class RegressionSet:
             if not lost:
                 continue
             # An incident inside a long event is not found by raising on the rest of that event.
-            incident = chunks if event.mark else [c for c in chunks if not is_excused(c)]
+            incident = [c for c in chunks if event.mark or event.is_urgent or not is_excused(c)]
             if incident and all(chunk in lost for chunk in incident):
                 missed_s.append(event.start_s)
             elif lost == chunks:

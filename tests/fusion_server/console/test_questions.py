@@ -28,9 +28,8 @@ def asked(found, versions=()):
 
 def test_a_stronger_event_or_another_place_is_not_in_the_group():
     joggers = events(4, 1000, peak=1.8)
-    assert asked([*joggers, *events(1, 5000, peak=4), *events(2, 6000, causes=STAIRS)]) == [
-        ("recurring", joggers)
-    ]
+    others = events(1, 5000, peak=4) + events(2, 6000, causes=STAIRS)
+    assert asked(joggers + others + events(1, 9000, closed=False)) == [("recurring", joggers)]
 
 
 def test_what_was_settled_as_a_drill_is_not_asked_again():
@@ -40,7 +39,7 @@ def test_what_was_settled_as_a_drill_is_not_asked_again():
 
 def test_one_event_that_never_ends_is_asked_about():
     [event] = events(1, 1000)
-    endless = replace(event, end_s=event.start_s + 700)
+    endless = replace(event, end_s=event.start_s + 700, closed=False)
     assert asked([endless]) == [("recurring", [endless])]
 
 

@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from common.errors import InputError
+from common.features.motion import MOTION_SIZE
 from common.runtime.files import remove_partial_files
 from edge_node.images.frames import Frame
 from edge_node.pipeline.frame_pipeline import Describer
+from fusion_server.domain.frames import FusedFrame
 from fusion_server.learning import overview
 from fusion_server.learning.job import TrainingResult, run_job
 from fusion_server.learning.learner import SETTLING_S, rename_view
@@ -16,6 +19,14 @@ from fusion_server.models.model_file import load_model
 from fusion_server.models.store import ModelStore, renamed
 from fusion_server.scoring.align import fuse
 from fusion_server.scoring.pipeline import ScoredFrame
+from tests.fusion_server.detectors.appearance.test_appearance_scoring import (
+    LYING,
+    STANDING,
+    WALKERS,
+    changing,
+    going_down,
+    take,
+)
 from tests.support.faults import crashes, full_disk
 from tests.support.simulated import MONDAY_S, SimulatedScene, scene_config
 from tests.support.week import VIEWS, Square
@@ -121,11 +132,32 @@ def test_a_brief_event_is_never_learned_however_often_it_recurs(tmp_path, happen
     assert not scene.learner.record.learned
 
 
+def test_someone_who_lies_for_a_long_time_is_not_learned(tmp_path):
+    learning = {"first_model_after_s": 60, "normal_after_s": 20, "retrain_every_s": 90}
+    scene = SimulatedScene(
+        tmp_path, scene_config(["a"], detectors=["appearance"], learning=learning)
+    )
+    moving = np.full(MOTION_SIZE, 0.01, np.float16)
+
+    def play(script):
+        start_s = scene.now_s + 1 / 3
+        found = (frame.views["a"] for frame in take(script))
+        found = (replace(each, time_s=start_s + each.time_s, motion=moving) for each in found)
+        return scene.play((FusedFrame(each.time_s, {"a": each}) for each in found), batch=15)
+
+    play(WALKERS)
+    for _ in range(3):
+        getting_up = changing(1, LYING, STANDING) + WALKERS[:45]
+        [event] = play(going_down(stay_s=100) + getting_up)
+        assert event.causes[0].reason == "person_down"
+    assert scene.scene.models["appearance"].version > 1
+
+
 def test_a_model_of_the_night_recovers_in_the_morning_and_says_what_it_silenced(tmp_path):
     scene, square = SimulatedScene(tmp_path, config(normal_after_s=120)), Square(MONDAY_S)
     scene.play(square.footage(200, night=0.5, empty=0.5))
     storm = scene.play(square.footage(200, rush=1))
-    assert sum(event.end_s - event.start_s for event in storm) > 12
+    assert sum(event.end_s - event.start_s for event in storm) > 30
     assert len(scene.play(square.footage(150, rush=1))) <= 1
     assert not scene.scene.pipeline.tracker.active
     assert storm[0].start_s in scene.learner.untold[0].silenced_s
@@ -136,7 +168,7 @@ def test_a_first_crowd_that_does_not_last_is_unlearned(tmp_path):
     scene, square = SimulatedScene(tmp_path, config(normal_after_s=300)), Square(MONDAY_S)
     square.thins_stillness = True
     scene.play(square.footage(200, night=0.5, empty=0.5))
-    scene.play(square.footage(100, rush=1))
+    scene.play(square.footage(120, rush=1))
     assert not scene.play(square.footage(20, rush=1))
     assert not scene.scene.pipeline.tracker.active
     scene.play(square.footage(260, empty=1))

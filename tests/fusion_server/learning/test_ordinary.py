@@ -57,7 +57,7 @@ def test_what_fills_the_time_is_ordinary(life):
 def test_a_stampede_amid_the_first_crowd_stays_an_incident():
     morning = lasting(300, peak=3.0, crowd=True) + lasting(310, 310, peak=3.0, crowd=True)
     both = morning + chunks(302, peak=9.0, crowd=True)
-    assert sustained(both, 600, BUSY) == first_crowd(both, 600, BUSY) == morning
+    assert sustained(both, 600, BUSY) == first_crowd(both, BUSY) == morning
 
 
 def test_daily_drills_crowd_no_other_kind_out_of_the_regression_set():

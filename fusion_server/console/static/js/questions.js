@@ -9,7 +9,7 @@ import { momentCards } from "./moments.js";
 import * as parts from "./parts.js";
 
 const ANSWERS = [
-  ["false", "check", "Yes, normal", "marked as normal. A model that has learned them follows in ten minutes."],
+  ["false", "check", "Yes, normal", "marked as normal. The next model learns them."],
   ["real", "event", "No, real", "marked as real. No model learns them."],
   ["drill", "calendar", "They were drills", "marked as drills. No model learns them."],
 ];
