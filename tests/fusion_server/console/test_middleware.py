@@ -25,7 +25,7 @@ OPERATORS_MAY_CHANGE = {
     "acknowledge_events", "acknowledge_blind_scenes", "acknowledge_event", "mark_event",
     "undo_mark", "add_note", "keep_event", "release_event", "snooze", "end_snooze", "log_out",
     "change_own_password", "set_armed", "set_all_armed", "plan_mute", "remove_mute",
-    "preview_sensitivity", "mark_events",
+    "preview_sensitivity", "mark_events", "renew_session",
 }  # fmt: skip
 OPERATORS_MAY_NOT_READ = {"list_users", "list_tokens", "list_targets", "list_audit_entries"}
 
