@@ -72,7 +72,9 @@ def read_as_text(path: Path) -> dict[str, Any]:
     """Another program's YAML file, with each number and switch left as the text that was typed."""
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
-    plain: dict[str, Any] = _plain(_parse_document(read_source(path), path, _TextConstructor))
+    # Text from a web page has no-break spaces, which after a key would hide that key.
+    source = read_source(path).replace(b":\xc2\xa0", b": ")
+    plain: dict[str, Any] = _plain(_parse_document(source, path, _TextConstructor))
     return plain
 
 

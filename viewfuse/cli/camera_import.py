@@ -130,7 +130,7 @@ def _plan(
                 number += 1
                 id = CameraId(scene or f"{name}-{number}", f"{name}-{number}")
             title = each.display_name or ("" if id.camera == each.name else each.name)
-            title = "".join(filter(str.isprintable, title))[:60]
+            title = "".join(filter(str.isprintable, " ".join(title.split())))[:60]
             camera = NewCamera(id, each.source, each.password, title, each.masks)
             new[id], owners[each.source] = camera, id
             print(f"{id}  {shown}" + (f"  masks: {len(each.masks)}" if each.masks else ""))

@@ -104,7 +104,7 @@ def fusion(
         from viewfuse.site.renaming import finish_renames
 
         try:
-            finish_renames(Site(folder), server)
+            finish_renames(Site(folder), server, wait=True)
         except (ViewfuseError, OSError) as error:
             # The other scenes are still watched. A broken config is reported below.
             logging.getLogger(__name__).error("cannot check or finish renames: %s", error)

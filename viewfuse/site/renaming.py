@@ -115,10 +115,11 @@ def is_finished(site: Site, change: Rename) -> bool:
     return change.id in RenameProgress(site.server_state(change.server)).done()
 
 
-def finish_renames(site: Site, server: str | None) -> None:
+def finish_renames(site: Site, server: str | None, *, wait: bool = False) -> None:
     """Move what is stored under old names, unless the server runs, and so does that itself.
 
-    After any failure, calling it again goes on where it stopped.
+    After any failure, calling it again goes on where it stopped. A server that starts has to
+    `wait` for a command that is doing this.
     """
     loaded = load_config(site)
     if not loaded.config.renames:
@@ -127,7 +128,7 @@ def finish_renames(site: Site, server: str | None) -> None:
     progress = RenameProgress(site.server_state(server))
     if not progress.pending(loaded.config.renames, server):
         return
-    with contextlib.suppress(BlockingIOError), _server_lock(site, server):
+    with contextlib.suppress(BlockingIOError), _server_lock(site, server, wait):
         # A fallback on a config with the old names would find nothing under them.
         keep_for_server(site, server, loaded)
         for change in progress.pending(loaded.config.renames, server):
@@ -145,11 +146,11 @@ def finish_renames(site: Site, server: str | None) -> None:
 
 
 @contextlib.contextmanager
-def _server_lock(site: Site, server: str) -> Iterator[None]:
+def _server_lock(site: Site, server: str, wait: bool) -> Iterator[None]:
     site.state.mkdir(mode=0o700, exist_ok=True)
     site.server_state(server).mkdir(parents=True, exist_ok=True)
     with (site.server_state(server) / "lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield
 
 

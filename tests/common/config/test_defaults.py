@@ -1,10 +1,14 @@
 """Site-wide defaults and display names."""
 
+import json
+
 import pytest
 
 from common.config.folder import Site
 from common.errors import InputError
 from fusion_server.console import config_edits
+from fusion_server.notify.notices import Sender, of_event
+from tests.support.stored import made_up_event
 
 CONFIG = """\
 defaults:
@@ -60,3 +64,12 @@ def test_a_setting_that_the_console_clears_does_not_fall_back_on_the_default(tmp
 def test_a_fault_in_the_defaults_names_their_line(tmp_path, right, wrong, message):
     with pytest.raises(InputError, match=message):
         site_with(tmp_path, CONFIG.replace(right, wrong)).read_config()
+
+
+def test_a_notice_has_display_names_in_its_words_and_names_in_its_fields():
+    sender = Sender("main", "", {}, {"hall": "Main Hall", "hall/north": "North Door"})
+    body = json.loads(of_event(sender, made_up_event("hall", 1e9, closed=False)).body)
+    assert body["title"].startswith("Main Hall: ")
+    assert "seen by North Door" in body["text"]
+    assert "from North Door" in body["message"]
+    assert (body["scene"], body["event"]["views"]) == ("hall", ["north"])

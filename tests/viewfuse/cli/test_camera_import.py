@@ -10,7 +10,7 @@ from tests.support.processes import free_port
 
 FRIGATE = """\
 environment_vars:
-  FRIGATE_PIN: 0123
+  FRIGATE_PIN:\N{NO-BREAK SPACE}0123
 detect: {width: 1280, height: 720}
 go2rtc:
   rtsp: {listen: ":8555", username: viewer, password: "{FRIGATE_PIN}"}
@@ -22,7 +22,7 @@ go2rtc:
     bell: tapo://hunter2@bell.invalid
 cameras:
   yard:
-    friendly_name: Back Yard
+    friendly_name: Back\N{NO-BREAK SPACE}Yard
     ffmpeg:
       inputs:
         - {path: "rtsp://admin:{FRIGATE_PASSWORD}@yard.invalid/one", roles: [record]}

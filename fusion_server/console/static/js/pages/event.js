@@ -138,7 +138,7 @@ export function eventPage(page, id) {
       null,
       h(
         ".padded.stack",
-        h("p", event.explanation),
+        h("p", explanation(event)),
         event.interrupted && h("p.soft", "The server stopped during this event, so it may have lasted longer."),
         event.found_late && h("p.soft", "It happened while the scene was not watched, and was found late in what the edges had kept."),
         parts.isMoment(event) && h("p.soft", "The score stayed under the threshold, so no event was raised and no clip was saved."),
@@ -214,4 +214,10 @@ export function eventPage(page, id) {
   }
 
   return () => parts.loaded(stored, view);
+}
+
+/** The server's sentences name cameras only from "picture from" on. */
+function explanation({ explanation, scene, views }) {
+  const named = (word) => (views.includes(word) ? cameraName(scene, word) : word);
+  return explanation.replace(/(?<=picture from ).*/, (rest) => rest.replace(/[\w.-]*[\w-]/g, named));
 }

@@ -1,4 +1,4 @@
-// Every camera on one screen, each in a place that does not change.
+// Every camera on one screen, in an order that does not change.
 
 import { link, path } from "../api.js";
 import { h } from "../dom.js";

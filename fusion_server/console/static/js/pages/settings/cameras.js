@@ -36,14 +36,13 @@ export function camerasTab(page) {
   }
 
   function sceneView(scene) {
-    const named = (each) => h("div", h("strong", shownName(each)), each.display_name && h("small", each.name));
+    const named = (each, ...more) => h("div", h("strong", shownName(each)), each.display_name && h("small", each.name), more);
     const cameraRow = (camera) =>
       h(
         ".camera-row",
         { key: camera.name },
         icon("camera"),
-        named(camera),
-        h("span", { class: camera.state === "ok" ? "soft" : "warning" }, parts.CAMERA_STATES[camera.state]),
+        named(camera, h("small", { class: camera.state !== "ok" && "warning" }, parts.CAMERA_STATES[camera.state])),
         actions(
           camera,
           path`/scenes/${scene.name}/cameras/${camera.name}`,
