@@ -29,10 +29,11 @@ class LoadSender:
     The cameras of the first `watched` scenes answer requests for live pictures at once.
     """
 
-    def __init__(self, site, descriptors, fps, watched=0):
+    def __init__(self, site, descriptors, fps, watched=0, recipe=None):
         config = site.read_config()
         port = config.servers["main"].link_port
         self._descriptors, self._fps, self._watched = descriptors, fps, watched
+        self._fingerprint = (recipe or Recipe()).fingerprint
         self._scenes = [
             {view: open_link(site, f"{name}/{view}", port=port) for view in scene.cameras}
             for name, scene in config.scenes.items()
@@ -42,7 +43,7 @@ class LoadSender:
 
     def send(self, seconds):
         """Each scene sends at its own instant in the frame interval. Returns the unsent count."""
-        fingerprint, began_s, unsent = Recipe().fingerprint, time.time(), 0
+        fingerprint, began_s, unsent = self._fingerprint, time.time(), 0
         count, fps = len(self._scenes), self._fps
         for turn in range(seconds * fps * count):
             frame, number = divmod(turn, count)
@@ -55,7 +56,8 @@ class LoadSender:
                 message = DescriptorMessage(fingerprint, replace(descriptor, time_s=now_s))
                 unsent += not link.send(message)
                 if pings:
-                    link.send(Ping(sent_s=now_s, recipe=fingerprint, condition="ok"))
+                    ping = Ping(sent_s=now_s, recipe=fingerprint, condition="ok", unavailable={})
+                    link.send(ping)
                 while (pings or number < self._watched) and (data := link.receive()):
                     request = decode(data)
                     if isinstance(request, EvidenceRequest) and request.kind == "live":

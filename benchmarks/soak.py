@@ -1,17 +1,20 @@
-"""A scene of three RTSP cameras under repeated faults: memory, file handles and delay over time.
+"""Two long runs of RTSP cameras, which show whether anything worsens over time.
 
-Each minute starts healthy, then one camera has a fault, and then all have time to recover.
+By default, a scene of three cameras has a fault each minute: memory, file handles and delay.
+With --cameras, that many run under `viewfuse up` with every detector, a quarter of them busy:
+coverage, CPU and memory.
 """
 
 import argparse
 import csv
 import itertools
 import random
+import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +23,7 @@ import psutil
 
 import viewfuse
 from benchmarks.report import print_table
+from benchmarks.rtsp_site import STREAMS, proportional_mb, rtsp_site
 from tests.support.edges import camera_site
 from tests.support.processes import COMMAND, eventually, running
 from tests.support.proxy import Proxy
@@ -162,12 +166,64 @@ def report(minutes: list[Minute], events: float, scores: Path) -> None:
     print(f"False events: {events:.0f}")
 
 
-def main(minutes: int = 30) -> None:
+def soak_many(folder: Path, count: int, minutes: int) -> None:
+    """Each row is printed when its minutes have passed."""
+    print(
+        f"{count} {STREAMS}. Coverage is the server's, of each minute and camera. Memory is the "
+        "proportional set size; the server's includes its console and training.\n"
+    )
+    header = ["minutes", "mean coverage", "least coverage", "cameras short of a detector"]
+    header += ["edges, % of a core", "server, % of a core", "edges' MB", "server's MB"]
+    step = -(-minutes // 12)
+    with rtsp_site(folder, count) as site:
+        started = {process.pid for process in site.processes()[0]}
+
+        def rows() -> Iterator[list[object]]:
+            for first in range(0, minutes, step):
+                last, cameras, short = min(first + step, minutes), [], 0
+                before_s, began_s = list(map(_cpu_s, site.processes())), time.monotonic()
+                for _ in range(first, last):
+                    time.sleep(60)
+                    cameras += (now := site.cameras())
+                    short = max(short, sum(bool(camera.missing_detectors) for camera in now))
+                sides, elapsed_s = site.processes(), time.monotonic() - began_s
+                used_s = [_cpu_s(side) - was_s for side, was_s in zip(sides, before_s, strict=True)]
+                coverages = [camera.coverage for camera in cameras]
+                yield [
+                    f"{first}–{last}",
+                    f"{statistics.mean(coverages):.2%}",
+                    f"{min(coverages):.2%}",
+                    short,
+                    *(f"{100 * each_s / elapsed_s:.0f}" for each_s in used_s),
+                    *(f"{proportional_mb(side):.0f}" for side in sides),
+                ]
+
+        print_table(header, rows())
+        restarted = started - {process.pid for process in site.processes()[0]}
+        events = sum(scene.events for scene in site.server.status().scenes)
+    print(f"Edges restarted: {len(restarted)}. False events: {events}.")
+
+
+def _cpu_s(processes: list[psutil.Process]) -> float:
+    """With that of their children that have ended, such as a training."""
+    total_s = 0.0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            total_s += sum(process.cpu_times()[:4])
+    return total_s
+
+
+def main(minutes: int, cameras: int | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        report(*soak(Path(folder), minutes), Path(folder) / "scores.csv")
+        if cameras:
+            soak_many(Path(folder), cameras, minutes)
+        else:
+            report(*soak(Path(folder), minutes), Path(folder) / "scores.csv")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=int, default=30)
-    main(max(1, parser.parse_args().minutes))
+    parser.add_argument("--cameras", type=int)
+    options = parser.parse_args()
+    main(max(1, options.minutes), options.cameras)
