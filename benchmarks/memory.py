@@ -24,7 +24,7 @@ def main(seconds):
         time.sleep(seconds)
         edges, fusion = site.processes()
         whole_mb, server_mb = proportional_mb(edges), proportional_mb(fusion)
-        own = {p.cmdline()[5]: own_mb(p) for p in edges if "edge" in p.cmdline()}
+        own = {p.cmdline()[6]: own_mb(p) for p in edges if "edge" in p.cmdline()}
         for number in range(CAMERAS - REMOVED, CAMERAS):
             site.remove(number)
         eventually(lambda: len(site.processes()[0]) == len(edges) - REMOVED, "edges have stopped")
