@@ -7,7 +7,14 @@ from numpy.typing import NDArray
 
 from common.features import trajectories as layout
 from common.features.descriptor import Numbers
-from fusion_server.detectors.behaviour.features import AVERAGE_S, FeatureBatch, Indices, TableRows
+from common.runtime.compiled import kernel
+from fusion_server.detectors.behaviour.features import (
+    AVERAGE_S,
+    FeatureBatch,
+    Indices,
+    ReportTimes,
+    TableRows,
+)
 from fusion_server.detectors.behaviour.sparse import Floats
 
 CUES = (*layout.MOVER_CUES, *layout.STAY_CUES)
@@ -51,13 +58,14 @@ class CueBaseline:
 
     def levels(self, reports: FeatureBatch, highest_jolt: float = _HIGHEST_JOLT) -> Floats:
         """Shape (reports, cues): the level of each cue in the window up to each report."""
+        return windowed_levels(reports, self.own_levels(reports), highest_jolt=highest_jolt)
+
+    def own_levels(self, reports: FeatureBatch) -> Floats:
+        """Shape (reports, cues): the level of each cue in each report alone."""
         levels = np.zeros((len(reports), len(CUES)))
         for table, cues in CUE_TABLES.items():
-            rows = reports.rows[table]
-            np.maximum.at(levels[:, cues], rows.report, self.row_levels(table, rows.values))
-        lasting, brief = (reports.means(levels[:, MOVING], span) for span in (AVERAGE_S, _BURST_S))
-        brief = np.minimum(_BURST_WEIGHT * brief, (np.inf, highest_jolt, _HIGHEST_INTERACTION))
-        levels[:, MOVING] = reports.peaks(np.maximum(lasting, brief))
+            if len((rows := reports.rows[table]).report):
+                np.maximum.at(levels[:, cues], rows.report, self.row_levels(table, rows.values))
         return levels
 
     def excess_stays(self, reports: FeatureBatch) -> Floats:
@@ -81,6 +89,18 @@ class CueBaseline:
         return CueBaseline(self.extent, np.maximum(self.amounts, _spread(np.hstack(most))))
 
 
+def windowed_levels(
+    times: ReportTimes, own: Floats, first: int = 0, highest_jolt: float = _HIGHEST_JOLT
+) -> Floats:
+    """The levels in the window up to each report from the `first`, given every report's own."""
+    moving = own[:, MOVING].copy()
+    lasting, brief = times.means(moving, AVERAGE_S), times.means(moving, _BURST_S)
+    brief = np.minimum(_BURST_WEIGHT * brief, (np.inf, highest_jolt, _HIGHEST_INTERACTION))
+    levels = own[first:].copy()
+    levels[:, MOVING] = times.peaks(np.maximum(lasting, brief), first)
+    return levels
+
+
 def least_baseline(extent: Floats) -> CueBaseline:
     return CueBaseline(extent, np.tile(_LEAST, (CELLS, 1)))
 
@@ -101,10 +121,18 @@ def learn_baseline(
 
 
 def _cells(rows: Numbers, extent: Floats) -> Indices:
-    boxes = rows[:, layout.BOX].astype(float)
-    places = (boxes[:, :2] + boxes[:, 2:]) / 2 / extent * GRID
-    column, row = np.clip(places, 0, np.subtract(GRID, 1)).astype(np.intp).T
-    return np.asarray(column * GRID[1] + row)
+    cells = np.empty(len(rows), np.intp)
+    _find_cells(rows[:, layout.BOX].astype(float), float(extent[0]), float(extent[1]), cells)
+    return cells
+
+
+@kernel
+def _find_cells(boxes: Floats, width: float, height: float, cells: Indices) -> None:
+    for n in range(len(boxes)):
+        column = int(min(max((boxes[n, 0] + boxes[n, 2]) / 2 / width * GRID[0], 0), GRID[0] - 1))
+        row = int(min(max((boxes[n, 1] + boxes[n, 3]) / 2 / height * GRID[1], 0), GRID[1] - 1))
+        # The index is in bounds even for a box that is not finite.
+        cells[n] = min(max(column * GRID[1] + row, 0), CELLS - 1)
 
 
 def _cues(table: str, rows: Numbers) -> Floats:

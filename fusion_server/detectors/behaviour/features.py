@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from common.features import trajectories as layout
 from common.features.descriptor import Descriptor, Numbers
+from common.runtime.compiled import kernel
 from fusion_server.detectors.behaviour.sparse import Floats
 
 WINDOW_S = 4.0
@@ -77,20 +78,12 @@ class TableRows:
         return TableRows(self.values[kept], self.report[kept])
 
 
-class FeatureBatch:
-    """Consecutive reports of one view, with each table's rows in one array."""
+class ReportTimes:
+    """The times of consecutive reports of one view, over which their values are averaged."""
 
-    def __init__(
-        self, reports: Sequence[FeatureSample], limits: Mapping[str, tuple[int, int]]
-    ) -> None:
+    def __init__(self, reports: Sequence[FeatureSample]) -> None:
         self.clocks_s = np.array([report.clock_s for report in reports])
         self.steps_s = np.array([report.step_s for report in reports])
-        self.rows = {}
-        for name, (_, columns) in limits.items():
-            nothing = np.empty((0, columns), np.float16)
-            tables = [report.tables.get(name, nothing) for report in reports]
-            owners = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
-            self.rows[name] = TableRows(np.concatenate([nothing, *tables]), owners)
 
     def __len__(self) -> int:
         return len(self.clocks_s)
@@ -98,25 +91,61 @@ class FeatureBatch:
     def starts(self, span_s: float) -> Indices:
         """For each report, the first of those in the `span_s` up to it."""
         # The margin keeps a span of a whole number of reports from hanging on a rounding error.
-        return np.asarray(self.clocks_s.searchsorted(self.clocks_s - span_s + 0.005))
+        return np.asarray(self.clocks_s.searchsorted(self.clocks_s - (span_s - 0.005)))
 
-    def means(self, values: Floats, span_s: float) -> Floats:
-        """For each report, the mean of `values`, shape (reports, any), in the `span_s` up to it."""
-        timed = np.column_stack([values, np.ones(len(self))]) * self.steps_s[:, None]
-        totals = np.vstack([np.zeros(timed.shape[1]), timed.cumsum(axis=0)])
-        sums = totals[1:] - totals[self.starts(span_s)]
-        # Rounding clears what the running sum leaves of reports long gone.
-        return np.asarray((sums[:, :-1] / np.maximum(sums[:, -1:], span_s)).round(9).clip(min=0))
+    def means(self, values: Floats, span_s: float, first: int = 0) -> Floats:
+        """For each report from the `first`, the mean of `values` in the `span_s` up to it."""
+        means = np.zeros((len(values) - first, values.shape[1]))
+        _means(np.ascontiguousarray(values), self.steps_s, self.starts(span_s), span_s, means)
+        return means
 
-    def peaks(self, values: Floats) -> Floats:
-        """For each report, the highest of `values` in its window, the older ones faded."""
-        here, starts = np.arange(len(self)), self.starts(WINDOW_S)
-        peaks = values
-        for back in range(1, int((here - starts).max(initial=0)) + 1):
-            then = np.maximum(here - back, starts)
-            fading = np.exp((self.clocks_s[then] - self.clocks_s) / _FADE_S)
-            peaks = np.maximum(peaks, values[then] * fading[:, None])
+    def peaks(self, values: Floats, first: int = 0) -> Floats:
+        """For each report from the `first`, its window's highest `values`, the older ones faded."""
+        peaks = values[first:].copy()
+        _peaks(values, self.clocks_s, self.starts(WINDOW_S), peaks)
         return peaks
+
+
+@kernel
+def _means(values: Floats, steps_s: Floats, starts: Indices, span_s: float, means: Floats) -> None:
+    for row in range(len(means)):
+        last, total_s = row + len(values) - len(means), 0.0
+        for report in range(starts[last], last + 1):
+            total_s += steps_s[report]
+        for report in range(starts[last], last + 1):
+            share = steps_s[report] / max(total_s, span_s)
+            for column in range(values.shape[1]):
+                means[row, column] += share * values[report, column]
+        for column in range(values.shape[1]):
+            means[row, column] = max(means[row, column], 0.0)
+
+
+@kernel
+def _peaks(values: Floats, clocks_s: Floats, starts: Indices, peaks: Floats) -> None:
+    for row in range(len(peaks)):
+        last = row + len(values) - len(peaks)
+        for report in range(starts[last], last):
+            fading = math.exp((clocks_s[report] - clocks_s[last]) / _FADE_S)
+            for column in range(values.shape[1]):
+                peaks[row, column] = max(peaks[row, column], fading * values[report, column])
+
+
+class FeatureBatch(ReportTimes):
+    """Consecutive reports of one view, with each table's rows in one array."""
+
+    def __init__(
+        self, reports: Sequence[FeatureSample], limits: Mapping[str, tuple[int, int]]
+    ) -> None:
+        super().__init__(reports)
+        self.rows = {}
+        for name, (_, columns) in limits.items():
+            nothing = np.empty((0, columns), np.float16)
+            tables = [report.tables.get(name, nothing) for report in reports]
+            if len(tables) == 1:  # As it nearly always is live, where this takes a fifth as long.
+                self.rows[name] = TableRows(tables[0], np.zeros(len(tables[0]), np.intp))
+            else:
+                owners = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
+                self.rows[name] = TableRows(np.concatenate([nothing, *tables]), owners)
 
 
 def is_from_tracks(report: FeatureSample) -> bool:

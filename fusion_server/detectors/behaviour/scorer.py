@@ -16,9 +16,10 @@ from fusion_server.detectors.behaviour.features import (
     FeatureBatch,
     FeatureSample,
     FeatureSampler,
+    ReportTimes,
     is_from_tracks,
 )
-from fusion_server.detectors.behaviour.sparse import Floats, reconstruct
+from fusion_server.detectors.behaviour.sparse import Floats, SparseCoder
 from fusion_server.detectors.behaviour.vocabulary import BLOCKS, WORDS, Vocabulary, table_of
 from fusion_server.domain.events import RELEASE
 from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
@@ -82,6 +83,14 @@ class _ViewScorer:
         self._sampler = FeatureSampler()
         self._window: list[FeatureSample] = []
         self._latest: _ViewScore | None = None
+        self._coder = SparseCoder(model.atoms, model.penalty)
+        self._limits = model.recipe.table_limits
+        # This also compiles the kernels, before any frame waits for them.
+        movers = {layout.MOVERS: np.zeros((1, self._limits[layout.MOVERS][1]), np.float16)}
+        blank = FeatureBatch([FeatureSample(0.0, 0.0, 0.0, movers)], self._limits)
+        self._coder.reconstruct(model.vocabulary.bags(blank))
+        self._own = model.vocabulary.own_values(blank)[:0]
+        """The values of the reports in `_window`."""
 
     def score(self, descriptors: Sequence[Descriptor | None]) -> list[_ViewScore | None]:
         """Between reports, the latest score holds."""
@@ -111,16 +120,17 @@ class _ViewScorer:
                 f"{trained}, or train a model on {given}."
             )
         listed = self._window + new
-        reports = FeatureBatch(listed, model.recipe.table_limits)
-        self._window = listed[reports.starts(MEMORY_S)[-1] :]
-        bags = model.vocabulary.bags(reports)[known:]
-        costs, residuals = reconstruct(model.atoms, bags, model.penalty)
-        found_scores, starts = [], reports.starts(WINDOW_S)
+        times, fresh = ReportTimes(listed), FeatureBatch(new, self._limits)
+        own = np.concatenate([self._own, model.vocabulary.own_values(fresh)])
+        kept = times.starts(MEMORY_S)[-1]
+        self._window, self._own = listed[kept:], own[kept:]
+        costs, residuals = self._coder.reconstruct(model.vocabulary.windowed(times, own, known))
+        found_scores = []
         for position, score in enumerate((costs / model.threshold).tolist()):
             cause, last = None, known + position
             if score >= RELEASE:
-                window = listed[starts[last] : last + 1]
-                within = FeatureBatch(window, model.recipe.table_limits)
+                window = listed[times.starts(WINDOW_S)[last] : last + 1]
+                within = FeatureBatch(window, self._limits)
                 cause = explain(self._view, model.vocabulary, within, residuals[position])
             found_scores.append(_ViewScore(listed[last].time_s, score, cause))
         return found_scores

@@ -7,11 +7,12 @@ import numpy as np
 
 from common.features import trajectories as layout
 from common.features.descriptor import Numbers
-from fusion_server.detectors.behaviour.baseline import CUES, CueBaseline
-from fusion_server.detectors.behaviour.features import WINDOW_S, FeatureBatch, Indices
+from fusion_server.detectors.behaviour.baseline import CUES, CueBaseline, windowed_levels
+from fusion_server.detectors.behaviour.features import WINDOW_S, FeatureBatch, Indices, ReportTimes
 from fusion_server.detectors.behaviour.sparse import Floats
 
 WORDS = {"individual": 150, "pair": 18, "group": 10}
+_COUNTS = sum(WORDS.values())
 _SMALLEST = 0.01
 
 
@@ -81,7 +82,16 @@ class Vocabulary:
 
     def bags(self, reports: FeatureBatch) -> Floats:
         """Shape (reports, `SIZE`): y for the window that ends at each report."""
-        return self.join(self.counts(reports), self.baseline.levels(reports))
+        return self.windowed(reports, self.own_values(reports))
+
+    def own_values(self, reports: FeatureBatch) -> Floats:
+        """What each report gives by itself: its counts of the paper's words, then its levels."""
+        return np.concatenate([self._own_counts(reports), self.baseline.own_levels(reports)], 1)
+
+    def windowed(self, times: ReportTimes, own: Floats, first: int = 0) -> Floats:
+        """The bags of the reports from the `first`, given every report's `own_values`."""
+        counts = np.sqrt(times.means(own[:, :_COUNTS], WINDOW_S, first))
+        return self.join(counts, windowed_levels(times, own[:, _COUNTS:], first))
 
     def words(self, book: str, reports: FeatureBatch) -> Indices:
         """The word of each row of a codebook's table."""
@@ -90,22 +100,23 @@ class Vocabulary:
 
     def counts(self, reports: FeatureBatch) -> Floats:
         """The paper's words, as square roots, which even out the noise of counting."""
-        counts = np.zeros((len(reports), sum(WORDS.values())))
-        if not self.weights[: counts.shape[1]].any():
-            return counts
-        for book, most in _MOST_ROWS.items():
-            owners = reports.rows[table_of(book, self.from_tracks)].report
-            np.add.at(counts[:, BLOCKS[book]], (owners, self.words(book, reports)), 1 / most)
-        return np.sqrt(reports.means(counts, WINDOW_S))
+        return np.sqrt(reports.means(self._own_counts(reports), WINDOW_S))
+
+    def _own_counts(self, reports: FeatureBatch) -> Floats:
+        counts = np.zeros((len(reports), _COUNTS))
+        for book, most in _MOST_ROWS.items() if self.weights[:_COUNTS].any() else ():
+            if len(owners := reports.rows[table_of(book, self.from_tracks)].report):
+                np.add.at(counts[:, BLOCKS[book]], (owners, self.words(book, reports)), 1 / most)
+        return counts
 
     def join(self, counts: Floats, levels: Floats) -> Floats:
         heights = (levels - _FOOT) / (1 - _FOOT)
-        ladders = np.clip(heights[:, :, None], _RUNGS[:-1], _RUNGS[1:]) - _RUNGS[:-1]
-        bags = np.hstack([counts, ladders.reshape(len(levels), SIZE - counts.shape[1])])
+        ladders = np.minimum(np.maximum(heights[:, :, None], _RUNGS[:-1]), _RUNGS[1:]) - _RUNGS[:-1]
+        bags = np.concatenate([counts, ladders.reshape(len(levels), SIZE - _COUNTS)], 1)
         return np.asarray(bags * self.weights)
 
     def lone_cues(self, height: float) -> Floats:
         """For each cue in use, the bag that holds nothing but that cue, this far up its ladder."""
         levels = np.diag(_FOOT + height * (1 - _FOOT))
-        bags = self.join(np.zeros((len(CUES), sum(WORDS.values()))), levels)
+        bags = self.join(np.zeros((len(CUES), _COUNTS)), levels)
         return np.asarray(bags[bags.any(axis=1)])

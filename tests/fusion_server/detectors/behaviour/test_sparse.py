@@ -3,10 +3,9 @@ import pytest
 from sklearn.linear_model import Lasso, MultiTaskLasso
 
 from fusion_server.detectors.behaviour.sparse import (
+    SparseCoder,
     learn_dictionary,
     reconstruct,
-    solve_l1,
-    solve_l21,
 )
 
 
@@ -27,7 +26,7 @@ def test_the_l1_solver_reaches_the_objective_of_lasso(atom_count):
     atoms, samples = problem(atom_count)
     # scikit-learn divides the squared error by the number of words.
     lasso = Lasso(0.1 / 40, fit_intercept=False, tol=1e-10, max_iter=100_000)
-    theirs, ours = lasso.fit(atoms.T, samples.T).coef_, solve_l1(atoms, samples, 0.1)
+    theirs, ours = lasso.fit(atoms.T, samples.T).coef_, SparseCoder(atoms, 0.1).solve_l1(samples)
 
     best, reached = (misfit(atoms, samples, c) + 0.1 * np.abs(c).sum() for c in (theirs, ours))
     assert reached == pytest.approx(best, rel=1e-5)
@@ -38,7 +37,7 @@ def test_the_l1_solver_reaches_the_objective_of_lasso(atom_count):
 def test_the_l21_solver_reaches_the_objective_of_multi_task_lasso(atom_count):
     atoms, samples = problem(atom_count)
     lasso = MultiTaskLasso(0.5 / 40, fit_intercept=False, tol=1e-10, max_iter=100_000)
-    theirs, ours = lasso.fit(atoms.T, samples.T).coef_, solve_l21(atoms, samples, 0.5)
+    theirs, ours = lasso.fit(atoms.T, samples.T).coef_, SparseCoder(atoms, 0.5).solve_l21(samples)
 
     best, reached = (
         misfit(atoms, samples, c) + 0.5 * np.linalg.norm(c, axis=0).sum() for c in (theirs, ours)
@@ -51,7 +50,7 @@ def test_learning_the_atoms_lowers_the_objective_and_keeps_them_short():
     _, samples = problem(20)
 
     def objective(atoms):
-        codes = solve_l21(atoms, samples, 0.5, steps=1000)
+        codes = SparseCoder(atoms, 0.5, steps=1000).solve_l21(samples)
         return misfit(atoms, samples, codes) + 0.5 * np.linalg.norm(codes, axis=0).sum()
 
     fixed, learned = (learn_dictionary(samples, samples, 0.5, rounds) for rounds in (0, 4))
