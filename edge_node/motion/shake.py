@@ -54,6 +54,22 @@ def _tile_moves(
 
 
 @kernel
+def _median(values: np.ndarray) -> float:
+    """By Shell's sort, since `np.median` takes seconds to compile."""
+    ordered, count = values.copy(), len(values)
+    gap = count
+    while gap > 1:
+        gap = gap // 3 + 1 if gap > 2 else 1
+        for n in range(gap, count):
+            value, place = ordered[n], n
+            while place >= gap and ordered[place - gap] > value:
+                ordered[place] = ordered[place - gap]
+                place -= gap
+            ordered[place] = value
+    return float(ordered[(count - 1) // 2] + ordered[count // 2]) / 2
+
+
+@kernel
 def _fit(places: np.ndarray, moves: np.ndarray, errors: np.ndarray, flow: Plane) -> bool:
     """Fit move = shift + turn × place to the tiles that agree, and write it out as a flow."""
     count = moves.size
@@ -63,11 +79,16 @@ def _fit(places: np.ndarray, moves: np.ndarray, errors: np.ndarray, flow: Plane)
     # However large a crowd or a train, some of the picture stands still if the camera does.
     if steady > count // 4:
         return False
-    shift, turn = complex(np.median(moves.real), np.median(moves.imag)), 0j
+    for n in range(count):
+        errors[n] = moves[n].real
+    across = _median(errors)
+    for n in range(count):
+        errors[n] = moves[n].imag
+    shift, turn = complex(across, _median(errors)), 0j
     for _ in range(5):
         for n in range(count):
             errors[n] = abs(moves[n] - shift - turn * places[n])
-        scale = 1.5 * np.median(errors) + 0.02
+        scale = 1.5 * _median(errors) + 0.02
         total, place, move, spread, product = 0.0, 0j, 0j, 0.0, 0j
         for n in range(count):
             weight = 1 / (1 + (errors[n] / scale) ** 2) ** 2
@@ -78,7 +99,10 @@ def _fit(places: np.ndarray, moves: np.ndarray, errors: np.ndarray, flow: Plane)
             product += weight * moves[n] * places[n].conjugate()
         turn = (product - move * place.conjugate() / total) / (spread - abs(place) ** 2 / total + 1)
         shift = (move - turn * place) / total
-    if np.abs(shift + turn * places).max() < 2 * _STEADY_PX:
+    furthest = 0.0
+    for n in range(count):
+        furthest = max(furthest, abs(shift + turn * places[n]))
+    if furthest < 2 * _STEADY_PX:
         return False
     cosine, sine = np.float32(turn.real), np.float32(turn.imag)
     for y in range(flow.shape[1]):

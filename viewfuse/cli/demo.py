@@ -1,6 +1,7 @@
 """`viewfuse demo`."""
 
 import os
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -71,6 +72,7 @@ def demo(
       viewfuse demo --footage ~/data/pets
       viewfuse demo --footage ~/data/pets --train 14-55@0-399 --replay 14-17 --views 1,3
     """
+    from viewfuse.demo.compiling import compiling_kernels
     from viewfuse.demo.prepare import (
         DemoFolder,
         FootageSelection,
@@ -99,8 +101,10 @@ def demo(
     with place.claimed():
         if not compose_edges:
             check_ports(server)
-        playlist = playlist or generated_playlist(place.footage, progress)
-        progress.say("\n".join(playlist.notes))
+        # The image has its kernels compiled.
+        with nullcontext() if compose_edges or place.model.exists() else compiling_kernels():
+            playlist = playlist or generated_playlist(place.footage, progress)
+            progress.say("\n".join(playlist.notes))
         prepare(place, playlist, server, progress)
         if compose_edges:
             print(

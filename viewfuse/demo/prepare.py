@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
+from common.config.file import editing
 from common.config.folder import Site
 from common.config.site import DEFAULT_SERVER, ServerConfig
 from common.config.sources import Bound, Cut, parse_cut
@@ -27,7 +28,6 @@ from edge_node.sources.replay import open_takes as open_replay
 from edge_node.sources.replay import take_seconds
 from edge_node.sources.video import VIDEO_SUFFIXES
 from fusion_server.models.model_file import load_model, save_model
-from viewfuse.api import train
 from viewfuse.demo.crowd import mill
 from viewfuse.demo.render import write_pets_sequence
 from viewfuse.demo.world import CAMERAS, Moment
@@ -193,7 +193,7 @@ def _takes(folder: Path, selection: Sequence[str]) -> list[_Part]:
 
 
 SCENE = "demo"
-# The server and the edges take about this long to start, and should not miss the replay's opening.
+# Containers take about this long to start, and should not miss the replay's opening.
 _STARTING_S = 8
 
 
@@ -262,12 +262,21 @@ def prepare(
     progress.say("Reusing the keys." if kept else "Made keys for the server and each camera.")
 
 
+def rewind(folder: DemoFolder) -> None:
+    """Have the replay open in a moment, for edges that are about to start."""
+    with editing(folder.site.config_path) as document:
+        document["scenes"][SCENE]["replay"]["origin_s"] = round(time.time())
+
+
 def _train_if_needed(folder: DemoFolder, playlist: Playlist, progress: Progress) -> None:
     stamp, wanted = folder.path / "trained-on", _digest(playlist.training)
     if stamp.exists() and stamp.read_text() == wanted and _opens(folder.model):
         progress.say("Reusing the model: its footage has not changed.")
         return
     stamp.unlink(missing_ok=True)
+    # It loads scikit-learn, which a second start does not need.
+    from viewfuse.api import train
+
     takes = [dict(zip(playlist.cameras, take, strict=True)) for take in playlist.training]
     # The demo must start quickly and with no network, so it needs no weights.
     model = train(takes, detector="crowd", progress=True)
@@ -293,9 +302,9 @@ def _digest(takes: Sequence[Sequence[str]]) -> str:
     return digest.hexdigest()
 
 
-BOLTS_S = (12, 42)
-REPLAY_S = 60
-_TRAINING_S = 90
+BOLTS_S = (3,)
+REPLAY_S = 30
+_TRAINING_S = 45
 _SCRIPTS = {
     "Calm/Time_12-00": (_TRAINING_S, 1, ()),
     "Bolting/Time_12-30": (REPLAY_S, 2, BOLTS_S),

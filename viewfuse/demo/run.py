@@ -20,7 +20,7 @@ from common.text import printable
 from fusion_server.console.access.logins import login_link
 from fusion_server.control.web import listen
 from fusion_server.domain.status import CameraStatus, EventStatus, SceneStatus
-from viewfuse.demo.prepare import SCENE, DemoFolder
+from viewfuse.demo.prepare import SCENE, DemoFolder, rewind
 from viewfuse.site.status import fetch_status
 from viewfuse.site.supervisor import StartFailedError, Supervisor
 
@@ -176,6 +176,8 @@ def run(folder: DemoFolder, server: ServerConfig, stop: threading.Event) -> None
         except StartFailedError as failure:
             said = folder.log.read_text(errors="replace").strip()
             raise ViewfuseError(f"{failure} Its log:\n{said}") from None
+        rewind(folder)
+        supervisor.poll()
         link = login_link(folder.site, valid_s=_LINK_VALID_S)
         print(f"Console (this link logs in once): {link}")
         print(f"Another link: viewfuse login-link {shlex.quote(str(folder.site.folder))}")

@@ -35,7 +35,7 @@ def compile_kernels() -> None:
             np.roll(frames[30], 6, axis=1),
         ]
         viewfuse.scan(model, dict.fromkeys(take, disturbed), fps=_FPS)
-    viewfuse.describe(frames[:40], fps=_FPS, detector="behaviour")
+    viewfuse.train(frames, fps=_FPS, detector="behaviour").scorer()
     compile_movers()
 
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -138,7 +138,7 @@ class Supervisor:
         self._stop(list(self._children))
 
     def start(self, stop: threading.Event) -> None:
-        """Start the servers and, once they answer, the edges."""
+        """Start the servers, and wait until they answer and `poll` can start the edges."""
         for role in _parent_roles(self._loaded.config):
             self._spawn(role)
         supplied = [f"--model={scene}={path}" for scene, path in self._models]
@@ -157,15 +157,19 @@ class Supervisor:
                 answer = fetch_status(server, local=True)
                 if answer and answer.process_id == child.process.pid:
                     break
-        self.poll()
+        while self._parent_is_loading() and not stop.wait(0.1):
+            self._tend(_base_roles(self._loaded.config))
 
     def poll(self) -> None:
-        self._systemd.alive()
         if self._config_file.changed():
             self._loaded = load_config(self._site, self._loaded)
         wanted = _roles(self._loaded.config)
         self._stop([role for role in self._children if role not in wanted])
-        for role in wanted:
+        self._tend(wanted)
+
+    def _tend(self, roles: Iterable[Role]) -> None:
+        self._systemd.alive()
+        for role in roles:
             child = self._children.get(role)
             if child is None:
                 self._spawn_when_ready(role)
@@ -181,19 +185,22 @@ class Supervisor:
             elif time.monotonic() >= child.restart_s:
                 self._spawn_when_ready(role)
 
-    def _parent(self, role: Role) -> _Child | None:
-        """The running process from which this one is forked, if there is one."""
-        for each in _parent_roles(self._loaded.config) if role[0] == "edge" else ():
-            child = self._children.get(each)
+    def _parent(self) -> _Child | None:
+        """The edges' parent, if it runs."""
+        for role in _parent_roles(self._loaded.config):
+            child = self._children.get(role)
             if child and not child.killed and child.process.poll() is None:
                 return child
         return None
 
+    def _parent_is_loading(self) -> bool:
+        """Whether edges should wait for their parent. They do not if an earlier one has failed."""
+        parent = self._parent()
+        has_failed = any(role in self._backoffs for role in _parent_roles(self._loaded.config))
+        return bool(parent and not parent.has_spoken and not has_failed)
+
     def _spawn_when_ready(self, role: Role) -> None:
-        """An edge waits for a parent that is loading, unless an earlier one has failed."""
-        parent = self._parent(role)
-        has_failed = any(each in self._backoffs for each in _parent_roles(self._loaded.config))
-        if not parent or parent.has_spoken or has_failed:
+        if role[0] != "edge" or not self._parent_is_loading():
             self._spawn(role)
 
     def _kill_if_hung(self, role: Role) -> None:
@@ -213,7 +220,7 @@ class Supervisor:
         if role[0] == _PARENT:
             # The blanks are room for a forked edge's own command line.
             command = [*PARENT_COMMAND, *role[1:], " " * (len(os.fsencode(folder)) + 128)]
-        parent = self._parent(role)
+        parent = self._parent() if role[0] == "edge" else None
         forked = _fork(parent, arguments) if parent and parent.has_spoken else None
         self._children[role] = forked or _start(command, self._output)
         return self._children[role]
@@ -243,9 +250,12 @@ def _is_busy(process_id: int) -> bool:
 
 
 def _roles(config: SiteConfig) -> dict[Role, None]:
-    servers = [("fusion", f"--server={name}") for name in config.servers]
-    edges = [("edge", str(camera)) for camera in config.cameras()]
-    return dict.fromkeys([*servers, *_parent_roles(config), *edges])
+    return dict.fromkeys([*_base_roles(config), *(("edge", str(c)) for c in config.cameras())])
+
+
+def _base_roles(config: SiteConfig) -> list[Role]:
+    """What starts before the edges."""
+    return [*(("fusion", f"--server={name}") for name in config.servers), *_parent_roles(config)]
 
 
 def _parent_roles(config: SiteConfig) -> list[Role]:

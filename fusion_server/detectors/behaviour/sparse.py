@@ -72,7 +72,8 @@ def _descend_l1(descent: Floats, pull: Floats, price: float, leads: Floats, code
             for atom in range(count):
                 moved[atom] = pull[n, atom]
             for other in range(count):
-                if (weight := ahead[other]) != 0:
+                weight = ahead[other]
+                if weight != 0:
                     for atom in range(count):
                         moved[atom] += weight * descent[other, atom]
             for atom in range(count):
