@@ -44,8 +44,6 @@ _MARGIN = 0.105
 """Added to it, since footage of steady walkers does not show how people stop and turn."""
 _CELL_SHARE = 0.52
 """A scuffle covers about nine cells, so each needs only this share of the most abrupt one's."""
-_OVER_PACE = 0.3
-"""The log of how far the envelope is taken to lie above the pace, where nothing else is known."""
 _ALLOWANCE = 1.25
 """What is known to be normal may come again this much faster."""
 
@@ -63,7 +61,7 @@ def histograms_of(footage: TrainingSample) -> Values:
 def envelopes(histograms: Values, paces: Plane, share: float = envelope.SHARE) -> Plane:
     return np.array(
         [
-            envelope.log_envelope(counts, math.log(pace) + _OVER_PACE, share)
+            envelope.log_envelope(counts, math.log(pace), share)
             for counts, pace in zip(histograms, paces, strict=True)
         ]
     )

@@ -17,7 +17,7 @@ SLOWEST_ENVELOPE = 0.015
 SHARE = 0.95
 """The share of movement that is slower than the envelope."""
 
-_CELL_TRUST_S, _ROW_TRUST_S, _DIRECTION_TRUST_S = 2.0, 8.0, 1.0
+_PLACE_TRUST_S, _DIRECTION_TRUST_S = 2.0, 1.0
 """With this much movement seen, an estimate counts as much as the broader one."""
 _LOAN_S = 4.0
 """The most that a cell lends its neighbours, so that a railway blinds no path beside it."""
@@ -25,8 +25,6 @@ _FROM_BESIDE, _FROM_ABOVE, _FROM_MIRROR = 0.5, 0.25, 0.1
 _MIRRORED = (DIRECTIONS // 2 - np.arange(DIRECTIONS)) % DIRECTIONS
 _UNVISITED = 0.4
 """The log of the extra speed that is allowed where nobody has been."""
-_NEARER_ROW = 0.15
-"""And of the extra for each unvisited row further down, which is nearer the camera."""
 _HALF = math.log(2)
 
 _BINS = 64
@@ -89,14 +87,13 @@ def _with_neighbours(grid: Values) -> Values:
 
 def _by_cell(grid: Values, fallback: float, share: float) -> Values:
     seconds = grid.sum(axis=2)
-    own, trust = _quantile(grid, share), _trust(seconds, _CELL_TRUST_S)
+    own, trust = _quantile(grid, share), _trust(seconds, _PLACE_TRUST_S)
     overall = ((trust * own).sum() + fallback) / (trust.sum() + 1)
-    by_row, row_trust = trust.sum(axis=1) + 1e-9, _trust(seconds.sum(axis=1), _ROW_TRUST_S)
-    middle = by_row @ np.arange(GRID_ROWS) / by_row.sum()
+    by_row, row_trust = trust.sum(axis=1) + 1e-9, _trust(seconds.sum(axis=1), _PLACE_TRUST_S)
     rows, above = np.empty((GRID_ROWS, 1)), overall
     for row in range(GRID_ROWS):
         seen = trust[row] @ own[row] / by_row[row]
-        guess = max(above, overall) + _NEARER_ROW * (row > middle)
+        guess = max(above, overall)
         rows[row] = above = row_trust[row] * seen + (1 - row_trust[row]) * guess
     cells = trust * own + (1 - trust) * (rows + _UNVISITED)
     return np.asarray(np.maximum(cells, np.maximum(rows, overall) - _HALF))

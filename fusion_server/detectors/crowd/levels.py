@@ -15,7 +15,7 @@ _SMOOTHING_S = 0.07
 _INSIDE_SHARE, _MOST_INSIDE = 0.1, 0.3
 """The machine gives 0 to all that lies inside its boundary. This share of the features' squared
 length, up to this length, keeps such frames in order, and is far from any threshold."""
-_GAIN_PER_S, _MOST_LEVEL = 0.8, 3.0
+_GAIN_PER_S = 0.8
 _DRAIN_PER_S = 0.1
 _MOST_EVIDENCE = 0.7
 """Below the level at which an event ends, so evidence alone keeps none open."""
@@ -178,7 +178,7 @@ def _scores(
             if broken or not goes_on:
                 sums[channel] = 0
             else:
-                over = min(level, _MOST_LEVEL) - slack
+                over = level - slack
                 gained = step_s * (over * _GAIN_PER_S if over > 0 else -_DRAIN_PER_S)
                 sums[channel] = min(max(sums[channel] + gained, 0), _MOST_EVIDENCE)
             scores[n, channel] = math.hypot(level, sums[channel])
