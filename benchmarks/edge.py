@@ -78,6 +78,7 @@ def measure(folder: Path, name: str) -> list[list[str]]:
             for key, process in processes.items():
                 shares[key].append(100 * (cpu_s(process) - before[key]) / ROUND_S)
             assert not any(server.scene(s).fault for s in EDGES), "a detector did not run"
+            assert all(server.scene(s).cameras[0].up for s in EDGES), "an edge sent nothing"
         return [
             [
                 f"{name}: {size}, {rate}b/s",

@@ -53,14 +53,13 @@ def orientation_histogram(flow: Plane, stretch: float, hofo: Plane) -> None:
 def speed_histogram(velocity: Plane, shares: Plane) -> None:
     """Write the share of a velocity field, (2, rows, columns), that lies in each bin of speed."""
     us, vs = velocity[0].ravel(), velocity[1].ravel()
-    slowest = np.float32(SLOWEST_SPEED**2)
-    shares[:] = 0
+    squares = np.empty(us.size, np.float32)
     for n in range(us.size):
-        squared = us[n] * us[n] + vs[n] * vs[n]
-        if squared >= slowest:
-            # Half an octave of speed is an octave of its square.
-            place, edge = 0, 2 * slowest
-            while squared >= edge and place < SPEED_BINS - 1:
-                place, edge = place + 1, 2 * edge
-            shares[place] += 1
-    shares /= np.float32(us.size)
+        squares[n] = us[n] * us[n] + vs[n] * vs[n]
+    faster = 0
+    for place in range(SPEED_BINS - 1, -1, -1):
+        # Half an octave of speed is an octave of its square.
+        edge, count = np.float32(SLOWEST_SPEED**2) * np.float32(1 << place), 0
+        for n in range(squares.size):
+            count += squares[n] >= edge
+        shares[place], faster = np.float32(count - faster) / np.float32(us.size), count

@@ -102,12 +102,15 @@ class Describer:
 
 
 def warm_up(recipe: Recipe) -> None:
-    """Describe a picture that shifts as a whole, which takes every path that a frame can."""
-    describer = Describer(recipe)
+    """Analyse a picture that shifts as a whole and then in part, which compiles every kernel."""
+    pipeline = FramePipeline(recipe)
     noise = np.random.default_rng(0).integers(0, 255, (90, 160), np.uint8)
-    texture = cv2.resize(noise, (640, 360), interpolation=cv2.INTER_CUBIC)
-    for step in range(6):
-        describer.add(Frame(step / 10, np.roll(texture, 2 * step, axis=1), step))
+    texture = np.asarray(cv2.resize(noise, (640, 360), interpolation=cv2.INTER_CUBIC), np.uint8)
+    step_s = max(0.1, 1 / recipe.max_rate_hz)
+    for step in range(14):
+        picture = np.roll(texture, 2 * min(step, 3), axis=1)
+        picture[120:240, 100 + 4 * step : 220 + 4 * step] = texture[:120, :120]
+        pipeline.add(Frame(step * step_s, picture, step))
 
 
 @dataclass(frozen=True, slots=True)

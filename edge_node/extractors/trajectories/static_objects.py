@@ -77,11 +77,14 @@ class StaticObjectDetector:
 
     def look(self, time_s: float, grey: Picture) -> Floats:
         """The longest stays, shape (stays, 5): left, top, right, bottom and seconds."""
-        step_s, self._looked_s = min(max(time_s - self._looked_s, 0), _LONGEST_STEP_S), time_s
+        step_s, self._looked_s = min(max(time_s - self._looked_s, 0.0), _LONGEST_STEP_S), time_s
         after_cut, self._after_cut = self._after_cut, False
         if not self._gate.passes(time_s, grey, always=after_cut or not self._is_clear):
             return np.empty((0, 5))
-        since_s, self._followed_s = min(max(time_s - self._followed_s, 0), _LONGEST_STEP_S), time_s
+        since_s, self._followed_s = (
+            min(max(time_s - self._followed_s, 0.0), _LONGEST_STEP_S),
+            time_s,
+        )
         picture = self._previous
         _blur_and_time(grey, step_s, picture, self._steady_s)
         if self._background is None:

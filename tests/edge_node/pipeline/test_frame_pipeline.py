@@ -1,5 +1,8 @@
 """The health check inside the pipeline, and what the offline commands say of it."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -74,3 +77,23 @@ def test_many_short_stretches_are_summed_and_never_hide_a_long_one():
     assert len(lines) == 21
     assert lines[-2].endswith("was left out: the picture is frozen.")
     assert lines[-1].startswith("door: 20")
+
+
+def test_warming_up_leaves_no_kernel_to_compile_when_someone_first_moves():
+    script = """
+import sys
+from common.features.recipe import Recipe
+from edge_node.pipeline.frame_pipeline import warm_up
+warm_up(Recipe().for_detectors(["behaviour"]))
+for name, module in list(sys.modules.items()):
+    if name.startswith("edge_node"):
+        kernels = {key: each for key, each in vars(module).items() if hasattr(each, "py_func")}
+        # A kernel that another calls is a part of that one's code.
+        called = {key for each in kernels.values() for key in each.py_func.__code__.co_names}
+        for key in kernels.keys() - called:
+            print(key, len(kernels[key].signatures))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    compiled = dict(line.split() for line in printed.splitlines())
+    assert len(compiled) > 20
+    assert {name for name, count in compiled.items() if count == "0"} == set()
