@@ -44,7 +44,7 @@ class Recipe(MotionRecipe):
     The field is left out when empty, so such a recipe has the first release's form and fingerprint.
     """
     keeps_shape: bool = Field(False, exclude=True)
-    """No picture counts as halved by a recorder, as for models of the first release.
+    """As for models of the first release: no picture counts as halved, and noise has a HOFO.
 
     Model files and pongs carry it beside the recipe. It is no part of the fingerprint, so those
     models keep their recorded footage.
