@@ -74,7 +74,9 @@ class WeeklyReporter:
             # The sentences on each model would make the notice of a large site too long to send.
             figures = asdict(replace(own, scenes=[replace(s, learned=()) for s in own.scenes]))
             page, sender = f"/report?week={own.monday}", handler.notifier.sender
-            return notices.of_report(sender, "report.weekly", "", worded(own), page, report=figures)
+            shown = [replace(s, name=sender.display_names.get(s.name, s.name)) for s in own.scenes]
+            text = worded(replace(own, scenes=shown))
+            return notices.of_report(sender, "report.weekly", "", text, page, report=figures)
 
         handler.send_weekly_report(notice_for, week.span_s[1])
 
@@ -107,6 +109,7 @@ def worded(report: WeeklyReport) -> str:
     over = [s.name for s in report.scenes if s.figures.false > s.figures.budget]
     lines = [
         coverage + _named(". Least watched", shares if len(report.scenes) > 1 else []),
+        *_silenced(report),
         events,
         response,
         f"False events: {total.false}, against a budget of {total.budget:g}"
@@ -114,6 +117,18 @@ def worded(report: WeeklyReport) -> str:
         _learned(report.scenes),
     ]
     return f"Report of the week from {monday.day} {monday:%B %Y}\n" + ".\n".join(lines)
+
+
+def _silenced(report: WeeklyReport) -> list[str]:
+    """A line on the time in which an event would have alerted nobody, if there was any."""
+    total = report.total
+    spans_s = {"not armed": total.disarmed_s, "snoozed or muted": total.snoozed_s}
+    if not (spans := [f"{duration(s, 0)} {why}" for why, s in spans_s.items() if s]):
+        return []
+    by_scene_s = {s.name: s.figures.disarmed_s + s.figures.snoozed_s for s in report.scenes}
+    longest = sorted(filter(by_scene_s.get, by_scene_s), key=lambda name: -by_scene_s[name])
+    where = _named(". Scenes", longest if len(report.scenes) > 1 else [])
+    return [f"Alerts were off: {', '.join(spans)}{where}"]
 
 
 def _learned(scenes: Sequence[SceneReport]) -> str:

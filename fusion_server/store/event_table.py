@@ -25,6 +25,8 @@ from fusion_server.store.records import (
 
 _CAUSES = TypeAdapter(tuple[Cause, ...])
 _EVIDENCE = TypeAdapter(tuple[Evidence, ...])
+_VIEWS = "iif(quiet IS 'moment', causes || evidence, causes)"
+"""A moment may have no cause, and then only its picture names its camera."""
 _NOTES = TypeAdapter(tuple[Note, ...])
 
 _PLAIN = ("id", "scene", "start_s", "raised_s", "end_s", "peak", "peak_s", "quiet", "gain")
@@ -157,8 +159,13 @@ def _evidence_columns(files: tuple[Evidence, ...]) -> dict[str, object]:
     }
 
 
-def where_of(connection: sqlite3.Connection, wanted: EventFilter) -> tuple[str, list[object]]:
-    """The condition that a filter stands for, and its values. Every search goes through here."""
+def where_of(
+    connection: sqlite3.Connection, wanted: EventFilter, views: str = _VIEWS
+) -> tuple[str, list[object]]:
+    """The condition that a filter stands for, and its values. Every search goes through here.
+
+    `views` is the SQL for the JSON text that names a row's cameras.
+    """
     if wanted.note:
         connection.create_function("has_words", 2, _has_words, deterministic=True)
     comparisons: dict[str, object] = {
@@ -168,7 +175,7 @@ def where_of(connection: sqlite3.Connection, wanted: EventFilter) -> tuple[str, 
         ),
         "(quiet IS NOT 'moment') = ?": wanted.raised,
         # Causes are stored without spaces, and parsing them would take ten times as long.
-        "instr(causes, '\"view\":' || ?)": wanted.camera and json.dumps(wanted.camera),
+        f"instr({views}, '\"view\":' || ?)": wanted.camera and json.dumps(wanted.camera),
         "instr(causes, '\"reason\":' || ?)": wanted.reason and json.dumps(wanted.reason),
         "notes != '[]' AND has_words(notes, ?)": wanted.note or None,
         "raised_s >= ?": wanted.since_s,

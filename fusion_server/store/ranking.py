@@ -1,7 +1,6 @@
 """Ranking events and moments together: by how unusual they are, or how like a given one."""
 
 import heapq
-import json
 import math
 import sqlite3
 from dataclasses import replace
@@ -12,6 +11,7 @@ from fusion_server.store.records import EventFilter, StoredEvent
 
 _CANDIDATES = 300
 _DAY_S = 86_400
+_MOMENT_VIEWS = "causes || '\"view\":' || json_quote(camera)"
 
 
 def most_unusual(
@@ -23,10 +23,7 @@ def most_unusual(
         # Whatever scores lower than a full list of events cannot be among the highest.
         if len(found) == limit:
             of_moments = replace(of_moments, min_peak=min(event.peak for event in found))
-        where, values = event_table.where_of(connection, of_moments)
-        if wanted.camera:
-            where += " AND (camera = ? OR instr(causes, '\"view\":' || ?))"
-            values += [wanted.camera, json.dumps(wanted.camera)]
+        where, values = event_table.where_of(connection, of_moments, _MOMENT_VIEWS)
         found += moments.select(connection, _highest("moments", where), *values, limit)
     return heapq.nlargest(limit, found, key=lambda event: (event.peak, event.raised_s))
 
@@ -37,7 +34,7 @@ def similar(connection: sqlite3.Connection, event: StoredEvent, limit: int) -> l
         return []
     first = event.causes[0]
     wanted = EventFilter(event.scene, camera=first.view, reason=first.reason)
-    where, values = event_table.where_of(connection, wanted)
+    where, values = event_table.where_of(connection, wanted, "causes")
     nearest = f"WHERE {where} AND id != ? ORDER BY abs(raised_s - ?) LIMIT {_CANDIDATES}"
     values += [event.id, event.raised_s]
     candidates = [
@@ -55,7 +52,7 @@ def _highest(table: str, where: str) -> str:
 
 
 def _for_moments(wanted: EventFilter) -> EventFilter | None:
-    """The filter without what only events have, and the camera. None if no moment can match."""
+    """The filter without what only events have. None if no moment can match."""
     handled = wanted.acknowledged or wanted.kept or wanted.verdict not in (None, "unmarked")
     if handled or wanted.note or wanted.raised or wanted.quiet is False:
         return None
@@ -66,6 +63,7 @@ def _for_moments(wanted: EventFilter) -> EventFilter | None:
         until_s=wanted.until_s,
         detector=wanted.detector,
         min_peak=wanted.min_peak,
+        camera=wanted.camera,
         reason=wanted.reason,
         hours=wanted.hours,
     )

@@ -57,7 +57,8 @@ class Figures:
     """The figures of one scene, or of several together.
 
     `due_s` is the time that should have been watched. In `watched_s` of it some view was scored,
-    and in `complete_s` every view. `events` is the sum of `real`, `false`, `drill` and `unmarked`.
+    and in `complete_s` every view. An event would have alerted nobody in `snoozed_s`, which counts
+    mutes too, and in `disarmed_s`. `events` is the sum of `real`, `false`, `drill` and `unmarked`.
     `missed` counts the moments under the threshold that were marked real. The times to acknowledge
     are of the events that alerted, and were not found late.
     """
@@ -66,6 +67,7 @@ class Figures:
     watched_s: float
     complete_s: float
     snoozed_s: float
+    disarmed_s: float
     events: int
     real: int
     false: int
@@ -173,10 +175,11 @@ def _coverage(series: ScoreSeries, span_s: tuple[float, float], until_s: float) 
     first_s, last_s = (int(time_s // step_s) * step_s for time_s in span_s)
     points = series.buckets(first_s, step_s, (last_s - first_s) // step_s)
     due = due_s(series, np.array([first_s, last_s]), until_s)[0]
+    summed = "complete_s", "snoozed_s", "disarmed_s", "near_misses"
     return {
         "due_s": float(max(due, points["seen_s"].sum())),
         "watched_s": float(points["scored_s"].sum()),
-        **{name: float(points[name].sum()) for name in ("complete_s", "snoozed_s", "near_misses")},
+        **{name: float(points[name].sum()) for name in summed},
     }
 
 
@@ -208,6 +211,7 @@ def _figures(sums: Mapping[str, float], waits_s: Sequence[float]) -> Figures:
         watched_s=count("watched_s"),
         complete_s=count("complete_s"),
         snoozed_s=count("snoozed_s"),
+        disarmed_s=count("disarmed_s"),
         events=count("events"),
         real=count("real"),
         false=count("false"),

@@ -39,8 +39,11 @@ def store_moments(server_state, found, picture=None):
                 files.path(moment.id, cover).write_bytes(picture or bytes(cover.size))
 
 
-def store_series(site, scene, since_s, until_s, step_s, *, unwatched=(), seed=0):
-    """A place that is busy by day, watched but for some spans. Finer points are left empty."""
+def store_series(site, scene, since_s, until_s, step_s, *, unwatched=(), silenced=None, seed=0):
+    """A place that is busy by day, watched but for some spans. Finer points are left empty.
+
+    `silenced` has a span for `snoozed_s`, `disarmed_s` or both.
+    """
     first = int(since_s // step_s)
     times_s = np.arange(first, until_s // step_s) * step_s
     random = np.random.default_rng(seed)
@@ -49,6 +52,8 @@ def store_series(site, scene, since_s, until_s, step_s, *, unwatched=(), seed=0)
     points["peak"] = 0.1 + 0.3 * busy + random.exponential(0.03, len(times_s))
     points["activity"] = 0.1 * busy
     points["seen_s"] = points["scored_s"] = points["complete_s"] = step_s
+    for name, (start_s, end_s) in (silenced or {}).items():
+        points[name][(times_s >= start_s) & (times_s < end_s)] = step_s
     for start_s, end_s in unwatched:
         points[(times_s >= start_s) & (times_s < end_s)] = 0
     series = ScoreSeries(site.scene_state(scene))

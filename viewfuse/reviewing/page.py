@@ -24,6 +24,10 @@ from viewfuse.reviewing.result import Review
 
 PAGE, MOMENTS = "index.html", "moments.json"
 _GENERATOR = b'<meta name="generator" content="viewfuse review">'
+_UNFINISHED = (
+    f"<!doctype html>{_GENERATOR.decode()}<title>Unfinished review</title>"
+    "<p>This review is not finished. If it was stopped, run the same command again.</p>\n"
+)
 _MEDIA = re.compile(r"moment-\d+\.(jpg|mp4)")
 _MOST_THREADS = 8
 
@@ -57,20 +61,28 @@ def check_folder(folder: Path, takes: Sequence[Take]) -> None:
             )
     page = folder / PAGE
     is_ours = page.is_file() and _GENERATOR in page.read_bytes()[:1000]
-    if not is_ours and (other := next((n for n in (PAGE, MOMENTS) if (folder / n).exists()), None)):
+    if not is_ours and (other := next(iter(_replaced_files(folder)), None)):
         raise InputError(
-            f"{folder / other} is not from a review, and would be overwritten. "
-            "Give --out a new folder."
+            f"{other} is not from a review, and would be overwritten. Give --out a new folder."
         )
+
+
+def _replaced_files(folder: Path) -> list[Path]:
+    """What the folder holds under the names that a review writes."""
+    paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    return [path for path in paths if path.name in (PAGE, MOMENTS) or _MEDIA.fullmatch(path.name)]
 
 
 def write_folder(review: Review, folder: Path, progress: Progress) -> Path:
     """Replace an earlier review in the folder, and return the page's path."""
     folder.mkdir(parents=True, exist_ok=True)
     # The list goes first and comes last, so that no page or list ever names another run's clips.
-    media = (path for path in folder.iterdir() if _MEDIA.fullmatch(path.name))
-    for path in (folder / MOMENTS, folder / PAGE, *media):
-        path.unlink(missing_ok=True)
+    # Meanwhile a page marks the folder as a review's, so that a run that was cut off can resume.
+    (folder / MOMENTS).unlink(missing_ok=True)
+    replace_text(folder / PAGE, _UNFINISHED)
+    for path in _replaced_files(folder):
+        if path.name != PAGE:
+            path.unlink()
     takes = {take.name: take.source for take in review.takes}
 
     def write(rank: int, moment: Moment) -> _MediaFiles | None:

@@ -192,7 +192,7 @@ def _score_by_itself(
             f"the footage is too short or too still for {listed(left_out)} to learn from"
             + (", so the others scored it." if used else ", so movement alone ranks it.")
         )
-    elif (seconds := len(timeline) * STEP_S) < _ROUGH_BELOW_S:
+    if used and (seconds := len(timeline) * STEP_S) < _ROUGH_BELOW_S:
         progress.note(f"{duration(seconds)} is little to learn from, so the scores are rough.")
     return used
 

@@ -114,6 +114,23 @@ def test_every_page_fits_a_phone_with_the_alarm_in_sight(visit):
             assert width == PHONE["viewport"]["width"], path
 
 
+def test_the_end_of_a_page_clears_the_alarms_and_stays_put_when_they_go(visit):
+    with visit(f"/events/{EVENT.id}", **PHONE) as page:
+        expect(page.locator(".alarm.event")).to_be_visible()
+        expect(page.get_by_text("Others like this")).to_be_visible()
+        end = "document.querySelector('.page').getBoundingClientRect().bottom"
+        clear = f"{end} <= document.querySelector('#alarms').getBoundingClientRect().top"
+        until(page, f"scrollTo(0, 1e6), {clear}")
+        hidden = "document.querySelector('#alarms').style.display = 'none'"
+        drawn = "await new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
+        assert (
+            page.evaluate(
+                f"async () => {{ {hidden}; const y = scrollY; {drawn}; return scrollY - y; }}"
+            )
+            >= 0
+        )
+
+
 def test_a_note_stays_text_on_the_page_and_in_the_audit_trail(visit):
     with visit(f"/events/{EVENT.id}") as page:
         page.get_by_label("A note").fill(MARKUP)

@@ -184,6 +184,8 @@ def test_events_and_moments_are_found_by_camera_reason_and_note(site, state):
 
         assert found(camera="north") == found(reason="speed") == [first.id]
         assert found(camera="north-east") == [second.id, calm.id]
+        store.mark(calm.id, "real", "ann")
+        assert found(camera="north-east") == [second.id, calm.id]
         assert found(note="van cafe") == found(note='% "ours') == [first.id]
         assert found(note="text") == found(note="van bus") == found(scenes=("yard",)) == []
 

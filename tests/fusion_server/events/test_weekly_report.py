@@ -1,18 +1,20 @@
 """The timeline and the weekly report against known weeks, and the report as a notice."""
 
+import json
 import time
 from datetime import date
 from types import SimpleNamespace
 
 import pytest
 
+from common.config.file import editing, entry
 from fusion_server.events.weekly_notice import SENT_AFTER_S, WeeklyReporter
 from fusion_server.store.records import Mark, Stamp
 from fusion_server.store.score_series import ScoreSeries, Second
 from fusion_server.store.weekly_report import Week, note_models
 from tests.support.history import store_series
 from tests.support.processes import eventually
-from tests.support.receivers import Receiver, add_webhook
+from tests.support.receivers import Mosquitto, Receiver, add_broker, add_service, add_webhook
 from tests.support.stored import made_up_event, running_store, store_events
 
 HOUR_S, DAY_S = 3600, 86_400
@@ -31,7 +33,11 @@ def week(site, state):
     """The plaza was down for the first half of Tuesday, and the yard was added on Thursday."""
     outage_s = MONDAY_S + DAY_S, MONDAY_S + 1.5 * DAY_S
     store_series(site, "plaza", MONDAY_S - DAY_S, END_S, 60, unwatched=[outage_s])
-    store_series(site, "yard", MONDAY_S + 3 * DAY_S, END_S, 60)
+    silenced = {
+        "disarmed_s": (END_S - 5 * HOUR_S, END_S),
+        "snoozed_s": (END_S - DAY_S, END_S - DAY_S + 1800),
+    }
+    store_series(site, "yard", MONDAY_S + 3 * DAY_S, END_S, 60, silenced=silenced)
     events = [
         handled("plaza", -1, "real", 1),
         handled("plaza", 1, "real", 10),
@@ -91,6 +97,7 @@ def test_the_report_has_the_weeks_figures_and_each_target_hears_once_of_its_scen
     assert (plaza.due_s, plaza.watched_s) == (week_s, week_s - DAY_S / 2)
     assert yard.due_s == yard.watched_s == week_s - 3 * DAY_S
     assert (plaza.events, plaza.real, plaza.drill, plaza.false, plaza.unmarked) == (5, 1, 1, 1, 2)
+    assert (yard.disarmed_s, yard.snoozed_s, plaza.disarmed_s) == (5 * HOUR_S, 1800, 0)
     assert (plaza.missed, plaza.unacknowledged) == (1, 1)
     assert (plaza.median_acknowledge_s, plaza.longest_acknowledge_s) == (20, 30)
     assert (plaza.budget, yard.budget, report.total.median_acknowledge_s) == (7, 4, 600)
@@ -105,6 +112,31 @@ def test_the_report_has_the_weeks_figures_and_each_target_hears_once_of_its_scen
         assert words in notice["text"]
     assert limited["report"]["total"]["events"] == 5
     assert "plaza" not in str(limited)
+
+
+def test_the_report_reaches_a_chat_and_a_broker_and_says_when_alerts_were_off(site, week, tmp_path):
+    with editing(site.config_path) as document:
+        entry(document, "scenes", "yard")["display_name"] = "Back yard"
+    with (
+        Receiver() as chat,
+        Mosquitto(tmp_path / "broker").running() as broker,
+        broker.subscription() as messages,
+    ):
+        add_service(site, "chat", f"json://127.0.0.1:{chat.port}/", notices=["report.weekly"])
+        add_broker(site, "home", broker.port)
+        with running_store(site) as (service, store):
+            WeeklyReporter(service.observers[0], store, models=None).check()
+            (said,) = eventually(chat.taken, "the chat is told")
+            (published,) = eventually(
+                lambda: [text for topic, text in messages if topic.endswith("/reports")], "a report"
+            )
+    assert said["title"].startswith("viewfuse: Report of the week from ")
+    off = "Alerts were off: 5 h not armed, 30 min snoozed or muted. Scenes: Back yard."
+    assert off in said["message"].splitlines()
+    assert [scene["name"] for scene in json.loads(published)["report"]["scenes"]] == [
+        "plaza",
+        "yard",
+    ]
 
 
 def test_a_new_site_sends_no_report_of_the_week_before_it(site):

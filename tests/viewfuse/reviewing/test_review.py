@@ -170,7 +170,10 @@ def test_no_file_of_the_users_is_overwritten(video, tmp_path, capsys):
     for name in ("north", "south"):
         shutil.copy(video, views / f"{name}.avi")
     (tmp_path / "index.html").write_text("mine")
+    (own_clips := tmp_path / "own").mkdir()
+    (own_clips / "moment-1.mp4").write_text("mine")
     for out, take, cause in [
+        (own_clips, video, "is not from a review"),
         (tmp_path, video, "is not from a review"),
         (video, video, "is a file"),
         (views / "out", views, "among the recordings"),

@@ -23,9 +23,19 @@ export function startShell() {
   mount(document.querySelector("#bar"), topBar);
   const alarms = document.querySelector("#alarms");
   mount(alarms, () => [alarmBars(), soundBar()]);
-  // The page grows at its end by what the alarms cover, which moves nothing.
-  new ResizeObserver(() => document.documentElement.style.setProperty("--alarms", `${alarms.offsetHeight}px`)).observe(alarms);
+  // A page grows at its end by what the alarms cover. It never shrinks, which could move it.
+  let [room, visit] = [0, current.visit];
+  const measure = () => {
+    room = Math.max(room, alarms.offsetHeight);
+    document.documentElement.style.setProperty("--alarms", `${alarms.offsetHeight}px`);
+    document.documentElement.style.setProperty("--alarm-room", `${room}px`);
+  };
+  new ResizeObserver(measure).observe(alarms);
   mount(document.querySelector("main"), () => {
+    if (visit !== current.visit) {
+      [room, visit] = [0, current.visit];
+      measure();
+    }
     const content = pageContent();
     const { count, tone } = unacknowledged();
     if (count) sound.alarm(tone);

@@ -12,7 +12,7 @@ const SCORE_HEIGHT = 150;
 const LABEL_WIDTH = 84;
 const LANE_HEIGHT = 24;
 const AXIS_HEIGHT = 24;
-const LANES = ["Events", "Near misses", "Activity", "Snoozed", "Not watched"];
+const LANES = ["Events", "Near misses", "Activity", "Alerts off", "Not watched"];
 const FULL = 0.999;
 
 export class Timeline {
@@ -101,8 +101,8 @@ export class Timeline {
       lane("Events", "high", relative(data.events, 0.4), 3),
       lane("Near misses", "near", relative(data.near_misses, 0.4), 3),
       lane("Activity", "activity", relative(data.activity, 0)),
-      lane("Snoozed", "disarmed", data.disarmed),
-      lane("Snoozed", "snoozed", data.snoozed.map(visible), 2),
+      lane("Alerts off", "disarmed", data.disarmed.map(visible), 2),
+      lane("Alerts off", "snoozed", data.snoozed.map(visible), 2),
       lane("Not watched", "partly", data.complete.map(lacking), 2),
       lane("Not watched", "blind", data.watched.map(lacking), 2),
       this.#dragX != null && h("rect.selection", { x: Math.min(this.#dragX, this.#pointerX), y: 20, width: Math.abs(this.#dragX - this.#pointerX), height: bottom - 20 }),
@@ -118,7 +118,7 @@ export class Timeline {
 
 export function timelineLegend() {
   const key = (kind, text) => h("span.swatch", { class: kind }, text);
-  return h(".legend", key("snoozed", "snoozed"), key("disarmed", "not armed"), key("blind", "no camera scored"), key("partly", "some camera not scored"));
+  return h(".legend", key("snoozed", "snoozed or muted"), key("disarmed", "not armed"), key("blind", "no camera scored"), key("partly", "some camera not scored"));
 }
 
 /** A thin row for each scene, on the same time axis. `query(name)` is the address of its history. */
@@ -141,7 +141,7 @@ export function sceneStrips(data, from_s, to_s, query) {
 }
 
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
-/** A short snooze or gap must show in a long bucket too. */
+/** A short gap, or time without alerts, must show in a long bucket too. */
 const visible = (share) => share > 1 - FULL && Math.max(share, 0.25);
 const lacking = (share) => share != null && visible(1 - share);
 
@@ -162,12 +162,14 @@ function bars(shares, edge, floor, height, leastWidth = 0) {
 
 function readout(data, index) {
   const start_s = data.start_s + index * data.bucket_s;
-  const { scores, events, near_misses, activity, watched } = data;
+  const { scores, events, near_misses, activity, watched, snoozed, disarmed } = data;
   const facts = [
     format.moment(start_s, data.bucket_s < 60 ? format.second : format.minute),
     scores[index] != null && `score ${format.score(scores[index])}`,
     events[index] > 0 && format.counted(events[index], "event"),
     watched[index] == null ? "no record" : watched[index] < FULL && `${format.percent(watched[index])} watched`,
+    disarmed[index] > 0 && "not armed",
+    snoozed[index] > 0 && "snoozed or muted",
     near_misses[index] > 0 && `near misses: ${near_misses[index]}`,
     activity[index] != null && `${format.percent(activity[index])} of the picture moving`,
   ];

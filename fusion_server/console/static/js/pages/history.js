@@ -7,6 +7,7 @@ import * as format from "../format.js";
 import { icon } from "../icons.js";
 import { now } from "../live.js";
 import { momentCards } from "../moments.js";
+import { sceneName } from "../names.js";
 import * as parts from "../parts.js";
 import { sceneStrips, sum, Timeline, timelineLegend } from "../timeline.js";
 import { gapTable } from "./gaps.js";
@@ -123,7 +124,7 @@ export function historyPage(page) {
     const ofScene = queryOf({ scene: value("scene") });
     const counts = timeline.data && `${format.counted(sum(timeline.data.events), "event")} · `;
     return [
-      parts.heading(value("scene") ? `History of ${value("scene")}` : "History", {
+      parts.heading(value("scene") ? `History of ${sceneName(value("scene"))}` : "History", {
         text: `Times are in ${format.zone}`,
         actions: [
           h("button.phone", { "aria-expanded": filtersOpen, onclick: () => (filtersOpen = !filtersOpen) }, icon("settings"), "Filter"),

@@ -27,7 +27,7 @@ export function reportPage(page) {
     const row = ({ name, figures, main_gap_cause }) => [
       name,
       h("a", { href: during(link`/history`, { scene: name }) }, sceneName(name)),
-      [h("span", { class: isLacking(figures) && "warning" }, watched(figures)), main_gap_cause && figures.complete_s < 0.999 * figures.due_s && h("small", `Main gap: ${parts.CAUSES[main_gap_cause].toLowerCase()}`)],
+      [h("span", { class: isLacking(figures) && "warning" }, watched(figures)), main_gap_cause && figures.complete_s < 0.999 * figures.due_s && h("small", `Main gap: ${parts.CAUSES[main_gap_cause].toLowerCase()}`), silenced(figures).map((text) => h("small", text))],
       [String(figures.events), h("small", verdicts(figures, { scene: name }))],
       [wait(figures.median_acknowledge_s), figures.unacknowledged > 0 && h("small.warning", `${figures.unacknowledged} never`)],
       [h("span", { class: figures.false > figures.budget && "warning" }, String(figures.false)), h("small", `The budget is ${figures.budget}`)],
@@ -43,7 +43,7 @@ export function reportPage(page) {
           isLacking(total),
           total.due_s > 0 && `${format.percent(total.complete_s / total.due_s)} with every camera`,
           total.due_s > total.watched_s && `${format.duration(total.due_s - total.watched_s)} not watched${scenes.length > 1 ? ", over all scenes" : ""}`,
-          total.snoozed_s > 0 && `${format.duration(total.snoozed_s)} snoozed`,
+          ...silenced(total),
         ),
         figure("Events", String(total.events), false, verdicts(total), total.missed > 0 && `${total.missed} more real, under the threshold`),
         figure(
@@ -91,6 +91,8 @@ export function reportPage(page) {
 }
 
 const watched = ({ due_s, watched_s }) => (due_s ? format.percent(watched_s / due_s) : "No record");
+const silenced = ({ disarmed_s, snoozed_s }) =>
+  [[disarmed_s, "not armed"], [snoozed_s, "snoozed or muted"]].filter(([seconds]) => seconds).map(([seconds, why]) => `${format.duration(seconds)} ${why}`);
 const isLacking = ({ due_s, watched_s }) => watched_s < 0.99 * due_s;
 const wait = (seconds) => (seconds == null ? "–" : format.duration(seconds));
 
