@@ -32,8 +32,8 @@ STREAMS = f"H.264 streams of 640×360 at {FPS} fps and 512 kbit/s, with sensor n
 def prepare():
     """The model. The walkers go forwards and then backwards, so that their video loops smoothly."""
     model = KEPT / "busy.model"
-    if not model.exists():
-        print("making the videos and the model, once", file=sys.stderr)
+    if not (KEPT / "still.mp4").exists():
+        print("making the videos, once", file=sys.stderr)
         KEPT.mkdir(parents=True, exist_ok=True)
         renderer = Renderer(CAMERAS[0])
         for name, seconds, people in (("busy", BUSY_S, 14), ("still", STILL_S, 0)):
@@ -44,7 +44,9 @@ def prepare():
                 *["-preset", "veryfast", "-profile:v", "main", "-bf", 0, "-g", 2 * FPS],
                 *["-b:v", "512k", KEPT / f"{name}.mp4"],
             )
-        viewfuse.save(viewfuse.train({"c": KEPT / "busy.mp4"}, detector=list(DETECTORS)), model)
+    with suppress(viewfuse.InputError):  # It is missing, or this version cannot run it.
+        return viewfuse.load(model)
+    viewfuse.save(viewfuse.train({"c": KEPT / "busy.mp4"}, detector=list(DETECTORS)), model)
     return viewfuse.load(model)
 
 

@@ -201,6 +201,8 @@ def is_descriptor(data: bytes) -> bool:
 
 def checked(descriptor: Descriptor, recipe: Recipe) -> Descriptor:
     """The descriptor without the tables that its recipe does not know. Its shapes must fit."""
+    if descriptor.tables is None and len(descriptor.motion) == recipe.motion_size:
+        return descriptor
     limits = recipe.table_limits
     tables = {name: table for name, table in (descriptor.tables or {}).items() if name in limits}
     if (

@@ -148,6 +148,9 @@ def serve(
         )
         # Otherwise each full collection would walk every imported module and stall scoring.
         gc.freeze()
+        # Frames come and go by the thousand, without cycles. Young collections stay short, and a
+        # full one, which stalls a large site for a tenth of a second, becomes rare.
+        gc.set_threshold(5000, 5, 100)
         loop.run(stop)
     return restarting.is_set()
 

@@ -5,7 +5,7 @@ import logging
 import math
 import threading
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -101,8 +101,7 @@ class IngestLoop:
             previous_s = now_s
             if now_s >= sweep_s:
                 sweep_s = now_s + _SWEEP_S
-                for scene in self._service.scenes.values():
-                    self._advance(scene, now_s)
+                self._advance(self._service.scenes.values(), now_s)
                 self._score_backlogs(now_s)
             if now_s >= tick_s:
                 tick_s = now_s + _TICK_S
@@ -122,23 +121,20 @@ class IngestLoop:
         self._report(scene, scene.pipeline.finish())
 
     def _receive(self, deliveries: Iterable[Delivery]) -> None:
-        """Scene by scene, so that each is scored as soon as it is read, and in one batch."""
+        """Each stage runs for all scenes before the next, which keeps its code in the caches."""
         kept, dropped = shed([delivery for delivery in deliveries if self._admit(delivery)])
         for delivery in dropped:
             self._shed_s = time.monotonic()
             self._drop(self._service.config_snapshot.cameras[delivery.key], "stale")
-        by_scene: defaultdict[str, list[tuple[CameraId, Delivery]]] = defaultdict(list)
+        scenes = {}
         for delivery in kept:
             sender = self._service.config_snapshot.cameras[delivery.key]
-            by_scene[sender.scene].append((sender, delivery))
-        for name, arrivals in by_scene.items():
-            scene, now_s = self._service.scenes[name], time.time()
-            for sender, delivery in arrivals:
-                try:
-                    self._dispatch(scene, sender, delivery, now_s)
-                except MalformedMessageError as error:
-                    self._drop(sender, "malformed", str(error))
-            self._advance(scene, now_s)
+            scene = scenes[sender.scene] = self._service.scenes[sender.scene]
+            try:
+                self._dispatch(scene, sender, delivery, time.time())
+            except MalformedMessageError as error:
+                self._drop(sender, "malformed", str(error))
+        self._advance(scenes.values(), time.time())
 
     def _admit(self, delivery: Delivery) -> bool:
         # Looked up for each message, so that a revoked key ends a connection that is still open.
@@ -190,18 +186,20 @@ class IngestLoop:
         else:
             raise MalformedMessageError("only a server sends that kind")
 
-    def _advance(self, scene: Scene, now_s: float) -> None:
-        results = scene.advance(now_s)
-        if not results:
-            return
+    def _advance(self, scenes: Iterable[Scene], now_s: float) -> None:
+        advanced = [(scene, results) for scene in scenes if (results := scene.advance(now_s))]
         scored_s = time.time()
         for observer in self._service.observers:
-            with scene.isolating():
-                observer.observe(scene, results)
-        for scored in results:
-            if scored.frame_scores:
-                self._latency.observe(max(scored_s - scored.frame.time_s, 0.0))
-            self._report(scene, scored.events)
+            for scene, results in advanced:
+                try:
+                    observer.observe(scene, results)
+                except Exception as error:  # noqa: BLE001 - as `isolating`, which costs more
+                    scene.note_handling_failure(error)
+        for scene, results in advanced:
+            for scored in results:
+                if scored.frame_scores:
+                    self._latency.observe(max(scored_s - scored.frame.time_s, 0.0))
+                self._report(scene, scored.events)
 
     def _score_backlogs(self, now_s: float) -> None:
         """Give kept descriptors a little time, unless live ones had to be shed just now."""

@@ -95,15 +95,15 @@ class Aligner:
 
     def advance(self, now_s: float) -> list[FusedFrame]:
         """The frames that are complete, or have waited long enough."""
-        frames = []
+        frames: list[FusedFrame] = []
         while self._begun_s:
             slot = min(self._begun_s)
-            if any(
-                view.is_due(slot, self.rate_hz, now_s)
-                and now_s - self.wait_s < max(self._begun_s[slot], slot / self.rate_hz + view.lag_s)
-                for view in self._views.values()
-            ):
-                break
+            waited_s, begun_s = now_s - self.wait_s, self._begun_s[slot]
+            for view in self._views.values():
+                if view.is_due(slot, self.rate_hz, now_s) and waited_s < max(
+                    begun_s, slot / self.rate_hz + view.lag_s
+                ):
+                    return frames
             del self._begun_s[slot]
             self._fused_slot = slot
             if frame := self._fuse(slot):

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -56,13 +56,13 @@ class ScoringPipeline:
         """The false-alarm budget, for the models that carry none. It counts from the next `use`."""
         self._budget_gains: dict[DetectorName, float] = {}
         self.tracker = EventTracker()
-        self._models: list[tuple[Model, Collection[str] | None]] = []
+        self._models: list[tuple[Model, frozenset[str] | None]] = []
         self._scorers: dict[DetectorName, Scorer] = {}
         self._recent: deque[FusedFrame] = deque(maxlen=_WARM_UP_FRAMES)
         self.use(models)
 
     def use(
-        self, models: Iterable[Model], views: Mapping[DetectorName, Collection[str]] | None = None
+        self, models: Iterable[Model], views: Mapping[DetectorName, frozenset[str]] | None = None
     ) -> None:
         """Swap the models, each held to some of its `views`. An open event stays open."""
         self._models = []
@@ -70,7 +70,7 @@ class ScoringPipeline:
             if isinstance(model, ActivityModel):
                 self.hours = model.scorer()
             else:
-                self._models.append((model, views and views[model.detector]))
+                self._models.append((model, views[model.detector] if views else None))
                 budget = model.summary.budget_per_day or self.budget_per_day
                 self._budget_gains[model.detector] = budget_gain(budget, model.summary.seconds)
         self._scorers = {}
@@ -167,7 +167,7 @@ def _scaled(own: FrameScore, gain: float) -> FrameScore:
     return FrameScore(own.time_s, own.detector, score, by_view, causes)
 
 
-def _only(frame: FusedFrame, views: Collection[str] | None) -> FusedFrame:
-    if views is None or all(view in views for view in frame.views):
+def _only(frame: FusedFrame, views: frozenset[str] | None) -> FusedFrame:
+    if views is None or frame.views.keys() <= views:
         return frame
     return replace(frame, views={view: d for view, d in frame.views.items() if view in views})

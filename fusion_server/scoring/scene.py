@@ -110,9 +110,9 @@ class Scene:
         return None if self._aligner.add(camera, descriptor, now_s) else "late"
 
     def advance(self, now_s: float) -> list[ScoredFrame]:
-        frames = [frame.in_zone(self.config.time_zone) for frame in self._aligner.advance(now_s)]
-        if not frames:
+        if not (frames := self._aligner.advance(now_s)):
             return []
+        frames = [frame.in_zone(self.config.time_zone) for frame in frames]
         self._now_s = now_s
         results = self.pipeline.add(frames)
         self._fused_frames += len(frames)
@@ -271,8 +271,11 @@ class Scene:
         try:
             yield
         except Exception as error:  # noqa: BLE001 - logged, and shown as the scene's fault
-            self._show_failure("Handling its scores and events", error)
-            self._handling_failed_s = self._now_s
+            self.note_handling_failure(error)
+
+    def note_handling_failure(self, error: Exception) -> None:
+        self._show_failure("Handling its scores and events", error)
+        self._handling_failed_s = self._now_s
 
     def _show_failure(self, part: str, error: Exception) -> None:
         why = error if isinstance(error, UnavailableError) else "The server's log has the error."

@@ -121,9 +121,10 @@ class FallTracker:
         return [fall for fall in self._falls if not fall.is_usual]
 
     def _follow(self, figure: Figure, now_s: float) -> _Track:
-        box = figure.box
-        before = [each for each in self._tracks if box.shared_area(each.figure.box, box.length / 8)]
-        upright = sorted({seen for each in before for seen in each.upright})[-_MOST_REMEMBERED:]
+        box, margin = figure.box, figure.box.length / 8
+        before = [each for each in self._tracks if box.shared_area(each.figure.box, margin)]
+        seen = before[0].upright if len(before) == 1 else {s for t in before for s in t.upright}
+        upright = sorted(seen)[-_MOST_REMEMBERED:]
         met_low_s = max((each.met_low_s for each in before), default=-math.inf)
         if len(before) > 1:
             largest, *others = (each.figure for each in before)

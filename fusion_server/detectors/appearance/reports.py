@@ -42,8 +42,12 @@ class Box(NamedTuple):
 
     def shared_area(self, other: "Box", margin: float = 0.0) -> float:
         """The area of the intersection, after this box has grown by `margin` on every side."""
-        width = min(self.right + margin, other.right) - max(self.left - margin, other.left)
-        height = min(self.bottom + margin, other.bottom) - max(self.top - margin, other.top)
+        left, top, right, bottom = other
+        # Most pairs are apart, and a busy view compares hundreds.
+        if self.right + margin <= left or right <= self.left - margin:
+            return 0.0
+        width = min(self.right + margin, right) - max(self.left - margin, left)
+        height = min(self.bottom + margin, bottom) - max(self.top - margin, top)
         return max(width, 0.0) * max(height, 0.0)
 
     def overlap(self, other: "Box") -> float:

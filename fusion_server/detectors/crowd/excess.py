@@ -68,13 +68,15 @@ class ExcessFilter:
         self._last_s = np.full(views, ABSENT_S)
         self._memory = np.zeros((views, 3, DIRECTION.stop), np.float32)
         self._abruptness = AbruptnessFilter(baseline.log_speeds)
+        self._finds_scuffles = bool(baseline.abruptness.min() < NO_SCUFFLES)
 
     def of(self, frames: FrameBatch) -> Plane:
         """The features, (frames, views, FEATURES). An absent view's are zero."""
         baseline = self._baseline
         features = np.zeros((*frames.captured_s.shape, FEATURES), np.float32)
+        motion = frames.motion.astype(np.float32)
         _excess(
-            frames.motion.astype(np.float32),
+            motion,
             frames.captured_s,
             frames.after_cut,
             baseline.log_speeds,
@@ -84,8 +86,8 @@ class ExcessFilter:
             self._memory,
             features,
         )
-        if baseline.abruptness.min() < NO_SCUFFLES:
-            _scuffle_excess(self._abruptness.of(frames), baseline.abruptness, features)
+        if self._finds_scuffles:
+            _scuffle_excess(self._abruptness.of(frames, motion), baseline.abruptness, features)
         return features
 
 

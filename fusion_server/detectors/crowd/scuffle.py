@@ -45,11 +45,14 @@ class AbruptnessFilter:
         # For starts and for stops: those of the frame before in each direction, then their average.
         self._changes = np.zeros((views, 2, DIRECTIONS + 1, _SIZE), np.float32)
 
-    def of(self, frames: FrameBatch) -> Plane:
-        """In widths a second, (frames, views, CELLS). An absent view's is zero."""
+    def of(self, frames: FrameBatch, motion: Plane | None = None) -> Plane:
+        """In widths a second, (frames, views, CELLS). An absent view's is zero.
+
+        `motion` is the frames' in single precision, if the caller has it.
+        """
         abruptness = np.zeros((*frames.captured_s.shape, CELLS), np.float32)
         _abruptness(
-            frames.motion.astype(np.float32),
+            frames.motion.astype(np.float32) if motion is None else motion,
             frames.captured_s,
             frames.after_cut,
             self._limits,
