@@ -26,6 +26,8 @@ VIDEO_SUFFIXES = frozenset(
 )
 # FFmpeg would draw a text file as a terminal, and follow a playlist wherever it points.
 _NOT_FOOTAGE = frozenset({"tty", "hls", "dash", "concat", "bin", "xbin", "adf", "idf"})
+# By default, FFmpeg gives up the rest of a transport stream after 64 kB of damage.
+_OPTIONS = {"protocol_whitelist": "file", "resync_size": str(2**31 - 1)}
 _MAX_PIXELS = 64_000_000
 _RAW_STREAM_FPS = 25.0
 _TRIAL_PACKETS = 8
@@ -240,9 +242,7 @@ class VideoFile(IndexedRecording):
     @contextmanager
     def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
         try:
-            container = open_input(
-                f"file:{self.path.absolute()}", options={"protocol_whitelist": "file"}
-            )
+            container = open_input(f"file:{self.path.absolute()}", options=dict(_OPTIONS))
         except av.FFmpegError as error:
             raise self._unreadable(str(error.strerror).lower()) from None
         with container:

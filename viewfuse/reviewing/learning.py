@@ -16,7 +16,6 @@ import numpy as np
 
 from common.config.training import TrainingSettings
 from common.features.recipe import Recipe
-from common.registry import URGENT_RANK
 from common.settings import DetectorName
 from fusion_server.detectors.calibration import Values
 from fusion_server.detectors.interfaces import (
@@ -26,7 +25,7 @@ from fusion_server.detectors.interfaces import (
     TrainingTake,
 )
 from fusion_server.detectors.training import train_model
-from fusion_server.domain.events import THRESHOLD, rank_of
+from fusion_server.domain.events import THRESHOLD, reason_of
 from fusion_server.models.model_file import combine
 from viewfuse.offline.progress import Advance, Progress
 from viewfuse.reviewing.timeline import STEP_S, Flags, Timeline
@@ -39,6 +38,7 @@ _MOST_BUSY_MOVEMENT, _MOST_HIGH_MOVEMENT = 0.55, 0.8
 """The share of all movement that the suspects may hold, at first and then. Where a few people
 cross an empty place they are all its movement, and some of them must be learned."""
 _SAME_SUSPECT_S, _SUSPECT_MARGIN_S = 2.0, 1.0
+_PEAK_SHARE = 0.4
 _STAYS_DOWN_S = 20.0
 _CALM, _LONGEST_ONSET_S = 0.25, 10.0
 _BLOCKS, _SHORTEST_BLOCK_S, _LONGEST_BLOCK_S = 4, 10.0, 300.0
@@ -116,11 +116,15 @@ class SelfScorer:
         suspects = np.zeros(len(timeline), np.bool_)
         allowed = most_movement * timeline.moving_cells.sum()
         for run in sorted(runs, key=lambda rows: -levels[rows].max())[:MOST_SUSPECTS]:
-            rows = timeline.widened(run, _SUSPECT_MARGIN_S)
-            cells = timeline.moving_cells[rows].sum()
-            if cells <= allowed or not suspects.any():
-                suspects[rows] = True
-                allowed -= cells
+            # A run that holds too much movement must still not teach a model its peak.
+            high = run.start + np.flatnonzero(levels[run] >= _PEAK_SHARE * levels[run].max())
+            for part in (run, slice(int(high[0]), int(high[-1]) + 1)):
+                rows = timeline.widened(part, _SUSPECT_MARGIN_S)
+                cells = timeline.moving_cells[rows].sum()
+                if cells <= allowed or not suspects.any():
+                    suspects[rows] = True
+                    allowed -= cells
+                    break
         return suspects
 
     def _model(self, choices: Sequence[Flags], levels: Values) -> Model | None:
@@ -178,7 +182,7 @@ def _suspicion(timeline: Timeline, scores: Values) -> Values:
     levels = scores.copy()
     # Someone who is down scores low, and soon nothing, if others lay there in the other fold.
     for row, namings in timeline.namings.items():
-        if any(rank_of(naming.causes) >= URGENT_RANK for naming in namings):
+        if any(reason_of(naming.causes) == "person_down" for naming in namings):
             following = levels[row : timeline.widened(slice(row, row + 1), _STAYS_DOWN_S).stop]
             np.maximum(following, THRESHOLD, out=following)
     for rows in timeline.runs(levels >= THRESHOLD):

@@ -203,7 +203,7 @@ def _moment(timeline: Timeline, found: _Candidate, score: float) -> Moment:
         peak, causes = found.peak, (_movement_cause(timeline, found.peak),)
         title = "Nothing clearly unusual"
         text = (
-            "The score is too low for a reason. The fastest movement was "
+            "No detector gave a reason. The fastest movement was "
             f"{place_phrase(causes[0])}{f' of {causes[0].view}' * (len(take.views) > 1)}."
         )
     if len(take.views) == 1:

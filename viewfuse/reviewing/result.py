@@ -27,6 +27,7 @@ from viewfuse.reviewing.timeline import STEP_S, Timeline
 
 MAX_MOMENTS = 500
 _ROUGH_BELOW_S = 30.0
+_NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -73,9 +74,12 @@ class Review:
     @property
     def summary(self) -> str:
         seconds = sum(take.source.duration_s for take in self.takes)
+        judged_s = STEP_S * sum(len(take.times_s) for take in self.takes)
+        is_partial = judged_s < _NEARLY_ALL * seconds and any(t.unscored for t in self.takes)
+        part = f" (only {duration(judged_s)} judged)" if is_partial else ""
         above = sum(moment.score >= THRESHOLD for moment in self.moments)
         return (
-            f"{counted(len(self.moments), 'moment')} from {duration(seconds)} of footage, "
+            f"{counted(len(self.moments), 'moment')} from {duration(seconds)} of footage{part}, "
             f"{above or 'none'} above the threshold"
         )
 

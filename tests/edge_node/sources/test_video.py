@@ -150,6 +150,16 @@ def test_a_damaged_packet_is_skipped_and_counted(tmp_path, name):
     assert (number_of(frames[40]), frames[40].time_s) == (40, pytest.approx(1.6))
 
 
+def test_a_transport_stream_is_read_on_after_a_long_hole(tmp_path):
+    path = write(tmp_path / "a.ts", "-c:v", "libx264", "-g", 10, "-bf", 0)
+    *_, last = open_recording(path).frames()
+    content = path.read_bytes()
+    middle = len(content) // 376 * 188
+    path.write_bytes(content[:middle] + bytes(200_000) + content[middle:])
+    *_, reached = open_recording(path).frames()
+    assert (number_of(reached), reached.time_s) == (number_of(last), pytest.approx(last.time_s))
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [("empty.mp4", b""), ("junk.mp4", b"junk" * 999), ("notes.txt", b"a line of text\n" * 999)],

@@ -130,13 +130,16 @@ def test_a_recorders_gaps_are_reported_and_cost_nothing(pictures, tmp_path):
     }.items():
         write_video(folder / f"{name}.mp4", part, FPS)
     found = viewfuse.review(folder, top=2, detector="crowd")
-    months = {moment.start_time.month: moment.start_time.second for moment in found.moments}
-    assert months == pytest.approx({3: 11, 6: 11}, abs=2)
+    assert {moment.start_time.month for moment in found.moments} == {3, 6}
+    for moment in found.moments:
+        assert moment.score > 2
+        assert moment.start_time.second <= BOLTS_S[0] + 2 < moment.end_time.second < 20
     (take,) = found.takes
     assert len(take.times_s) <= 2 * 50
     gaps = {view: [(s.start_s, s.reason) for s in gaps] for view, gaps in take.unscored.items()}
     assert gaps == {"door": [(24, "missing")], "gate": [(8, "missing")]}
     assert "nvr, gate: 0:08.0 to" in found.not_judged[1]
+    assert "92.0 days of footage (only 48.0 s judged)" in found.summary
 
 
 def test_a_short_calm_clip_is_ranked_without_weights_and_says_so(pictures, tmp_path, monkeypatch):
