@@ -5,7 +5,7 @@ in steps that may each be repeated, and notes each step that is done. So it work
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -46,6 +46,23 @@ class Rename(Settings):
     @property
     def old(self) -> str:
         return self.camera or self.scene
+
+
+def lasting_id(renames: Sequence[Rename], scene: str, camera: str | None = None) -> str:
+    """What tells a scene, or a camera within its scene, from the others through all renames.
+
+    It is the first name. One that was added under a name given up by another has a suffix.
+    """
+    for change in reversed(renames):
+        if change.camera is None:
+            if change.scene == scene:
+                return camera or f"{scene}@{change.id}"
+            scene = change.scene if change.to == scene else scene
+        elif change.scene == scene:
+            if change.camera == camera:
+                return f"{camera}@{change.id}"
+            camera = change.camera if change.to == camera else camera
+    return camera or scene
 
 
 class RenameProgress:

@@ -1,5 +1,6 @@
 """Home Assistant: each scene as a device by MQTT discovery, and the commands of its controls."""
 
+import contextlib
 import hashlib
 import json
 import math
@@ -10,14 +11,16 @@ from importlib.metadata import version
 from typing import Any, NamedTuple, get_args
 
 from common.config.notifications import MqttConfig
+from common.config.renames import lasting_id
 from common.config.site import SceneConfig, SiteConfig
 from common.errors import ViewfuseError
+from common.settings import check_name
 from fusion_server.domain.status import SceneState
 from fusion_server.notify.context import NoticeContext, SceneCommands
 
 SNOOZE_MIN = 60
 STALE_S = 10.0
-"""A command that may have waited this long to be read silences nothing."""
+"""A command that may have waited this long silences nothing."""
 
 _PICTURE_CHECK_S = 10.0
 _AFTER_EVENT_S = 5.0
@@ -30,12 +33,23 @@ _COVERAGE = "{{ (value_json.values() | map(attribute='coverage') | min * 100) | 
 
 
 class Command(NamedTuple):
-    """A message on a command topic. `doubt` says why it may not be what someone wants now."""
+    """A message on a command topic, and the earliest time at which it may have been sent."""
 
     scene: str
     control: str
     payload: str
-    doubt: str
+    retained: bool
+    since_s: float
+
+    @property
+    def doubt(self) -> str:
+        """Why it may not be what someone wants now, or nothing."""
+        if self.retained:
+            return "It was retained."
+        restores = (self.control, self.payload) in (("armed", "ON"), ("snooze", "OFF"))
+        # The wall clock also counts the time for which the machine was suspended.
+        is_late = abs(time.time() - self.since_s) > STALE_S
+        return "It came too late." if is_late and not restores else ""
 
 
 class HomeAssistantBridge:
@@ -51,7 +65,7 @@ class HomeAssistantBridge:
         self._discovery: dict[str, bytes] = {}
         self._pictures: dict[str, tuple[float, bytes]] = {}
         self._event_seen_s: dict[str, float] = {}
-        self._commands: dict[tuple[str, str, str], Command] = {}
+        self._commands: dict[tuple[str, str, bool], Command] = {}
 
     @property
     def subscriptions(self) -> list[str]:
@@ -71,15 +85,29 @@ class HomeAssistantBridge:
         site = self._context.config()
         scenes = self._scenes(site)
         if site is not self._described:
-            url = site.servers[self._server].console_link
-            messages = (m for each in scenes.items() for m in self._describe(*each, url))
+            messages = (message for name in scenes for message in self._describe(site, name))
             self._described, self._discovery, self._pictures = site, dict(messages), {}
         return self._discovery | {
             f"{self._config.topic}/scenes/{scene}/picture": self._picture(scene, states)
             for scene in scenes
         }
 
-    def receive(self, topic: str, payload: bytes, *, retained: bool, waited_s: float) -> None:
+    def abandoned_scene(self, discovery: bytes) -> str | None:
+        """The scene of an earlier run's discovery message, if no server publishes it here now."""
+        site, topic = self._context.config(), self._config.topic
+        with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+            base, _, name = str(json.loads(discovery)["device"]["configuration_url"]).rpartition(
+                "/"
+            )
+            is_published = name in site.scenes and any(
+                broker.topic == topic and broker.follows(name)
+                for broker in site.notifications.mqtt.values()
+            )
+            if base.endswith("/scenes") and not is_published:
+                return check_name(name)
+        return None
+
+    def receive(self, topic: str, payload: bytes, *, retained: bool, since_s: float) -> None:
         """Keep a command for `obey`. Only the latest for each control is kept."""
         scene, _, control = topic.removeprefix(f"{self._config.topic}/scenes/").partition("/")
         control = control.removesuffix("/set")
@@ -87,10 +115,8 @@ class HomeAssistantBridge:
         # An empty message is how a retained one is deleted.
         if known and payload and scene in self._scenes(self._context.config()):
             text = payload[:40].decode(errors="replace").strip().upper()
-            restores = (control, text) in (("armed", "ON"), ("snooze", "OFF"))
-            late = waited_s > STALE_S and not restores
-            doubt = "It was retained." if retained else "It was read too late." if late else ""
-            self._commands[scene, control, doubt] = Command(scene, control, text, doubt)
+            command = Command(scene, control, text, retained, since_s)
+            self._commands[scene, control, retained] = command
 
     def obey(self) -> None:
         who, server = f"mqtt:{self._name}", self._context.commands
@@ -139,11 +165,15 @@ class HomeAssistantBridge:
             self._pictures[scene] = now_s, picture
         return picture
 
-    def _describe(self, name: str, scene: SceneConfig, url: str) -> Iterator[tuple[str, bytes]]:
-        base = f"{self._config.topic}/scenes/{name}"
+    def _describe(self, site: SiteConfig, name: str) -> Iterator[tuple[str, bytes]]:
+        """Ids and discovery topics outlast a rename, so that the user's automations do too."""
+        scene, url = site.scenes[name], site.servers[self._server].console_link
+        base, own = f"{self._config.topic}/scenes/{name}", lasting_id(site.renames, name)
+        device = f"{self._config.topic}/scenes/{own}"
+        cameras = {camera: lasting_id(site.renames, name, camera) for camera in scene.cameras}
         shared = {
             "device": {
-                "identifiers": [base],
+                "identifiers": [device],
                 "name": scene.display_name or name,
                 "manufacturer": "viewfuse",
                 "model": "Scene",
@@ -152,17 +182,17 @@ class HomeAssistantBridge:
             "origin": {"name": "viewfuse", "sw_version": version("viewfuse")},
             "availability_topic": f"{self._config.topic}/servers/{self._server}/availability",
         }
-        for component, key, entity in _entities(base, scene, self._config.pictures):
-            id = f"{base}/{key}"
+        for component, key, entity in _entities(base, scene, cameras, self._config.pictures):
+            id = f"{device}/{key}"
             # Only some characters are allowed here, so the digest keeps names apart.
-            slug = re.sub(r"[^A-Za-z0-9_-]", "_", f"{name}_{key}")
+            slug = re.sub(r"[^A-Za-z0-9_-]", "_", f"{own}_{key}")
             place = f"{self._config.discovery_prefix}/{component}/{self._node}"
             message = json.dumps({"unique_id": id, **entity, **shared}).encode()
             yield f"{place}/{slug}-{_digest(id)}/config", message
 
 
 def _entities(
-    base: str, scene: SceneConfig, pictures: bool
+    base: str, scene: SceneConfig, camera_ids: Mapping[str, str], pictures: bool
 ) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """Each entity's component, key and settings."""
 
@@ -199,7 +229,7 @@ def _entities(
             json_attributes_topic=f"{base}/coverage",
             json_attributes_template=f"{{{{ {own} | tojson }}}}",
         )
-        yield "binary_sensor", f"cameras/{camera}", health
+        yield "binary_sensor", f"cameras/{camera_ids[camera]}", health
 
 
 def _digest(text: str) -> str:

@@ -137,7 +137,7 @@ class MqttTransport:
             for topic, payload in added.items():
                 self._retain(topic, payload)
         # An empty retained message deletes what belongs to a scene or camera that is gone.
-        for topic in self._published.keys() - wanted.keys():
+        for topic in [topic for topic in self._published if topic not in wanted]:
             self._retain(topic, b"")
             del self._published[topic]
         self._refused = {topic: each for topic, each in self._refused.items() if topic in wanted}
@@ -187,16 +187,18 @@ class MqttTransport:
         self._subscribed = True
 
     def _receive(self, message: MQTTMessage) -> None:
-        if message.topic.endswith("/config"):
-            # An earlier run left it, and it is deleted unless it is still wanted.
-            if message.payload and len(self._published) < _MAX_TOPICS:
-                self._published.setdefault(message.topic, bytes(message.payload))
-        elif self._bridge:
-            # The wall clock also counts the time for which the machine was suspended.
-            waited_s, retained = abs(time.time() - self._drained_s), message.retain or message.dup
-            self._bridge.receive(
-                message.topic, bytes(message.payload), retained=retained, waited_s=waited_s
-            )
+        bridge, payload = self._bridge, bytes(message.payload)
+        if bridge is None:
+            return
+        if not message.topic.endswith("/config"):
+            retained = message.retain or message.dup
+            bridge.receive(message.topic, payload, retained=retained, since_s=self._drained_s)
+        elif payload and len(self._published) < _MAX_TOPICS:
+            # An earlier run left it. It is deleted unless it is still wanted, after its scene's
+            # picture and states, to which nothing else leads.
+            if scene := bridge.abandoned_scene(payload):
+                self._published |= {self._topic(scene, leaf): b"outdated" for leaf in _RETAINED}
+            self._published.setdefault(message.topic, payload)
 
     def _topic(self, scene: str, leaf: str) -> str:
         return f"{self._config.topic}/scenes/{scene}/{leaf}"

@@ -89,5 +89,14 @@ def test_home_assistant_shows_a_scene_and_arms_snoozes_and_acknowledges_it(tmp_p
             shows("binary_sensor.yard_event", "unknown")
             server.process.kill()
             eventually(lambda: {e["state"] for e in hass().values()} == {"unavailable"}, "it died")
+        names = hass().keys()
+        assert not viewfuse("camera", "rename", site.folder, "yard/north", "gate").returncode
+        assert not viewfuse("scene", "rename", site.folder, "yard", "court").returncode
+        with serving(site), ScriptedEdge(site, "court/gate"):
+            shows("binary_sensor.yard_camera_north", "off")
+            hass("switch", "turn_off", "switch.yard_armed")
+            shows("switch.yard_armed", "off")
+            assert hass().keys() == names
+            assert {entity["device"] for entity in hass().values()} == {"court"}
     log = (tmp_path / "hass" / "log").read_text()
     assert not [line for line in log.splitlines() if "mqtt" in line.lower() or "ERROR" in line]

@@ -1,11 +1,13 @@
 """Discovery and commands on a real broker. real_home_assistant.py adds Home Assistant itself."""
 
 import json
+import time
 from functools import partial
 
 import pytest
 
 from common.config.file import editing, entry
+from common.config.folder import CameraId
 from fusion_server.ingest.service import ServerConfigReader
 from fusion_server.notify import home_assistant
 from tests.support.pictured import blue_picture, is_marked_blue, open_event
@@ -13,6 +15,8 @@ from tests.support.processes import eventually
 from tests.support.receivers import Mosquitto, add_broker
 from tests.support.scripted import ScriptedEdge, make_site
 from tests.support.stored import running_store
+from viewfuse.site.editing import NewCamera, add_cameras
+from viewfuse.site.renaming import finish_renames, rename
 
 YARD = "viewfuse/scenes/yard"
 
@@ -90,8 +94,45 @@ def test_a_retained_queued_or_stale_command_never_silences_a_scene(site, broker,
             assert ignored(2) == "snooze 'ON': It was retained."
             monkeypatch.setattr(home_assistant, "STALE_S", 0.0)
             broker.publish(f"{YARD}/armed/set", "OFF")
-            assert ignored(3) == "armed 'OFF': It was read too late."
+            assert ignored(3) == "armed 'OFF': It came too late."
     assert {text for topic, text in messages if topic == f"{YARD}/armed"} == {"ON"}
+
+
+def test_a_command_that_was_read_just_before_the_broker_went_is_not_obeyed_later(site, monkeypatch):
+    add_broker(site, "home", 1883, home_assistant=True)
+    config = site.read_config().notifications.mqtt["home"]
+    with editing(site.config_path) as document:
+        del entry(document, "notifications")["mqtt"]
+    with running_store(site) as (service, store):
+        context = service.observers[0].notice_context
+        bridge = home_assistant.HomeAssistantBridge("home", config, "main", context)
+        bridge.receive(f"{YARD}/armed/set", b"OFF", retained=False, since_s=time.time())
+        monkeypatch.setattr(home_assistant, "STALE_S", 0.0)
+        bridge.obey()
+        assert trail(store) == [("ignored a command", "armed 'OFF': It came too late.")]
+        assert store.quiet_state("yard").armed
+
+
+def test_renames_keep_the_device_and_its_entities_and_a_namesake_gets_its_own(site, broker):
+    def topics():
+        return {id: each.get("state_topic") for id, each in entities(messages).items()}
+
+    add_broker(site, "home", broker.port, home_assistant=True)
+    with broker.subscription() as messages:
+        with running_store(site):
+            eventually(lambda: len(topics()) == 11 + 10, "both scenes' entities")
+        before = topics()
+        rename(site, "yard", "north", "gate")
+        rename(site, "yard", None, "court")
+        finish_renames(site, None)
+        new = [NewCamera(CameraId(scene, "north"), "scripted") for scene in ("yard", "court")]
+        add_cameras(site, new, None)
+        with running_store(site):
+            eventually(lambda: len(topics()) == 11 + 10 + 10 + 1, "the new entities")
+        moved = {id: topic and topic.replace("/yard/", "/court/") for id, topic in before.items()}
+        assert moved.items() <= topics().items()
+        assert entities(messages)[f"{YARD}/cameras/north"]["name"] == "Camera gate"
+    assert all(text for topic, text in messages if topic.endswith("/config"))
 
 
 def test_without_the_option_a_broker_shows_arming_but_commands_nothing(site, broker):
@@ -112,9 +153,11 @@ def test_entities_go_with_a_scene_removed_during_a_stop_and_with_their_broker(si
             eventually(lambda: len(entities(messages)) == 11 + 10, "both scenes' entities")
         with editing(site.config_path) as document:
             del entry(document, "scenes")["plaza"]
+        broker.publish("viewfuse/scenes/plaza/picture", "its last picture", retain=True)
         with running_store(site) as (service, _):
             eventually(lambda: len(entities(messages)) == 10, "plaza's are gone")
             assert all(id.startswith(YARD) for id in entities(messages))
+            assert not [t for t, text in dict(messages).items() if "/plaza/" in t and text]
             with editing(site.config_path) as document:
                 del entry(document, "notifications")["mqtt"]
             service.call(
