@@ -13,14 +13,23 @@ from pydantic import TypeAdapter, ValidationError
 
 from common.config.file import read_as_text, read_source
 from common.config.site import endpoint
-from common.config.sources import SCHEMES, split_password
+from common.config.sources import (
+    PASSWORD_MARK,
+    SCHEMES,
+    split_password,
+    token_secrets,
+    with_tokens,
+    without_tokens,
+)
 from common.errors import InputError
 from common.settings import Masks, Polygon
 
 Size = tuple[float, float]
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::([^}]*))?\}|\{(FRIGATE_\w+)\}|\{\{|\}\}")
-_LOGIN = re.compile(r"(\w+://[^:/@\s]+:)(.+)(@[^@]*)", re.DOTALL)
+_SECRET_VARIABLE = re.compile(r"PASSW|TOKEN|SECRET|(?:^|_)(?:PASS|PWD?|(?:API)?KEY)\d*(?:_|$)")
+# An @ after the host, the path and a = is in a field, and ends no login.
+_LOGIN = re.compile(r"(\w+://[^:/@\s]+:)(.+?)(@[\w.:-]+/[^@]*=.*|@[^@]*)", re.DOTALL)
 # These hosts name Frigate's own go2rtc only from inside its container or its network.
 _RESTREAM = re.compile(
     r"rtsp://(?:.*@)?(?:127\.0\.0\.1|localhost|\[::1\]|0\.0\.0\.0|(?:\w+-)?(?:frigate|go2rtc)[\w-]*)"
@@ -109,7 +118,7 @@ class ForeignConfig:
                 address = self._frigate_camera(_section(self._cameras, name), found)
             else:
                 address = self._stream(self._sub_stream(self._qualities[name][0]))
-            found.source, found.password = _split(address)
+            found.source, found.password = self._split(address)
         except _UnusableError as error:
             found.notes = [str(error)]
         if found.source.startswith("rtsps:"):
@@ -195,9 +204,38 @@ class ForeignConfig:
                 if match[2] is not None:
                     return match[2]
                 self._variables[name] = self._ask(name)
+            is_in_path = re.search("://[^/]+/", text[: match.start()]) and not re.search(
+                r"@[\w.:{}$-]+(/|$)", text[match.end() :]
+            )
+            # No pattern knows every field that can hold a secret, so `_split` gets its place.
+            if is_in_path and self._variables[name] and _SECRET_VARIABLE.search(name.upper()):
+                return f"{{secret:{name}}}"
             return str(self._variables[name])
 
         return _VARIABLE.sub(value, text)
+
+    def _split(self, address: str) -> tuple[str, str | None]:
+        """The address without its password, and the password."""
+        names = token_secrets(address)
+        if not self._variables.keys() >= {*names}:
+            raise _UnusableError("Its address names a secret that is not defined.")
+        values = {name: unquote(str(self._variables[name])) for name in names}
+        try:
+            source, password = split_password(address)
+            if not values:
+                return source, password
+            if len(secrets := {*values.values(), password} - {None}) == 1:
+                return with_tokens(source, lambda _: PASSWORD_MARK), secrets.pop()
+            encoded = {name: quote(value, safe="=") for name, value in values.items()}
+            source, password = split_password(with_tokens(address, encoded.__getitem__))
+        except InputError as error:
+            raise _UnusableError(str(error)) from None
+        if any(value in without_tokens(source).split("/", 3)[-1] for value in encoded.values()):
+            raise _UnusableError(
+                "Its address holds two secrets, and one is in a place that viewfuse does not know. "
+                "Add it with `viewfuse camera add`, writing that one as {secret:NAME}."
+            )
+        return source, password
 
     def _masks(self, settings: dict[str, Any], notes: list[str]) -> Masks:
         shared, own = (_section(each, "motion").get("mask") for each in (self._document, settings))
@@ -256,13 +294,6 @@ def _with_login_encoded(address: str, decode: Callable[[str], str]) -> str:
     if not login or re.match(r"\d+/.*=", login[2]):
         return address
     return login[1] + quote(decode(login[2]), safe="") + login[3]
-
-
-def _split(address: str) -> tuple[str, str | None]:
-    try:
-        return split_password(address)
-    except InputError as error:
-        raise _UnusableError(str(error)) from None
 
 
 def _section(parent: Mapping[str, Any], key: str) -> dict[str, Any]:

@@ -114,6 +114,35 @@ def test_frigate_gives_sub_streams_passwords_and_masks_of_every_form(tmp_path, r
     assert cameras(tmp_path) == expected
 
 
+@pytest.mark.parametrize(
+    ("path", "source", "password"),
+    [
+        ("http://a.invalid/v?u=me&p={FRIGATE_PW}", "http://a.invalid/v?u=me&p={password}", None),
+        ("http://a.invalid/v?pwd={FRIGATE_PW}&c=1", "http://a.invalid/v?pwd={password}&c=1", None),
+        ("rtsp://a.invalid:554/me/{FRIGATE_PW}/2", "rtsp://a.invalid:554/me/{password}/2", None),
+        ("rtsp://me:{FRIGATE_PW}@a.invalid/{FRIGATE_PW}", "rtsp://me@a.invalid/{password}", None),
+        (
+            "rtsp://me:go@2rtc@a.invalid/user=me&password=go@2rtc",
+            "rtsp://me@a.invalid/user=me&password={password}",
+            "go@2rtc",
+        ),
+        (
+            "rtsp://me:go@2rtc@a.invalid/v?token={FRIGATE_PW}",
+            "rtsp://me@a.invalid/v?token={secret:a-a-token}",
+            "go@2rtc",
+        ),
+        ("rtsp://me:go@2rtc@a.invalid/{FRIGATE_PW}", None, None),
+        ('rtsp://me:hunter2@a.invalid/" oops', None, None),
+    ],
+)
+def test_a_secret_stays_one_wherever_it_stands(tmp_path, run, monkeypatch, path, source, password):
+    monkeypatch.setenv("FRIGATE_PW", secret := "a&w#rd@hunter2")
+    result = run(f'cameras:\n  a:\n    ffmpeg:\n      inputs:\n        - path: "{path}"\n')
+    assert bool(result.returncode) == (source is None)
+    if source:
+        assert cameras(tmp_path) == {"a/a": (source, password or secret, ())}
+
+
 def test_a_mask_in_pixels_of_an_unknown_size_is_not_guessed(tmp_path, run):
     config = "cameras: {a: {ffmpeg: {inputs: [path: 'rtsp://a.invalid/']}}}\n"
     config += "motion: {mask: '0,0,100,0,0,50'}"
