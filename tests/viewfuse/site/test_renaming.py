@@ -3,6 +3,7 @@
 import sqlite3
 import tarfile
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,21 +11,36 @@ import pytest
 
 from common.config.file import editing, entry
 from common.config.folder import CameraId, Site
+from common.config.training import TrainingSettings
 from common.errors import InputError
+from common.features.recipe import Recipe
 from fusion_server.console.access.logins import LoginStore
 from fusion_server.console.access.users import Role
 from fusion_server.detectors.activity.week import ROW
+from fusion_server.detectors.interfaces import TrainingTake
+from fusion_server.detectors.training import train_model
 from fusion_server.ingest.service import ServerConfigReader
 from fusion_server.learning.activity import ActivityLearner
+from fusion_server.learning.event_spans import EventSpan
+from fusion_server.learning.regression import RegressionSet
 from fusion_server.learning.segment_store import SegmentStore
-from fusion_server.models.store import ModelStore
+from fusion_server.models.model_file import load_model, save_model
+from fusion_server.models.store import ModelStore, entry_for
+from fusion_server.scoring.align import fuse
 from fusion_server.store import event_table
 from fusion_server.store.database import Database
 from fusion_server.store.evidence_files import EvidenceFiles
 from fusion_server.store.traces import Points
+from tests.fusion_server.detectors.appearance.test_appearance_scoring import (
+    WALKERS,
+    going_down,
+    take,
+)
+from tests.support import boxes
 from tests.support.faults import crashes, full_disk
 from tests.support.history import made_up_moment, store_moments
 from tests.support.plaza import run_here
+from tests.support.scripted import bolting, calm, make_site
 from viewfuse.site.editing import remove_camera, remove_scene
 from viewfuse.site.renaming import finish_renames, rename
 
@@ -66,7 +82,11 @@ def kept(site, scene, camera):
     """All that is stored of one camera, with its names taken out."""
     state, config = site.scene_state(scene), site.read_config().scene(scene)
     [live] = ModelStore(state).live()
-    frames = list(SegmentStore(state / "record").reader("crowd", live.model.recipes).frames())
+    record = SegmentStore(state / "record")
+    frames = list((reader := record.reader("crowd", live.model.recipes)).frames())
+    events = [*record.events, EventSpan(frames[0].time_s, frames[-1].time_s, "real")]
+    regression = RegressionSet(live.model, reader, events, near_s=60, is_young=False).scored
+    assert regression
     assert ModelStore(state).entries[1].recipes.keys() == config.cameras.keys()
     week = ActivityLearner(state)._read()[1][camera]
     with closing(Database(site.server_state("main"))) as database, database.reading() as db:
@@ -90,6 +110,7 @@ def kept(site, scene, camera):
             each.view_scores.get(camera) for each in live.model.scorer().score(frames) if each
         ],
         "motion": [f.views[camera].motion.tobytes() for f in frames if camera in f.views],
+        "regression": (list(record.events), {span: c.peak for span, c in regression.items()}),
         "week": week["slot"].tolist(),
         "event": (event.scene == scene, event.views.index(camera), event.mark, traced),
         "evidence": [files.path(EVENT, each).read_bytes() for each in own],
@@ -127,6 +148,44 @@ def test_a_server_that_was_away_follows_a_chain_of_renames_and_a_swap(site):
     finish_renames(site, None)
     assert kept(site, "square", "south") == before
     assert site.read_config().present_name(CameraId("plaza", "south")) == ("square", "north")
+
+
+def test_every_version_of_every_detector_follows_a_camera(tmp_path):
+    site = make_site(tmp_path / "site", {"yard": ["a", "b"]}, trained=False)
+    state = site.scene_state("yard")
+    crowd, walkers = {"a": calm(), "b": calm()[:200]}, boxes.described(boxes.walkers(120))
+    looks = [frame.views["a"] for frame in take(WALKERS)]
+    fall = [frame.views["a"] for frame in take(going_down())]
+    # Only `a` sees the incident, and `b` has learned less or nothing, so that a mix-up shows.
+    detectors = {
+        "crowd": (Recipe(), crowd, bolting()),
+        "behaviour": (boxes.RECIPE, {"a": walkers}, boxes.described(boxes.runner(1))),
+        "appearance": (Recipe(), {"a": looks}, fall),
+    }
+    for detector, (recipe, footage, _) in detectors.items():
+        takes = [TrainingTake("calm", partial(fuse, footage, 15))]
+        model = train_model(detector, takes, dict.fromkeys("ab", recipe), TrainingSettings())
+        for version in range(2):
+            store = ModelStore(state)
+            save_model(model, file := tmp_path / "trained")
+            stored = entry_for(model, store.next_version(), "retrained", NOW_S)
+            store.add(stored, file, live=not version)
+
+    def scores(view):
+        store, found = ModelStore(state), []
+        for version, stored in store.entries.items():
+            scorer = load_model(store.path(version)).scorer()
+            scored = scorer.score(list(fuse({view: detectors[stored.detector][2]}, 15)))
+            found.append([each.view_scores[view] for each in scored if each])
+            assert stored.recipes.keys() == {view, "b"}
+        return found
+
+    before = scores("a")
+    assert [max(each) > 1 for each in before] == [True] * len(before)
+    assert len(before) >= 6
+    rename(site, "yard", "a", "z")
+    finish_renames(site, None)
+    assert scores("z") == before
 
 
 def test_what_a_removed_namesake_left_is_set_aside(site, capsys):
