@@ -43,6 +43,11 @@ ADVICE: Mapping[LossCause, str] = {
     "server_down": "The fusion server was not running.",
 }
 
+NO_LOOKS = (
+    "With `pictures: false`, its edge withholds appearance features. People who are down and left "
+    "things are still found, but things that look unfamiliar are not."
+)
+
 
 @dataclass(frozen=True, slots=True)
 class CameraStatus:
@@ -78,6 +83,8 @@ class CameraStatus:
     It is empty while `learning` says all that there is to say.
     """
     display_name: str = ""
+    limit: str = ""
+    """What its settings keep a detector from finding, in sentences."""
 
     @property
     def up(self) -> bool:

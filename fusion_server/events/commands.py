@@ -262,6 +262,8 @@ class EventService(StoreReader):
             connection.execute("DELETE FROM outbox WHERE subject = ?", (id,))
             audit.entry(who, "deleted an event", scene=event.scene, detail=id).write(connection)
         self._handler.notifier.withdraw(id)
+        if scene := self._service.scenes.get(event.scene):
+            self._service.call_soon(partial(scene.forget_event, event.raised_s))
         with self._database.reading() as connection:
             # The write-ahead log still holds the rows as they were.
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -26,6 +26,7 @@ from fusion_server.domain.frames import SILENCE_S, FrameScore, highest
 from fusion_server.domain.status import (
     ADVICE,
     FULL_COVERAGE,
+    NO_LOOKS,
     CameraStatus,
     DropReason,
     EventStatus,
@@ -217,6 +218,15 @@ class Scene:
         """Show an event from before a restart, which a scrape may not have seen, uncounted."""
         self._recent_events.appendleft(_event_status(event, quiet=quiet))
 
+    def forget_event(self, raised_s: float) -> None:
+        """Stop showing a deleted event, and the earlier ones.
+
+        One of those would take its place in the metrics, and Prometheus alerts on that change.
+        """
+        if any(event.closed and event.raised_s == raised_s for event in self._recent_events):
+            while self._recent_events.pop().raised_s != raised_s:
+                pass
+
     def status(self, now_s: float) -> SceneStatus:
         fresh = [each for at_s, each in self._frame_scores.values() if now_s - at_s <= SILENCE_S]
         view_scores = highest(fresh).view_scores if fresh else {}
@@ -233,8 +243,10 @@ class Scene:
             # A detector that awaits its first model is learning. One that runs leaves a hole.
             if not status.learning and missing.keys() & self.known_views.keys():
                 whole = False
-            if (shown := self.config.cameras[name].display_name) or missing:
-                status = replace(status, missing_detectors=missing, display_name=shown)
+            own = self.config.cameras[name]
+            limit = "" if own.pictures or "appearance" not in self.config.detectors else NO_LOOKS
+            if (shown := own.display_name) or missing or limit:
+                status = replace(status, missing_detectors=missing, display_name=shown, limit=limit)
             cameras.append(status)
         fault = self._fault(now_s) or edge_fault
         state = _state(cameras, whole=whole)

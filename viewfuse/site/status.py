@@ -68,9 +68,15 @@ def describe_server(status: ServerStatus) -> str:
 
 def describe_silent_server(scenes: Mapping[str, SceneConfig]) -> str:
     return "\n".join(
-        f"{name}: NOT WATCHED, its server does not answer (cameras {', '.join(scene.cameras)})"
+        f"{_label(name, scene.display_name)}: NOT WATCHED, its server does not answer "
+        f"(cameras {', '.join(scene.cameras)})"
         for name, scene in scenes.items()
     )
+
+
+def _label(name: str, display_name: str) -> str:
+    """The name stays, since commands take it."""
+    return f"{name} ({display_name})" if display_name else name
 
 
 def _scene_lines(scene: SceneStatus, quiet: str) -> Iterator[str]:
@@ -85,7 +91,7 @@ def _scene_lines(scene: SceneStatus, quiet: str) -> Iterator[str]:
     if scene.recent_events:
         raised = datetime.fromtimestamp(scene.recent_events[0].raised_s, UTC).astimezone()
         facts.append(f"last event {raised:%Y-%m-%d %H:%M:%S}")
-    yield f"{scene.name}: {', '.join(facts)}"
+    yield f"{_label(scene.name, scene.display_name)}: {', '.join(facts)}"
     if scene.fault:
         yield f"  fault: {scene.fault}"
     learning = scene.learning
@@ -94,9 +100,12 @@ def _scene_lines(scene: SceneStatus, quiet: str) -> Iterator[str]:
         yield f"  learning{stage}: {learning.waiting_for}"
     if learning.budget_overspent:
         yield "  warning: more events than its false-alarm budget. Mark them in the console."
-    width = max(len(camera.name) for camera in scene.cameras)
-    for camera in scene.cameras:
-        yield f"  {camera.name:{width}}  {_camera_facts(camera)}"
+    labels = [_label(camera.name, camera.display_name) for camera in scene.cameras]
+    width = max(map(len, labels))
+    for label, camera in zip(labels, scene.cameras, strict=True):
+        yield f"  {label:{width}}  {_camera_facts(camera)}"
+        if camera.limit:
+            yield f"  {'':{width}}  {camera.limit}"
         for detector, why in camera.missing_detectors.items():
             yield f"  {'':{width}}  Not scored by the {detector} detector. {why}"
 

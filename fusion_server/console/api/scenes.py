@@ -36,6 +36,8 @@ class Camera(CameraGlance):
     skipped_frames: int
     masks: Masks
     privacy_masks: Masks
+    limit: str
+    """What its settings keep a detector from finding, in sentences."""
     missing_detectors: dict[DetectorName, str]
 
 
@@ -203,6 +205,7 @@ def _camera(glance: CameraGlance, camera: CameraStatus, settings: EditableSettin
         dropped=sum(camera.dropped.values()),
         damaged_frames=camera.damaged_frames,
         skipped_frames=camera.skipped_frames,
+        limit=camera.limit,
         missing_detectors=dict(camera.missing_detectors),
         masks=settings.masks[glance.name],
         privacy_masks=settings.privacy_masks[glance.name],

@@ -68,7 +68,9 @@ def test_a_deleted_event_leaves_no_file_row_notice_or_retained_picture(tmp_path,
             store.keep(event.id, False, "ada")
             assert [t.waiting for t in store.targets() if t.name == "pager"] == [1]
 
+            assert service.status().scenes[0].recent_events
             store.delete(event.id, "ada")
+            eventually(lambda: not service.status().scenes[0].recent_events, "no headline")
             for gone in (event, near):
                 with pytest.raises(NotFoundError):
                     store.event(gone.id)

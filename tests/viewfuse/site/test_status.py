@@ -47,3 +47,17 @@ def test_dropped_frames_are_explained():
     )
     assert "4 frames dropped (made with outdated settings)" in text
     assert text.count("dropped") == 1
+
+
+def test_display_names_and_withheld_appearance_features_are_shown():
+    def lines(detectors):
+        cameras = {"a": {"source": "a", "display_name": "Door", "pictures": False}, "b": "b"}
+        config = SceneConfig(cameras=cameras, display_name="Main Hall", detectors=detectors)
+        scenes = (Scene("hall", config).status(0.0),)
+        return describe_server(ServerStatus("main", 0.0, 1, "", scenes, 0, "")).splitlines()
+
+    scene, a, limit, b = lines("crowd appearance")
+    assert scene.startswith("hall (Main Hall): BLIND")
+    assert (a[:16], b[:16]) == ("  a (Door)  DOWN", "  b         DOWN")
+    assert "things that look unfamiliar are not" in limit
+    assert lines("crowd") == [scene, a, b]

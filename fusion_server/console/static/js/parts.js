@@ -5,7 +5,7 @@ import { viewColour } from "./chart.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
 import { icon } from "./icons.js";
-import { cameraNames, sceneName, shownName } from "./names.js";
+import { cameraName, cameraNames, sceneName, shownName } from "./names.js";
 
 export const CAMERA_STATES = {
   ok: "Working",
@@ -51,6 +51,8 @@ export function quietBadge({ snooze, mute, armed }) {
   if (mute) return badge("", "quiet", `Muted until ${format.moment(mute.end_s, format.minute)}`);
   return !armed && badge("", "unlock", "Not armed");
 }
+
+export const quietWord = ({ quiet }) => (quiet.snooze ? "Snoozed" : quiet.mute ? "Muted" : !quiet.armed && "Not armed");
 
 export const QUIET_REASONS = { snoozed: "Snoozed", muted: "Muted", disarmed: "Not armed" };
 
@@ -200,7 +202,7 @@ export function table(columns, rows) {
 
 export const facts = (rows) => h("dl.facts", rows.filter(Boolean).map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))));
 
-export function legend(views, ...more) {
-  const key = (name) => h("span.key", { style: { "--colour": viewColour(views, name) } }, name);
+export function legend(views, scene, ...more) {
+  const key = (name) => h("span.key", { style: { "--colour": viewColour(views, name) } }, cameraName(scene, name));
   return h(".legend", h("span.key.whole", "whole scene"), views.length > 1 && views.map(key), more);
 }

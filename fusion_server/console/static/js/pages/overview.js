@@ -113,10 +113,13 @@ export function summary(scenes) {
   if (!scenes.length) return "Nothing to watch";
   const look = parts.look(scenes[0]);
   const names = scenes.filter((scene) => parts.look(scene) === look).map(shownName);
-  if (look === "watching") return live.status.alarms.count ? "Calm again" : "All calm";
+  const subject = (all) => (all.length > 1 ? `${all.length} scenes are` : `${all[0]} is`);
   if (look === "event") return names.length > 1 ? `Events in ${names.length} scenes` : `Event in ${names[0]}`;
-  const subject = names.length > 1 ? `${names.length} scenes are` : `${names[0]} is`;
-  return `${subject} ${look === "learning" ? "still learning" : look}`;
+  if (look !== "watching") return `${subject(names)} ${look === "learning" ? "still learning" : look}`;
+  const silent = scenes.filter(parts.quietWord);
+  const words = new Set(silent.map(parts.quietWord));
+  if (silent.length) return `Calm, but ${subject(silent.map(shownName))} ${words.size > 1 ? "not alerting" : [...words][0].toLowerCase()}`;
+  return live.status.alarms.count ? "Calm again" : "All calm";
 }
 
 const isUp = (camera) => camera.scored || camera.cause === "learning";
@@ -136,7 +139,7 @@ function lastEvent({ last_event_s }) {
 }
 
 function tile(scene, picture) {
-  const quiet = scene.quiet.snooze ? "Snoozed" : scene.quiet.mute ? "Muted" : !scene.quiet.armed && "Not armed";
+  const quiet = parts.quietWord(scene);
   return h(
     "a.card.tile",
     { key: scene.name, class: parts.look(scene), href: link`/scenes/${scene.name}`, title: parts.situation(scene) },

@@ -58,7 +58,7 @@ export function scenePage(page, name) {
       h(
         ".padded",
         chart.show({ trace: scores.trace, from_s: now() - span_s, to_s: now(), spans, views }),
-        parts.legend(views, detectors.length > 1 && detectors.map(([kind, score]) => h("span", `${kind} ${format.score(score)}`))),
+        parts.legend(views, name, detectors.length > 1 && detectors.map(([kind, score]) => h("span", `${kind} ${format.score(score)}`))),
       ),
     );
   }
@@ -80,17 +80,17 @@ export function scenePage(page, name) {
         ".actions",
         h("a.button", { href: link`/scenes/${name}/masks/${camera.name}` }, icon("mask"), "Masks", camera.masks.length > 0 && ` (${camera.masks.length})`),
         h("a.button", { href: link`/scenes/${name}/privacy/${camera.name}` }, icon("lock"), "Privacy", camera.privacy_masks.length > 0 && ` (${camera.privacy_masks.length})`),
-        h("button", { onclick: () => confirmAim(camera.name) }, "New aim"),
+        h("button", { onclick: () => confirmAim(camera) }, "New aim"),
       ),
     ];
   }
 
   function confirmAim(camera) {
     ask({
-      title: `Confirm the new aim of ${camera}?`,
+      title: `Confirm the new aim of ${shownName(camera)}?`,
       body: h("p", "Do this after the camera was turned, zoomed or replaced. Its view learns anew, and raises no events until it has."),
       action: "Confirm and relearn",
-      submit: () => post(path`/scenes/${name}/cameras/${camera}/aim`).then(detail.refresh),
+      submit: () => post(path`/scenes/${name}/cameras/${camera.name}/aim`).then(detail.refresh),
     });
   }
 
@@ -182,6 +182,7 @@ function notices(scene) {
     ...scene.cameras.flatMap((camera) =>
       Object.entries(camera.missing_detectors).map(([detector, why]) =>
         parts.notice("learning", "learning", `The ${detector} detector does not score ${shownName(camera)}. ${why}`))),
+    ...scene.cameras.map((camera) => camera.limit && parts.notice("", "lock", `${shownName(camera)}: ${camera.limit}`)),
     learning.budget_overspent && parts.notice(
       "degraded",
       "degraded",

@@ -21,9 +21,8 @@ export function wallPage(page) {
   function tile(scene, camera, count) {
     // A camera that is not scored must not look calm because the rest of its scene is.
     const look = parts.look(scene) === "watching" && !parts.isWorking(camera) ? "degraded" : parts.look(scene);
-    const waits = live.status.alarms.events.some((event) => event.scene === scene.name);
-    const { snooze, mute, armed } = scene.quiet;
-    const quiet = snooze ? "Snoozed" : mute ? "Muted" : !armed && "Not armed";
+    const isNew = !scene.event_active && live.status.alarms.events.some((event) => event.scene === scene.name);
+    const quiet = parts.quietWord(scene);
     const name = [shownName(scene), scene.cameras.length > 1 && shownName(camera)].filter(Boolean).join(" · ");
     return h(
       "a.card.wall-tile",
@@ -32,8 +31,10 @@ export function wallPage(page) {
       h("header", h("h2", name)),
       h(
         ".wall-state",
-        parts.badge(look, look, look[0].toUpperCase() + look.slice(1)),
-        waits && !scene.event_active ? parts.badge("new", "bell", "New") : quiet && h("span.fact", icon("quiet"), quiet),
+        // A tile has room for two words, and a scene that alerts nobody always says so.
+        !(isNew && quiet && look === "watching") && parts.badge(look, look, look[0].toUpperCase() + look.slice(1)),
+        isNew && (!quiet || look === "watching") && parts.badge("new", "bell", "New"),
+        quiet && h("span.fact", icon("quiet"), quiet),
       ),
     );
   }
