@@ -40,9 +40,9 @@ _LEAST_SURGE = 0.05
 _LIVELY = 0.995
 """The quantile of the most abrupt cell, over the frames in which one exceeds `_NOTICEABLE`."""
 _NOTICEABLE = 0.025
-_MARGIN = 0.08
+_MARGIN = 0.06
 """Added to it, since footage of steady walkers does not show how people stop and turn."""
-_CELL_SHARE = 0.6
+_CELL_SHARE = 0.68
 """A scuffle covers about nine cells, so each needs only this share of the most abrupt one's."""
 _ALLOWANCE = 1.25
 """What is known to be normal may come again this much faster."""
