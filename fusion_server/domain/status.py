@@ -43,10 +43,7 @@ ADVICE: Mapping[LossCause, str] = {
     "server_down": "The fusion server was not running.",
 }
 
-NO_LOOKS = (
-    "With `pictures: false`, its edge withholds appearance features. People who are down and left "
-    "things are still found, but things that look unfamiliar are not."
-)
+NO_LOOKS = "Pictures are off, and so are appearance features: unfamiliar things are not found."
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from prometheus_client import CollectorRegistry
 
 from common.config.folder import CameraId, Site, keep_for_server, load_config
 from common.config.renames import RenameProgress
-from common.config.site import SceneConfig, SiteConfig
+from common.config.site import SceneConfig, SceneStorageConfig, SiteConfig
 from common.errors import InputError, ViewfuseError
 from common.link.messages import Message
 from common.link.sockets import ServerLink, public_key_path, read_key
@@ -86,8 +86,7 @@ class ServerConfigReader:
         keep_for_server(self._site, self.server, self._loaded)
         rename_error = ""
         if withheld := self._withheld & config.scenes.keys():
-            scenes = {name: each for name, each in config.scenes.items() if name not in withheld}
-            config = config.model_copy(update={"scenes": scenes})
+            config = _without_scenes(config, withheld)
             rename_error = (
                 f"NOT WATCHED: {', '.join(sorted(withheld))}. A rename could not be finished; the "
                 "server's log says why. Nothing is lost. Correct that, and restart the server."
@@ -104,6 +103,24 @@ class ServerConfigReader:
         )
         if self.config_snapshot.error:
             log.error("%s", self.config_snapshot.error)
+
+
+def _without_scenes(config: SiteConfig, names: set[str]) -> SiteConfig:
+    """What these scenes stored then follows the site's ages, which rise to their longest."""
+    fields = SceneStorageConfig.model_fields
+    ages = {
+        name: config.storage.for_scene(scene.storage).model_dump(include=set(fields))
+        for name, scene in config.scenes.items()
+    }
+    longest = {field: max(ages[name][field] for name in names) for field in fields}
+    longest = {field: max(days, getattr(config.storage, field)) for field, days in longest.items()}
+    scenes = {
+        name: scene.model_copy(update={"storage": SceneStorageConfig(**ages[name])})
+        for name, scene in config.scenes.items()
+        if name not in names
+    }
+    storage = config.storage.model_copy(update=longest)
+    return config.model_copy(update={"scenes": scenes, "storage": storage})
 
 
 def _read_keys(paths: Mapping[CameraId, Path]) -> tuple[dict[str, CameraId], str]:

@@ -258,6 +258,12 @@ def test_an_operator_disarms_a_scene_and_plans_and_ends_a_mute(visit, server):
         page.get_by_role("button", name="Disarm").click()
         page.get_by_role("dialog").get_by_role("button", name="Disarm").click()
         expect(page.get_by_text("night disarmed this scene")).to_be_visible()
+        if_calm = """async () => {
+          const { summary } = await import('/static/js/pages/overview.js');
+          const { scenes } = await (await fetch('/api/v1/status')).json();
+          return summary(scenes.map((scene) => ({ ...scene, state: 'watching' })));
+        }"""
+        assert page.evaluate(if_calm) == f"Calm, but {LONG} is not armed"
         page.get_by_role("link", name="Arming").click()
         page.get_by_role("button", name="Plan a mute").click()
         tomorrow = datetime.now(UTC).replace(hour=13, minute=30, second=0, microsecond=0)

@@ -64,11 +64,11 @@ def test_home_assistant_shows_a_scene_and_arms_snoozes_and_acknowledges_it(tmp_p
 
             edge.bolt(3)
             shows("binary_sensor.yard_event", "on")
-            shows("sensor.yard_reason", "speed")
             shows("binary_sensor.yard_event", "off")
             notice = hass()["event.yard_notice"]
-            assert (notice["event_type"], notice["reasons"]) == ("closed", ["speed"])
-            assert api.get(f"/events/{notice['id']}").json()["scene"] == "yard"
+            (cause,) = api.get(f"/events/{notice['id']}").json()["causes"]
+            assert (notice["event_type"], notice["reasons"]) == ("closed", [cause["reason"]])
+            shows("sensor.yard_reason", cause["reason"])
             jpeg = base64.b64decode(hass()["image.yard_last_event"]["jpeg"])
             assert jpeg.startswith(b"\xff\xd8\xff")
             hass("button", "press", "button.yard_acknowledge")

@@ -207,12 +207,17 @@ def test_what_a_removed_namesake_left_is_set_aside(site, capsys):
 
 def test_a_scene_whose_rename_cannot_finish_is_said_not_to_be_watched(site):
     before = kept(site, "plaza", "north")
+    with editing(site.config_path) as document:
+        document["storage"] = {"evidence_days": 30}
+        entry(document, "scenes", "plaza")["storage"] = {"evidence_days": 900}
     rename(site, "plaza", "north", "west")
     with full_disk(), pytest.raises(OSError, match="too large"):
         finish_renames(site, None)
     snapshot = ServerConfigReader(site, None).config_snapshot
     assert list(snapshot.config.scenes) == ["gate"]
     assert snapshot.error.startswith("NOT WATCHED: plaza.")
+    storage, gate = snapshot.config.storage, snapshot.config.scenes["gate"].storage
+    assert (storage.evidence_days, storage.for_scene(gate).evidence_days) == (900, 30)
     finish_renames(site, None)
     assert kept(site, "plaza", "west") == before
     assert not ServerConfigReader(site, None).config_snapshot.error

@@ -59,5 +59,5 @@ def test_display_names_and_withheld_appearance_features_are_shown():
     scene, a, limit, b = lines("crowd appearance")
     assert scene.startswith("hall (Main Hall): BLIND")
     assert (a[:16], b[:16]) == ("  a (Door)  DOWN", "  b         DOWN")
-    assert "things that look unfamiliar are not" in limit
+    assert "unfamiliar things are not found" in limit
     assert lines("crowd") == [scene, a, b]

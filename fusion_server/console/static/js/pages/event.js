@@ -105,7 +105,7 @@ export function eventPage(page, id) {
       ),
       h("input", slider),
       chart.show({ trace: trace.data, from_s, to_s, spans, views, cursor_s: player.range && player.time_s }),
-      parts.legend(views),
+      parts.legend(views, event.scene),
     );
   }
 

@@ -173,6 +173,7 @@ function notices(scene) {
   return [
     state === "blind" && parts.notice("blind", "blind", h("strong", "This scene is blind. "), parts.situation(scene)),
     !calm && state !== "blind" && state !== "learning" && situation,
+    causes.length > 0 && parts.notice("", silent ? "quiet" : "lock", causes.join(" "), silent && " Its events are stored, but alert nobody."),
     (state === "learning" || relearning) && parts.notice(
       "learning",
       "learning",
@@ -188,7 +189,6 @@ function notices(scene) {
       "degraded",
       "This scene raises far more events than its budget. Mark the false ones and retrain, or mask what causes them.",
     ),
-    causes.length > 0 && parts.notice("", silent ? "quiet" : "lock", causes.join(" "), silent && " Its events are stored, but alert nobody."),
     calm && situation,
   ];
 }
