@@ -20,7 +20,7 @@ STILL = "[...document.querySelectorAll('video')].every((clip) => clip.paused && 
 
 
 def photograph(link):
-    with chromium() as browser, tab(browser, viewport={"width": 1360, "height": 900}) as page:
+    with chromium() as browser, tab(browser, viewport={"width": 1360, "height": 850}) as page:
         page.goto(link[0])
         page.get_by_role("link", name="See event").click()
         address = page.url.replace("/events/", "/api/v1/events/")
@@ -39,7 +39,7 @@ def photograph(link):
         for button in page.locator(".alarm.past button").all():
             button.click()
         expect(page.get_by_role("link", name=re.compile("See event|See scene"))).to_have_count(0)
-        return Image.open(io.BytesIO(page.screenshot(full_page=True)))
+        return Image.open(io.BytesIO(page.screenshot()))
 
 
 def main():
