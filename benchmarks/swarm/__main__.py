@@ -6,7 +6,9 @@ two servers run at once. It needs root, Docker and Debian's glusterfs-server and
 
 import argparse
 import contextlib
+import math
 import os
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -83,6 +85,19 @@ def event_ids(swarm: SwarmSite, server: Machine) -> set[str]:
     return {event["id"] for event in swarm.listed(server, "events")}
 
 
+def is_settled(machines: Sequence[Machine]) -> bool:
+    """Whether all managers see all nodes. One that returns may force an election first."""
+    time.sleep(3)
+    for machine in machines:
+        try:
+            states = machine.docker("node", "ls", "--format", "{{.Status}} {{.ManagerStatus}}")
+        except AssertionError:
+            return False
+        if set(states.splitlines()) != {"Ready Leader", "Ready Reachable"}:
+            return False
+    return True
+
+
 def survive(swarm: SwarmSite, server: Machine, fault: str) -> tuple[Machine, Sequence[object]]:
     """Returns where the server runs afterwards, and the report's row."""
     how, what = fault.split("-")
@@ -105,20 +120,22 @@ def survive(swarm: SwarmSite, server: Machine, fault: str) -> tuple[Machine, Seq
         ]
         assert not alive, "the earlier server is alive beside the new one"
 
-    def all_are_back() -> bool:
-        states = swarm.desk.docker("node", "ls", "--format", "{{.Status}} {{.ManagerStatus}}")
-        return set(states.splitlines()) == {"Ready Leader", "Ready Reachable"}
-
-    eventually(lambda: time.sleep(2) or all_are_back(), "the machine's return", _PATIENCE_S)
+    eventually(partial(is_settled, swarm.machines), "the machine's return", _PATIENCE_S)
     server = eventually(lambda: swarm.watching(0, swarm.machines), "watching", _PATIENCE_S)
     assert events <= event_ids(swarm, server), "events were lost"
     assert swarm.model_versions(server) == models, "the model was lost"
-    middle_s = failed_s + took_s / 2
-    gaps = swarm.listed(server, "gaps")
-    gap = next((g for g in gaps if g["start_s"] < middle_s < (g["end_s"] or middle_s + 1)), None)
-    assert gap, f"no gap was recorded: {gaps}"
-    length = f"{gap['end_s'] - gap['start_s']:.0f} s, {gap['cause']}"
-    row = fault, leads.strip(), round(took_s), length, round(gap["scored_late_s"]), len(events)
+    gaps = [
+        gap
+        for gap in swarm.listed(server, "gaps")
+        if gap["start_s"] < failed_s + took_s and (gap["end_s"] or math.inf) > failed_s
+    ]
+    # Seeing that the scene is watched again takes a few seconds.
+    for time_s in range(int(failed_s) + 2, int(failed_s + took_s) - 5):
+        covered = any(gap["start_s"] <= time_s <= (gap["end_s"] or math.inf) for gap in gaps)
+        assert covered, f"no gap was recorded at {time_s}: {gaps}"
+    causes = ", ".join(dict.fromkeys(gap["cause"] for gap in reversed(gaps)))
+    late_s = round(sum(gap["scored_late_s"] for gap in gaps))
+    row = fault, leads.strip(), round(took_s), causes, late_s, len(events)
     return server, row
 
 
@@ -182,7 +199,7 @@ def run(folder: Path, images: Path, options: argparse.Namespace) -> list[Sequenc
             rows.append(row)
         check_restore(swarm, server, folder, shared)
     except BaseException:
-        say(desk.docker("stack", "ps", "--no-trunc", "viewfuse"))
+        subprocess.run(["docker", "--host", desk.socket, "stack", "ps", "--no-trunc", "viewfuse"])
         raise
     return rows
 
@@ -201,6 +218,7 @@ def main() -> None:
         sys.exit("That is over a minute." if max(row[2] for row in rows) > TARGET_S else None)
     if options.keep and options.keep.exists():
         parser.error(f"{options.keep} exists. Name a new folder for --keep.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         folder = (
             options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -51,14 +51,18 @@ def _mount_command(mounted: Path) -> list[str]:
 def control_group() -> Iterator[str]:
     """A parent for the containers' control groups, which no namespace would remove."""
     name = f"viewfuse-swarm-{secrets.token_hex(3)}"
-    try:
-        yield name
-    finally:
+
+    def remove() -> bool:
         root = Path("/sys/fs/cgroup")
         for top in [*root.glob(name), *root.glob(f"*/{name}")]:
             for group, _, _ in os.walk(top, topdown=False):
-                with contextlib.suppress(FileNotFoundError):
-                    Path(group).rmdir()
+                Path(group).rmdir()
+        return True
+
+    try:
+        yield name
+    finally:
+        eventually(remove, "the end of the containers")
 
 
 class Machine:
