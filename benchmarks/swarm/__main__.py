@@ -176,12 +176,10 @@ def run(folder: Path, images: Path, options: argparse.Namespace) -> list[Sequenc
     desk, second, third = machines = start_swarm(folder, images, shared, options.heartbeat)
     say("training")
     swarm = SwarmSite(create_site(folder), desk, machines)
-    for machine, label in (
-        (desk, "viewfuse.monitoring"),
-        (second, SERVER_LABEL),
-        (third, SCENE_LABEL),
-    ):
-        swarm.label(machine, label)
+    swarm.label(desk, "viewfuse.monitoring")
+    swarm.label(second, SERVER_LABEL)
+    # The edges end up on the first machine, so that no server is lost together with them.
+    swarm.label(third if "kill-edges" in options.faults else desk, SCENE_LABEL)
     try:
         say("deploying")
         swarm.deploy(shared / "viewfuse")
@@ -193,7 +191,7 @@ def run(folder: Path, images: Path, options: argparse.Namespace) -> list[Sequenc
         swarm.viewfuse("user", "add", swarm.site.folder, "night-desk", "--password-file", password)
         swarm.token = swarm.viewfuse("token", "add", swarm.site.folder, "benchmark").strip()
         rows = []
-        for fault in options.faults:
+        for fault in sorted(set(options.faults), key=FAULTS.index):
             server, row = survive(swarm, server, fault)
             say(str(row))
             rows.append(row)

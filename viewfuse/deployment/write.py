@@ -185,6 +185,7 @@ def _write_containers(site: Site, deployment: Deployment) -> tuple[bool, list[st
             f"docker build -t {image} -f {_DOCKERFILE} deploy/image  # on each node",
             *(f"docker node update --label-add {x}=true NODE" for x in swarm.node_labels(stack)),
             f"docker stack deploy --prune --resolve-image never -c {path.name} {swarm.STACK}",
+            "docker swarm update --dispatcher-heartbeat 2s  # to notice a lost node sooner",
         ]
     files = {path.name: as_yaml(document, _HEADING), _RECORD: deployment.model_dump_json().encode()}
     write_tree(folder, files, private=False)
