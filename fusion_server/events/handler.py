@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -16,7 +17,7 @@ from common.errors import DamagedDatabaseError, StorageError, ViewfuseError
 from common.link.messages import EvidencePiece
 from common.runtime.worker import Worker
 from common.settings import Masks
-from fusion_server.domain.events import Event
+from fusion_server.domain.events import RIGHTLY_RAISED, Event, headline
 from fusion_server.domain.status import SceneStatus
 from fusion_server.events.evidence import (
     NO_EDGE,
@@ -240,7 +241,11 @@ class EventHandler:
         """A fall is raised for its speed, and is known to be a fall only seconds later."""
         for event, change in self.recorder.newly_urgent():
             notice = notices.of_event(self.notifier.sender, event, updated=True)
-            self._store_and_notify([change], notice)
+            # Whoever acknowledged it, or called it false, had seen something else.
+            undo = partial(_alarm_again, id=event.id)
+            who, why = f"server:{self.service.name}", headline(event.causes)
+            entry = audit.entry(who, "alerted again", scene=event.scene, event=event.id, detail=why)
+            self._store_and_notify([change, PendingWrite("alarm", object(), undo), entry], notice)
         rows, deliveries = self.notifier.address_new_reasons(self.recorder.alerting())
         if rows:
             self._post_commit.store_then(rows, deliveries)
@@ -451,6 +456,13 @@ class EventHandler:
                 scene.recall(_as_closed(event), quiet=event.quiet is not None)
                 self._latest_raised_s = max(self._latest_raised_s, event.raised_s)
         self.unscraped |= dict.fromkeys(recovered.unscraped & self.service.scenes.keys(), now_s)
+
+
+def _alarm_again(connection: sqlite3.Connection, id: str) -> None:
+    """Undo an acknowledgement and a mark of false. An event that is real or a drill stays so."""
+    if (event := event_table.one(connection, id)) and event.verdict not in RIGHTLY_RAISED:
+        event_table.set_mark(connection, id, None)
+        event_table.update(connection, id, acknowledged_by=None, acknowledged_s=None)
 
 
 def _as_closed(event: StoredEvent) -> Event:

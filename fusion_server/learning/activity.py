@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -28,7 +28,12 @@ from common.runtime.worker import Worker
 from common.settings import Masks
 from fusion_server.control.requests import LearnedWeek, SceneHours
 from fusion_server.detectors.activity.model import ActivityModel, checked
-from fusion_server.detectors.activity.movers import REGION_CELLS, cells_of, compile_movers
+from fusion_server.detectors.activity.movers import (
+    LEAST_LEVEL,
+    REGION_CELLS,
+    cells_of,
+    compile_movers,
+)
 from fusion_server.detectors.activity.week import (
     DAY_SLOTS,
     ORDINARY,
@@ -41,16 +46,15 @@ from fusion_server.detectors.activity.week import (
     merged,
     slot_at,
 )
-from fusion_server.domain.events import Verdict
+from fusion_server.domain.events import RIGHTLY_RAISED
 from fusion_server.ingest.service import FusionService, NotAnsweringError
+from fusion_server.learning.event_spans import EventSpan, Spans
+from fusion_server.learning.scheduler import EventStore, changed_marks
 from fusion_server.scoring.pipeline import ScoredFrame
 from fusion_server.scoring.scene import Scene
-from fusion_server.store.records import NotFoundError, StoredEvent
+from fusion_server.store.records import NotFoundError
 
 log = logging.getLogger(__name__)
-
-Mark = tuple[float, float, Verdict | None]
-"""An event's start, end and verdict."""
 
 FILE = "activity.npz"
 
@@ -63,6 +67,9 @@ _RECENT_WEEKS = 4
 _BUSY_WEEKS, _BUSY_DAYS = 17, 2
 """Older days are kept if they were the busiest, so that life after a long holiday is no news."""
 _MOST_APART = 5000
+_MOST_MARKS = 1000
+_LONE_REACH, _LONE_SLOTS = 4, 2
+"""A lone visit touches two half hours at most, and no other day has a mover within two hours."""
 
 
 class _View(BaseModel):
@@ -75,6 +82,8 @@ class _Header(BaseModel):
     time_zone: str | None
     views: dict[str, _View]
     """In the order of the arrays."""
+    marks: list[EventSpan] = []
+    """A mark outlives its event, which may be deleted."""
 
 
 class ActivityLearner:
@@ -88,12 +97,16 @@ class ActivityLearner:
     def update(
         self,
         new: Mapping[str, Rows],
-        marks: Sequence[Mark] | None,
+        marks: Sequence[EventSpan] | None,
         config: SceneConfig,
         now_s: float,
     ) -> dict[str, UsualWeek]:
-        """Take in rows, and return each view's week. `marks` is None if they cannot be read."""
-        tables = self.store(new, config, now_s)
+        """Take in rows and changed marks, and return each view's week.
+
+        `marks` is None if they cannot be read.
+        """
+        tables = self.store(new, config, now_s, marks or ())
+        marked = self.marks()
         local = _local(now_s, config.time_zone)
         # For a week after the clocks change, some things still keep the old time.
         changed = local.utcoffset() != _local(now_s - 7 * 86_400, config.time_zone).utcoffset()
@@ -101,7 +114,8 @@ class ActivityLearner:
         unaided = learning.learn_recurring_events and marks is not None
         weeks = {}
         for view, rows in tables.items():
-            confirmed, lasting_s = _settle(rows, marks or ())
+            rows = _without_visits(rows, marked)
+            confirmed, lasting_s = _settle(rows, marked)
             age = slot_at(local) - rows["slot"]
             settled = (age >= _SETTLING_SLOTS) | (age < -2)
             lasting = settled & unaided & (lasting_s >= learning.normal_after_s)
@@ -112,6 +126,10 @@ class ActivityLearner:
                 reach=3 if changed else 1,
             )
         return weeks
+
+    def marks(self) -> list[EventSpan]:
+        found = self._unsaved or self._read()
+        return found[0].marks if found else []
 
     def supply(self, model: ActivityModel, config: SceneConfig, now_s: float) -> None:
         """Add the half hours of a model that was trained offline, where the scene has none."""
@@ -127,10 +145,18 @@ class ActivityLearner:
             header.views = {name if v == view else v: each for v, each in header.views.items()}
             self._write(header, dict(zip(header.views, tables.values(), strict=True)))
 
-    def store(self, new: Mapping[str, Rows], config: SceneConfig, now_s: float) -> dict[str, Rows]:
+    def store(
+        self,
+        new: Mapping[str, Rows],
+        config: SceneConfig,
+        now_s: float,
+        marks: Iterable[EventSpan] = (),
+    ) -> dict[str, Rows]:
         views = {n: _View(aim=c.aim, masks=c.all_masks) for n, c in sorted(config.cameras.items())}
         header = _Header(time_zone=config.time_zone, views=views)
         before, old = self._unsaved or self._read() or (header, {})
+        latest = sorted({event.key: event for event in (*before.marks, *marks)}.items())
+        header.marks = [event for _, event in latest if event.mark][-_MOST_MARKS:]
         here, there = (
             _local(now_s, each.time_zone).replace(tzinfo=None) for each in (header, before)
         )
@@ -185,7 +211,34 @@ def _local(time_s: float, time_zone: str | None) -> datetime:
     return datetime.fromtimestamp(time_s).astimezone()
 
 
-def _settle(rows: Rows, marks: Iterable[Mark]) -> tuple[Rows, Rows]:
+def _without_visits(rows: Rows, marks: Sequence[EventSpan]) -> Rows:
+    """The rows, with no movers in the ordinary half hours that may have held an intruder.
+
+    Nothing raises at an hour before it is judged. So these are the half hours with a mark of real
+    or drill that no event covers, and a lone visit to a place that is empty on all other days.
+    """
+    ordinary = rows["kind"] == ORDINARY
+    rows = rows.copy()
+    for event in marks:
+        touched = (rows["start_s"] <= event.end_s) & (event.start_s <= rows["end_s"])
+        if event.mark in RIGHTLY_RAISED and not (touched & ~ordinary).any():
+            # Taking a busy hour for an empty one would be a flood, so it counts as not seen.
+            rows["levels"][touched], rows["seconds"][touched] = 0, 0
+    moving = np.flatnonzero(ordinary & (rows["levels"][:, -1] >= LEAST_LEVEL / 2))
+    slots = rows["slot"][moving]
+    near = np.arange(-_LONE_REACH, _LONE_REACH + 1)
+    counts = np.bincount(slots % DAY_SLOTS, minlength=DAY_SLOTS)
+    on_any_day = counts[(slots[:, None] + near) % DAY_SLOTS].sum(axis=1)
+    on_this_day = np.isin(slots[:, None] + near, slots).sum(axis=1)
+    lone = moving[(on_any_day == on_this_day) & (on_this_day <= _LONE_SLOTS)]
+    for index in lone:
+        span = Spans([(rows["start_s"][index], rows["end_s"][index])])
+        if not any(event.mark == "false" and span.touches(*event.span()) for event in marks):
+            rows["levels"][index] = 0
+    return rows
+
+
+def _settle(rows: Rows, marks: Iterable[EventSpan]) -> tuple[Rows, Rows]:
     """Which rows an operator has called normal, and how long each row's spell lasted.
 
     A spell is the rows that were kept apart and follow closely on each other. One with an event
@@ -199,10 +252,10 @@ def _settle(rows: Rows, marks: Iterable[Mark]) -> tuple[Rows, Rows]:
     starts_s, ends_s = rows["start_s"][apart], np.maximum.accumulate(rows["end_s"][apart])
     spells = np.cumsum(np.append(False, starts_s[1:] - ends_s[:-1] > _SPELL_GAP_S))
     false, barred = np.zeros((2, len(apart)), np.bool_)
-    for start_s, end_s, verdict in marks:
+    for event in marks:
+        start_s, end_s = event.span()
         touched = slice(np.searchsorted(ends_s, start_s), np.searchsorted(starts_s, end_s, "right"))
-        if verdict:
-            (false if verdict == "false" else barred)[touched] = True
+        (false if event.mark == "false" else barred)[touched] = True
     barred_spell = np.isin(spells, spells[barred])
     # What came in a pause between events has no event of its own to be marked.
     between = np.isin(spells, spells[false]) & (rows["kind"][apart] != RAISED) & ~barred_spell
@@ -230,12 +283,6 @@ _UPDATE_S = 1800.0
 _STOP_S = 8.0
 
 
-class MarkedEvents(Protocol):
-    """The part of the store that the week's learning reads."""
-
-    def marked_events(self, scene: str) -> Sequence[StoredEvent]: ...
-
-
 @dataclass(eq=False, slots=True)
 class _Follower:
     """What the scoring thread and the learning thread share of one scene."""
@@ -252,7 +299,7 @@ class _Follower:
 class ActivityService:
     """The scene observer that runs each scene's `ActivityLearner`. It answers `HoursRequests`."""
 
-    def __init__(self, service: FusionService, store: MarkedEvents) -> None:
+    def __init__(self, service: FusionService, store: EventStore) -> None:
         compile_movers()
         self._service = service
         self._store = store
@@ -328,8 +375,7 @@ class ActivityService:
         try:
             marks = None
             with suppress(StorageError):
-                events = self._store.marked_events(follower.scene.name)
-                marks = [(event.start_s, event.end_s, event.verdict) for event in events]
+                marks = changed_marks(self._store, follower.scene.name, follower.learner.marks())
             rows, now_s = follower.rows or {}, time.time()
             weeks = follower.weeks = follower.learner.update(rows, marks, follower.config, now_s)
             with suppress(NotAnsweringError):

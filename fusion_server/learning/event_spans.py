@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from common.features.recipe import Recipe
 from common.registry import DETECTORS, REASONS, URGENT_RANK
-from fusion_server.domain.events import RIGHTLY_RAISED, THRESHOLD, Verdict
+from fusion_server.domain.events import RIGHTLY_RAISED, THRESHOLD, Event, Verdict, reason_of
+from fusion_server.store.records import StoredEvent
 
 DAY_S = 86_400.0
 MARGIN_S = 3.0
@@ -39,13 +40,38 @@ class EventSpan:
     event_id: str = ""
     """Known once it is marked."""
     peak: float = THRESHOLD
-    """Below the threshold, it is a moment that someone marked, and was never raised."""
+    """Below the threshold it was never raised: a marked moment, or what a low sensitivity hid."""
     reason: str = ""
+    gain: float = 1.0
+    """The factor by which the sensitivity has multiplied `peak`."""
+    has_model_cause: bool = False
+    """A detector saw something in it, even if the hour gave it its reason."""
+
+    @classmethod
+    def of(cls, event: Event | StoredEvent) -> "EventSpan":
+        """With no mark."""
+        return cls(
+            event.start_s,
+            event.end_s,
+            peak=event.peak,
+            reason=reason_of(event.causes),
+            gain=event.gain,
+            has_model_cause=any(cause.reason in _MODEL_REASONS for cause in event.causes),
+        )
 
     @property
     def is_of_a_model(self) -> bool:
         """Whether a detector's model raised it, and not the hour alone."""
-        return self.peak >= THRESHOLD and (not self.reason or self.reason in _MODEL_REASONS)
+        is_known = self.has_model_cause or not self.reason or self.reason in _MODEL_REASONS
+        return self.peak >= THRESHOLD and is_known
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it is unmarked, and would be no event at the normal sensitivity.
+
+        Left out of training, such footage would lower each threshold below the one before.
+        """
+        return not (self.mark or self.is_urgent) and self.peak < self.gain * THRESHOLD
 
     @property
     def is_urgent(self) -> bool:

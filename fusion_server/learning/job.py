@@ -194,7 +194,7 @@ def _trial_of(early: Sequence[ScoredSpan]) -> CrowdTrial | None:
 
 
 def _train(job: TrainingJob, learned: Collection[Span]) -> Model:
-    events = job.events
+    events = [event for event in job.events if not event.is_ordinary]
     unmarked = [s for e in events if not e.mark for s in spans_of(e) if s not in learned]
     right = [e.span(MARGIN_S) for e in events if e.mark in RIGHTLY_RAISED]
     false = [s for e in events if e.mark == "false" for s in spans_of(e) if s not in learned]
@@ -227,7 +227,7 @@ def _load(path: Path | None) -> Model | None:
 def _notes(job: TrainingJob, learned: set[Span], losses: Losses) -> tuple[str, ...]:
     recorded = Spans((segment.start_s, segment.end_s) for segment in job.reader.segments)
     events = [event for event in job.events if recorded.touches(*event.span(MARGIN_S))]
-    unmarked = [event for event in events if not event.mark]
+    unmarked = [event for event in events if not (event.mark or event.is_ordinary)]
     lasting = sum(not learned.isdisjoint(spans_of(event)) for event in unmarked)
     counts = {
         "Learned as normal after a mark of false": sum(e.mark == "false" for e in events),

@@ -7,15 +7,16 @@ import threading
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgpack
 
 from common.config.site import SceneConfig
 from common.features.descriptor import Descriptor
 from common.features.recipe import Recipe
+from common.registry import DETECTORS
 from common.settings import DetectorName
-from fusion_server.domain.events import Event, reason_of
+from fusion_server.domain.events import THRESHOLD, Event, EventTracker
 from fusion_server.domain.status import LearningStatus
 from fusion_server.learning.event_spans import CONTEXT_S, EventSpan, lead_s
 from fusion_server.learning.segment import (
@@ -85,8 +86,33 @@ class _Draft:
         )
 
 
-def span_of(event: Event) -> EventSpan:
-    return EventSpan(event.start_s, event.end_s, peak=event.peak, reason=reason_of(event.causes))
+class _HiddenEvents:
+    """A tracker of what only a low sensitivity keeps from being raised.
+
+    It is recorded like an unmarked event, or the next model would learn it as normal.
+    """
+
+    def __init__(self) -> None:
+        self._tracker = EventTracker()
+        self._is_raised = False
+
+    def add(self, scored: ScoredFrame) -> list[Event]:
+        """The hidden events that are open or have just closed."""
+        gain, tracker = scored.gain, self._tracker
+        if scored.events:
+            self._is_raised = not scored.events[-1].closed
+        if gain >= 1 or self._is_raised:
+            changed = tracker.finish()
+        elif own := [each for each in scored.frame_scores if each.detector in DETECTORS]:
+            unscaled = [replace(each, score=each.score / gain) for each in own]
+            changed = tracker.add(scored.frame, unscaled, gain)
+        else:
+            changed = tracker.advance(scored.frame.time_s)
+        return [
+            replace(event, peak=min(event.peak * event.gain, math.nextafter(THRESHOLD, 0)))
+            for event in (*changed, tracker.active)
+            if event
+        ]
 
 
 class SegmentRecorder:
@@ -104,6 +130,7 @@ class SegmentRecorder:
         self._open: _Draft | None = None
         self._latest_s = -math.inf
         self._events: dict[float, Event] = {}
+        self._hidden = _HiddenEvents()
         self._lead_s = CONTEXT_S
 
     def add(
@@ -126,7 +153,7 @@ class SegmentRecorder:
             step_s = time_s - self._latest_s
             draft.add(scored, step_s if 0 < step_s <= _LONGEST_STEP_S else 0.0, self._packer)
             self._latest_s = time_s
-            for event in scored.events:
+            for event in (*self._hidden.add(scored), *scored.events):
                 self._events[event.start_s] = event
         if active:
             self._events[active.start_s] = active
@@ -155,9 +182,8 @@ class SegmentRecorder:
             for start_s, event in self._events.items()
             if event.end_s >= draft.start_s - CONTEXT_S and start_s <= self._latest_s
         }
-        events = [
-            span_of(e) for e in self._events.values() if e.start_s <= draft.end_s + self._lead_s
-        ]
+        until_s = draft.end_s + self._lead_s
+        events = [EventSpan.of(e) for e in self._events.values() if e.start_s <= until_s]
         segment = draft.segment(eventful=bool(events))
         if not segment.seconds:
             return []

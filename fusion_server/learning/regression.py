@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from fusion_server.detectors.interfaces import Model
-from fusion_server.domain.events import RIGHTLY_RAISED
+from fusion_server.domain.events import RIGHTLY_RAISED, THRESHOLD
 from fusion_server.domain.likeness import overlap
 from fusion_server.learning.event_spans import (
     CONTEXT_S,
@@ -116,7 +116,9 @@ class RegressionSet:
 
         missed_s, silenced_s = [], []
         for event in self._events:
-            chunks = [] if event.mark == "false" else self.raising([event])
+            # Nobody can be asked about what a low sensitivity hid.
+            is_hidden = not event.mark and event.peak < THRESHOLD
+            chunks = [] if event.mark == "false" or is_hidden else self.raising([event])
             lost = [chunk for chunk in chunks if not _raises(model, reader, chunk.span)]
             if not lost:
                 continue

@@ -11,7 +11,6 @@ from typing import Protocol
 
 from common.errors import InputError, StorageError, ViewfuseError
 from common.runtime.worker import Worker
-from fusion_server.domain.events import reason_of
 from fusion_server.domain.reports import ModelVersion, Preview, Replay, TrainingState, Verdict
 from fusion_server.domain.status import LearningStatus
 from fusion_server.ingest.service import FusionService
@@ -231,9 +230,7 @@ class TrainingScheduler:
 
 
 def to_event_spans(events: Iterable[StoredEvent]) -> list[EventSpan]:
-    return [
-        EventSpan(e.start_s, e.end_s, e.verdict, e.id, e.peak, reason_of(e.causes)) for e in events
-    ]
+    return [replace(EventSpan.of(e), mark=e.verdict, event_id=e.id) for e in events]
 
 
 def changed_marks(store: EventStore, scene: str, known: Collection[EventSpan]) -> list[EventSpan]:

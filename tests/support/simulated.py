@@ -6,9 +6,10 @@ from dataclasses import replace
 from common.config.site import SceneConfig
 from fusion_server.learning import overview
 from fusion_server.learning.activity import ActivityLearner
+from fusion_server.learning.event_spans import EventSpan
 from fusion_server.learning.job import run_job
 from fusion_server.learning.learner import SceneLearner
-from fusion_server.learning.recorder import SegmentRecorder, span_of
+from fusion_server.learning.recorder import SegmentRecorder
 from fusion_server.learning.segment_store import MAX_SEGMENTS
 from fusion_server.models.store import ModelStore
 from fusion_server.scoring.scene import Scene
@@ -78,8 +79,7 @@ class SimulatedScene:
     def learn_week(self):
         """What the server does every few minutes for the activity by hour."""
         hours = self.scene.pipeline.hours
-        marks = [(event.start_s, event.end_s, None) for event in self.events]
-        hours.use(self._week.update(hours.drain(), marks, self.scene.config, self.now_s))
+        hours.use(self._week.update(hours.drain(), [], self.scene.config, self.now_s))
 
     def flush(self):
         for footage in self.recorder.flush():
@@ -99,7 +99,8 @@ class SimulatedScene:
             self.scene.use(live)
 
     def mark(self, event, mark):
-        self.learner.update_marks([replace(span_of(event), mark=mark, event_id="id")], self.now_s)
+        marked = replace(EventSpan.of(event), mark=mark, event_id="id")
+        self.learner.update_marks([marked], self.now_s)
 
     def retrain(self):
         """Returns the candidate's entry on the shelf."""

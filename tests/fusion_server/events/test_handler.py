@@ -62,7 +62,7 @@ def test_an_event_and_its_notice_are_on_the_disk_before_anyone_is_notified(
             eventually(lambda: not rows(state, both), "the outbox is empty")
 
 
-def test_a_fall_that_was_raised_for_its_speed_is_notified_again_as_person_down(site):
+def test_a_fall_that_was_raised_for_its_speed_is_notified_again_as_person_down(site, state):
     times_s = (time.time() - 2 + n / 10 for n in range(100))
 
     def see(reason):
@@ -77,11 +77,16 @@ def test_a_fall_that_was_raised_for_its_speed_is_notified_again_as_person_down(s
     with Receiver() as receiver:
         add_webhook(site, "pager", receiver.url)
         with running_store(site) as (service, store):
-            handler = service.observers[0]
+            handler, marked = service.observers[0], None
             for reason in ("acceleration", "speed", "person_down", "speed"):
                 service.call(partial(see, reason))
+                if reason == "speed" and not marked:
+                    (first,) = eventually(lambda: rows(state, "SELECT id FROM events"), "stored")
+                    marked = store.mark(first[0], "false", "ada")
             eventually(lambda: receiver.taken("event.closed"), "the event ends")
             (event,) = store.alarms().newest
+    assert marked.acknowledged
+    assert not event.mark
     sent = [
         (notice["type"], notice["event"]["id"], notice["event"]["causes"][0]["reason"])
         for notice in receiver.taken()

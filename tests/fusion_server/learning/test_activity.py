@@ -1,5 +1,6 @@
 """Learning the week on a live scene: what teaches it, and what never does."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from common.config.site import SceneConfig
 from fusion_server.detectors.activity.scorer import HoursScorer
 from fusion_server.learning.activity import FILE, ActivityLearner
+from fusion_server.learning.event_spans import EventSpan
 from fusion_server.scoring.pipeline import ScoringPipeline
 from tests.support.hours import at, events_of, footage, seconds_of
 
@@ -14,11 +16,11 @@ from tests.support.hours import at, events_of, footage, seconds_of
 class Nights:
     """A scene that is empty at 03:00 from Monday to Wednesday. It restarts after every visit."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, visitors=(0, 0, 0)):
         self.folder, self.marks = folder, []
         self.configure()
-        for day in range(3):
-            assert not self.visit(day, people=0, seconds=200)
+        for day, people in enumerate(visitors):
+            assert not self.visit(day, people, seconds=200)
 
     def configure(self, time_zone="UTC", **camera):
         cameras = {"north": {"source": "a", **camera}}
@@ -37,7 +39,7 @@ class Nights:
         during = footage(start + timedelta(seconds=20), seconds, people)
         after = footage(start + timedelta(seconds=20 + seconds), 20)
         events = events_of(pipeline, before, during, after)
-        self.marks += [(event.start_s, event.end_s, verdict) for event in events]
+        self.marks += [EventSpan(event.start_s, event.end_s, verdict) for event in events]
         self.update(start, pipeline.hours.drain(final=True))
         return bool(events)
 
@@ -55,7 +57,7 @@ def test_an_intruder_raises_on_the_fourth_night_and_on_every_one_after(nights, v
 def test_one_mark_of_false_teaches_the_hour_until_it_is_undone(nights):
     assert nights.visit(3, verdict="false")
     assert "north" in nights.update(at(4, "00:00"))
-    marks, nights.marks = nights.marks, []
+    marks, nights.marks = nights.marks, [replace(each, mark=None) for each in nights.marks]
     assert nights.visit(4)
     nights.marks = marks
     assert not nights.visit(7)
@@ -67,7 +69,20 @@ def test_a_long_daily_visit_is_learned_on_its_third_day_unless_it_is_real(
     nights, verdict, expected
 ):
     assert all(nights.visit(day, seconds=620, verdict=verdict) for day in (7, 8, 9))
+    nights.marks = []  # The events are deleted, and their marks stay.
     assert nights.visit(10) == expected
+
+
+@pytest.mark.parametrize(("visitors", "expected"), [((0, 1, 0), True), ((1, 0, 1), False)])
+def test_one_visit_in_the_first_nights_is_no_habit(tmp_path, visitors, expected):
+    assert Nights(tmp_path, visitors).visit(3) == expected
+
+
+def test_visits_of_the_first_nights_that_are_marked_real_teach_nothing(tmp_path):
+    nights = Nights(tmp_path, (1, 0, 1, 0, 0))
+    starts_s = [seconds_of(at(day, "03:01")) for day in (0, 2)]
+    nights.marks = [EventSpan(start_s, start_s + 5, "real") for start_s in starts_s]
+    assert nights.visit(7)
 
 
 def test_the_week_follows_a_corrected_time_zone_and_a_new_aim_forgets_it(nights):

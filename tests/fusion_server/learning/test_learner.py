@@ -1,10 +1,12 @@
 """Learning's policy, on the real detector and descriptors of the generated square."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
+from common.config.hours import Sensitivity
 from common.errors import InputError
 from common.features.motion import MOTION_SIZE
 from common.runtime.files import remove_partial_files
@@ -12,8 +14,10 @@ from edge_node.images.frames import Frame
 from edge_node.pipeline.frame_pipeline import Describer
 from fusion_server.domain.frames import FusedFrame
 from fusion_server.learning import overview
+from fusion_server.learning.event_spans import Spans
 from fusion_server.learning.job import TrainingResult, run_job
 from fusion_server.learning.learner import SETTLING_S, rename_view
+from fusion_server.learning.regression import by_priority
 from fusion_server.learning.replay import verdict
 from fusion_server.models.model_file import load_model
 from fusion_server.models.store import ModelStore, renamed
@@ -29,7 +33,7 @@ from tests.fusion_server.detectors.appearance.test_appearance_scoring import (
 )
 from tests.support.faults import crashes, full_disk
 from tests.support.simulated import MONDAY_S, SimulatedScene, scene_config
-from tests.support.week import VIEWS, Square
+from tests.support.week import VIEWS, Square, described
 from viewfuse.demo.crowd import mill
 from viewfuse.demo.render import Renderer
 from viewfuse.demo.world import CAMERAS
@@ -130,6 +134,63 @@ def test_a_brief_event_is_never_learned_however_often_it_recurs(tmp_path, happen
         assert raised(scene, square, getattr(square, happening), calm_s)
     assert scene.version > 1
     assert not scene.learner.record.learned
+
+
+def at_level(folder, level, **learning):
+    scene, square = watching(folder, **learning)
+    sensitivity = Sensitivity(level=level)
+    scene.configure(scene.scene.config.model_copy(update={"sensitivity": sensitivity}))
+    return scene, square
+
+
+def test_what_a_low_sensitivity_hides_is_not_learned(tmp_path):
+    scene, square = at_level(tmp_path, -5, retrain_every_s=100)
+    jogger = partial(square.frames, described("jogger", 1, 3.0), 0.6)
+    for _ in range(12):
+        raised(scene, square, jogger)
+    assert scene.version > 1
+    assert not scene.events
+    assert not scene.learner.is_overspent(scene.now_s)
+    scene.configure(config())
+    assert raised(scene, square, jogger)
+
+
+def test_a_high_sensitivity_does_not_lower_the_next_thresholds(tmp_path):
+    def peak(level):
+        scene, square = at_level(tmp_path / str(level), level, retrain_every_s=60)
+        for _ in range(6):
+            raised(scene, square, partial(square.frames, described("jogger", 1, 3.0), 0.39))
+        assert bool(scene.events) == bool(level)
+        scene.configure(config())
+        return raised(scene, square, square.bolt).peak
+
+    assert peak(5) == pytest.approx(peak(0), rel=0.01)
+
+
+def test_an_incident_in_closed_hours_joins_the_regression_set(tmp_path):
+    scene, square = watching(tmp_path)
+    scene.configure(scene_config(["north"], closed="daily"))
+    raised(scene, square, square.bolt, calm_s=0)
+    scene.flush()
+    (event,) = by_priority(scene.learner.record.events, Spans())
+    assert event.reason == "closed"
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_a_new_model_or_setting_does_not_end_the_event_of_someone_who_is_down(tmp_path, is_new):
+    settings = scene_config(["a"], detectors=["appearance"], learning={"first_model_after_s": 60})
+    scene = SimulatedScene(tmp_path, settings)
+    moving = np.full(MOTION_SIZE, 0.01, np.float16)
+    fall = WALKERS + going_down(stay_s=60)
+    found = [replace(frame.views["a"], motion=moving) for frame in take(fall + WALKERS[:45])]
+    frames = [FusedFrame(each.time_s, {"a": each}) for each in found]
+    scene.play(frames[: len(fall) - 30], batch=15)
+    pipeline, live = scene.scene.pipeline, scene.scene.models["appearance"]
+    scene.scene.use(replace(live, model=replace(live.model)) if is_new else live)
+    scene.play(frames[len(fall) - 30 : len(fall)], batch=15)
+    assert pipeline.tracker.active.causes[0].reason == "person_down"
+    assert not scene.events
+    assert scene.play(frames[len(fall) :], batch=15)
 
 
 def test_someone_who_lies_for_a_long_time_is_not_learned(tmp_path):
