@@ -58,7 +58,7 @@ class Period:
 
 
 def _known_zone(name: str) -> str:
-    zone = _zones().get(name.strip().lower().replace(" ", "_"))
+    zone = zone_named(name)
     if zone is None:
         raise ValueError("this is no time zone. Name one like Europe/Berlin or UTC")
     return zone
@@ -89,6 +89,15 @@ Periods = Annotated[
 def covers(periods: tuple[str, ...], local: datetime) -> bool:
     """Whether a time of the wall clock lies in one of these periods."""
     return bool(_week(periods)[_minute_of_week(local)])
+
+
+def is_always(periods: tuple[str, ...]) -> bool:
+    return 0 not in _week(periods)
+
+
+def zone_named(name: str) -> str | None:
+    """A time zone's proper name, however it is typed. None if there is no such zone."""
+    return _zones().get(name.strip().lower().replace(" ", "_"))
 
 
 class ScheduleConfig(Settings):

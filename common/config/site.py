@@ -10,7 +10,7 @@ from common.config.hours import ClosedHours, Sensitivity
 from common.config.notifications import NotificationsConfig
 from common.config.recorder_links import RecorderTemplate
 from common.config.renames import MAX_RENAMES, Rename
-from common.config.schedule import ScheduleConfig, TimeZone
+from common.config.schedule import ScheduleConfig, TimeZone, is_always
 from common.config.sources import is_address, is_local_camera, split_password, token_secrets
 from common.config.training import LearningConfig, TrainingSettings
 from common.errors import InputError
@@ -241,7 +241,7 @@ class SceneConfig(Settings):
 
     time_zone: TimeZone | None = None
     """The zone of the scene's wall clock, such as `Europe/Berlin`. If unset, that of its
-    `schedule`, or else the server's own."""
+    `schedule`, or else the server's own. Periods in `closed` and `sensitivity` need a zone."""
 
     schedule: ScheduleConfig | None = None
     """When the scene's events notify. Always, if unset."""
@@ -435,6 +435,19 @@ class SiteConfig(Settings):
                 raise ValueError(
                     f'scene "{name}" is on server "{scene.server}", but the servers are '
                     f"{', '.join(self.servers)}. Give it one of those as its `server`"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _periods_have_a_zone(self) -> Self:
+        """The server's own zone is no guide: in a container it is UTC."""
+        for name, scene in self.scenes.items():
+            periods = [e.periods for e in scene.closed]
+            periods += [e.periods for e in scene.sensitivity.during]
+            if not scene.time_zone and not all(map(is_always, periods)):
+                raise ValueError(
+                    f'scene "{name}" has `closed` or `sensitivity` periods, but no `time_zone`. '
+                    "Give it one, such as Europe/Berlin"
                 )
         return self
 

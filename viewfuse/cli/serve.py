@@ -146,6 +146,12 @@ def init(
         list[Detector] | None,
         typer.Option(help="Run only this detector. May be repeated. Default: all of them."),
     ] = None,
+    time_zone: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ZONE", help="The cameras' zone, like Europe/Berlin. Default: this machine's."
+        ),
+    ] = None,
     link_port: LinkPort = 5570,
     metrics_port: MetricsPort = 9470,
     console_port: ConsolePort = 8470,
@@ -165,7 +171,8 @@ def init(
     ports = {"link_port": link_port, "metrics_port": metrics_port, "console_port": console_port}
     server = server_config(**remote, **ports)
     new = [NewCamera.parse(text) for text in cameras]
-    init_site(site, new, password_asker(password_file), server, [d.value for d in detector or ()])
+    detectors = [each.value for each in detector or ()]
+    init_site(site, new, password_asker(password_file), server, detectors, time_zone)
     report_new_site(site)
     if address:
         print(

@@ -70,8 +70,10 @@ def report_new_site(site: Site) -> None:
 
     config = site.read_config()
     print(f"Wrote {site.config_path}, with {', '.join(map(str, config.cameras()))}.")
-    detectors = next(iter(config.scenes.values())).detectors
+    scene = next(iter(config.scenes.values()))
+    detectors = scene.detectors
     print(f"Detectors: {listed(detectors)}.")
+    print(f"Time zone: {scene.time_zone or 'unknown. Set `time_zone` for each scene'}.")
     if "appearance" in detectors:
         print("Edges download 88 MB of weights at their first start, or now: viewfuse weights")
     print(f"Start watching with: viewfuse up {shlex.quote(str(site.folder))}")

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,10 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+import tzlocal
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from common.config.file import camera_entry, editing, entry, on_one_line, validate, write_config
 from common.config.folder import CameraId, Site
+from common.config.schedule import zone_named
 from common.config.site import DEFAULT_SERVER, ServerConfig, SiteConfig
 from common.config.sources import (
     is_address,
@@ -122,8 +125,11 @@ def init_site(
     ask: AskPassword,
     server: ServerConfig,
     detectors: Sequence[str] = (),
+    time_zone: str | None = None,
 ) -> None:
-    """Without `detectors`, its scenes run them all."""
+    """Without `detectors`, its scenes run them all. Without `time_zone`, they have this host's."""
+    if time_zone and not (time_zone := zone_named(time_zone)):
+        raise InputError("That is no time zone. Name one like Europe/Berlin or UTC.")
     if site.config_path.exists():
         raise InputError(
             f"{site.folder} is a site already. Add to it with `viewfuse camera add`, or name "
@@ -133,7 +139,16 @@ def init_site(
         "version": 1,
         "servers": {DEFAULT_SERVER: server.model_dump(exclude_none=True)},
     }
-    _add(site, document, cameras, ask, replace=False, server=None, detectors=detectors)
+    _add(
+        site,
+        document,
+        cameras,
+        ask,
+        replace=False,
+        server=None,
+        detectors=detectors,
+        zone=time_zone,
+    )
     create_site(site, document)
 
 
@@ -334,10 +349,14 @@ def _add(
     replace: bool,
     server: str | None,
     detectors: Sequence[str] = (),
+    zone: str | None = None,
 ) -> SiteConfig:
     before = validate(document, site.config_path)
     # A new scene runs what the site's other scenes run, since its host was sized for those.
     usual = {*detectors} or {d for scene in before.scenes.values() for d in scene.detectors}
+    zones = Counter(scene.time_zone for scene in before.scenes.values() if scene.time_zone)
+    zone = zone or (zones.most_common()[0][0] if zones else _host_zone())
+    has_default_zone = before.defaults.scene.keys() & {"time_zone", "schedule"}
     existing = before.cameras()
     # Cameras on one recorder share its secret, so that one command fixes a changed password.
     secrets = {
@@ -357,6 +376,8 @@ def _add(
         if camera.id.scene not in before.scenes and "detectors" not in before.defaults.scene:
             scene["detectors"] = CommentedSeq(d for d in DETECTORS if d in usual or not usual)
             scene["detectors"].fa.set_flow_style()
+        if camera.id.scene not in before.scenes and zone and not has_default_zone:
+            scene["time_zone"] = zone
         settings = camera_entry(document, camera.id)
         store = partial(pending.add, f"{_stem(camera.id)}-token")
         source = camera.source
@@ -378,6 +399,15 @@ def _add(
     config = validate(document, site.config_path)
     pending.write()
     return config
+
+
+def _host_zone() -> str | None:
+    """None for UTC too, which a container or a server has wherever its cameras are."""
+    try:
+        zone = zone_named(tzlocal.get_localzone_name() or "")
+    except (LookupError, ValueError, OSError):
+        return None
+    return None if zone and zone.removeprefix("Etc/") in ("UTC", "UCT", "Universal") else zone
 
 
 def _last_aim(site: Site, camera: CameraId) -> int | None:

@@ -38,6 +38,27 @@ def test_a_new_site_runs_every_detector_and_an_older_one_keeps_its_own(site):
     assert [scene.detectors for scene in site.read_config().scenes.values()] == [("crowd",)] * 2
 
 
+@pytest.mark.parametrize(
+    ("host", "given", "expected"),
+    [
+        ("Asia/Tokyo", None, "Asia/Tokyo"),
+        ("Etc/UTC", None, None),
+        ("Etc/UTC", "europe/berlin", "Europe/Berlin"),
+    ],
+)
+def test_new_scenes_get_a_time_zone_and_closed_hours_need_one(
+    tmp_path, monkeypatch, host, given, expected
+):
+    monkeypatch.setattr("tzlocal.get_localzone_name", lambda: host)
+    site = Site(tmp_path)
+    init_site(site, cameras("hall/a=rtsp://cam.invalid/1"), never, ServerConfig(), (), given)
+    add_cameras(site, cameras("yard/a=rtsp://cam.invalid/2"), never)
+    assert [scene.time_zone for scene in site.read_config().scenes.values()] == [expected] * 2
+    site.config_path.write_text("scenes: {hall: {cameras: {a: a.mp4}, closed: 19:00-06:00}}")
+    with pytest.raises(InputError, match="no `time_zone`"):
+        site.read_config()
+
+
 def test_init_keeps_passwords_in_files_that_only_the_owner_reads(tmp_path):
     (tmp_path / "pw").write_text(PASSWORD + "\n")
     result = viewfuse(

@@ -59,6 +59,7 @@ def site(tmp_path):
         document["recorder_url"] = "https://nvr.invalid/{scene}/{camera}/{start_s}"
         entry(document, "notifications", "webhooks", "pager")["scenes"] = ["plaza", "gate"]
         plaza = entry(document, "scenes", "plaza")
+        plaza["time_zone"] = "UTC"
         plaza["closed"] = [{"periods": "sun", "zones": {"north": [[*map(list, ZONE)]]}}]
         entry(plaza, "training")["mu"] = [0.9, 0.1]
     state = site.server_state("main")

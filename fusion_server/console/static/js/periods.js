@@ -1,5 +1,7 @@
 // Periods of the week: editing them, and showing them as bars.
 
+import { put } from "./api.js";
+import { act } from "./dialogs.js";
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
 import * as parts from "./parts.js";
@@ -18,6 +20,17 @@ export const editable = (period) => ({ ...period, whole: allDay(period) });
 /** A period as the config has it. */
 export const periodText = ({ days, start_min, end_min }) =>
   `${days.map((day) => DAYS[day].toLowerCase())} ${clock(start_min)}-${clock(end_min)}`;
+
+/** Saves a scene's settings. Periods need a time zone, so a scene with none takes the browser's. */
+export function saveInZone(address, hours, hasPeriods, save, success) {
+  const zone = hasPeriods && !hours.data.time_zone && Intl.DateTimeFormat().resolvedOptions().timeZone;
+  const work = async () => {
+    if (zone) await put(`${address}/time-zone`, { time_zone: zone });
+    await save();
+    await hours.refresh();
+  };
+  return act(work, zone ? `${success} The scene's time zone is now ${zone}.` : success);
+}
 
 /** An editor that changes `periods` in place. */
 export const periodList = (periods) => h("ul.items.periods", periods.map(periodRow));

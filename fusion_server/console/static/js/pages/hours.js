@@ -8,7 +8,7 @@ import { icon } from "../icons.js";
 import { isAdmin } from "../live.js";
 import { sceneName } from "../names.js";
 import * as parts from "../parts.js";
-import { clock, DAYS, editable, hourAxis, nights, periodList, periodText, weekBars, zoneSelect } from "../periods.js";
+import { clock, DAYS, editable, hourAxis, nights, periodList, periodText, saveInZone, weekBars, zoneSelect } from "../periods.js";
 import { LivePicture } from "../picture.js";
 import { polygonEditor } from "../polygons.js";
 
@@ -33,7 +33,7 @@ export function hoursPage(page, name) {
     if (drawing && !drawing.editor.settle()) return;
     const closed = asSent();
     const sent = JSON.stringify(closed);
-    if (await act(() => put(`${address}/closed`, { closed }).then(hours.refresh), "The closed hours are saved, and in force.")) saved = sent;
+    if (await saveInZone(address, hours, closed.length > 0, () => put(`${address}/closed`, { closed }), "The closed hours are saved, and in force.")) saved = sent;
     redraw();
   }
 

@@ -1,14 +1,13 @@
 // How readily a scene raises events, with a preview on its last week.
 
 import { link, path, post, put } from "../api.js";
-import { act } from "../dialogs.js";
 import { h, redraw } from "../dom.js";
 import * as format from "../format.js";
 import { icon } from "../icons.js";
 import { isAdmin } from "../live.js";
 import { sceneName } from "../names.js";
 import * as parts from "../parts.js";
-import { editable, nights, periodList, periodText } from "../periods.js";
+import { editable, nights, periodList, periodText, saveInZone } from "../periods.js";
 
 const LEVELS = [-5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5];
 const signed = (level) => (level > 0 ? `+${level}` : String(level).replace("-", "−"));
@@ -47,7 +46,7 @@ export function sensitivityPage(page, name) {
 
   async function save() {
     const body = asSent();
-    if (await act(() => put(`${address}/sensitivity`, body).then(hours.refresh), "The sensitivity is saved, and in force.")) saved = JSON.stringify(body);
+    if (await saveInZone(address, hours, body.during.length > 0, () => put(`${address}/sensitivity`, body), "The sensitivity is saved, and in force.")) saved = JSON.stringify(body);
     redraw();
   }
 
