@@ -72,17 +72,18 @@ def measure(folder: Path, name: str) -> list[list[str]]:
             eventually(lambda s=scene: server.scene(s).state == "learning", scene, 300)
         time.sleep(5)
         shares: dict[str, list[float]] = {key: [] for key in processes}
+        spoiled = set()
         for _ in range(ROUNDS):
             before = {key: cpu_s(process) for key, process in processes.items()}
             time.sleep(ROUND_S)
             for key, process in processes.items():
                 shares[key].append(100 * (cpu_s(process) - before[key]) / ROUND_S)
-            assert not any(server.scene(s).fault for s in EDGES), "a detector did not run"
-            assert all(server.scene(s).cameras[0].up for s in EDGES), "an edge sent nothing"
+            statuses = map(server.scene, EDGES)
+            spoiled |= {each.name for each in statuses if each.fault or not each.cameras[0].up}
         return [
             [
                 f"{name}: {size}, {rate}b/s",
-                scene,
+                f"{scene} (INVALID: it did not keep up)" if scene in spoiled else scene,
                 *(spread(shares[key], 1) for key in (scene, "decode", "mog2")),
                 ratios(shares[scene], shares["decode"]),
                 ratios(shares[scene], shares["mog2"]),
