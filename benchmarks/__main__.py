@@ -12,7 +12,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-USUAL = ("flow", "scan", "review", "edge", "behaviour", "memory", "server", "console", "training")
+USUAL = (
+    "flow",
+    "frames",
+    "scan",
+    "review",
+    "edge",
+    "behaviour",
+    "memory",
+    "server",
+    "console",
+    "training",
+)
 GENERATED = {"demo", "faults", "memory", "soak", "swarm"}
 """These need no public footage."""
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")

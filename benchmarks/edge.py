@@ -47,7 +47,7 @@ with av.open(os.environ["ADDRESS"], options={"rtsp_transport": "tcp"}) as camera
 """
 
 
-def measure(folder: Path, name: str) -> list[list[str]]:
+def film(folder: Path, name: str) -> Path:
     size, rate, stillness = STREAMS[name]
     video = folder / "camera.mp4"
     # Enlarged footage is smoother than a sensor's picture, so it gets a little noise.
@@ -56,6 +56,12 @@ def measure(folder: Path, name: str) -> list[list[str]]:
         *["-vf", f"{stillness}scale={size},noise=alls=4:allf=t", "-c:v", "libx264"],
         *["-preset", "veryfast", "-profile:v", "main", "-bf", 0, "-g", 50, "-b:v", rate, video],
     )
+    return video
+
+
+def measure(folder: Path, name: str) -> list[list[str]]:
+    size, rate, _ = STREAMS[name]
+    video = film(folder, name)
     with rtsp_server(folder) as cameras, cameras.publishing("c", video), ExitStack() as stack:
         camera = {"source": cameras.address("c"), "secret": "camera"}
         scenes = {s: {"cameras": {"c": camera}, "detectors": names} for s, names in EDGES.items()}
