@@ -18,7 +18,6 @@ from fusion_server.detectors.crowd.envelope import DIRECTIONS
 from fusion_server.detectors.crowd.excess import (
     DIRECTION,
     GROUPS,
-    SPEED,
     ExcessFilter,
     MotionBaseline,
 )
@@ -37,6 +36,8 @@ from fusion_server.domain.reports import TrainingSummary
 
 _EXPLAINED_FROM = 0.5
 """Lower scores name no causes, which saves most of the work on a calm frame."""
+_RUN_MEMORY_S = 1.0
+"""Runners who halt are abrupt too. That is a scuffle only if it outscores their fading speed."""
 _DRIVING_SHARE = 0.6
 """A view is named if it reaches the threshold, or this share of the strongest view's level."""
 
@@ -98,6 +99,7 @@ class DefaultScorer:
         )
         self._levels = LevelFilter(model.machine)
         self._evidence = CusumAccumulator(model.thresholds, model.slack)
+        self._fastest = self._fastest_s = 0.0
 
     def score(self, frames: Sequence[FusedFrame]) -> list[FrameScore | None]:
         batch = FrameBatch.of(frames, self._views)
@@ -126,8 +128,11 @@ class DefaultScorer:
         present = [n for n, view in enumerate(self._views) if view in frame.views]
         present.sort(key=lambda n: -max(shares[n]))
         least = min(1.0, _DRIVING_SHARE * max(shares[present[0]]))
+        fading = math.exp(-abs(frame.time_s - self._fastest_s) / _RUN_MEMORY_S)
+        self._fastest = max(fading * self._fastest, *(shares[n][0] for n in present))
+        self._fastest_s = frame.time_s
         return tuple(
-            _cause(self._views[n], shares[n], features[n], motion[n])
+            _cause(self._views[n], shares[n], self._fastest, features[n], motion[n])
             for n in present
             if max(shares[n]) >= least
         )
@@ -136,14 +141,16 @@ class DefaultScorer:
 _CLEARLY_FAST = 0.35  # about 1.4 times the envelope
 
 
-def _cause(view: str, shares: list[float], features: Plane, motion: Numbers) -> Cause:
+def _cause(
+    view: str, shares: list[float], fastest: float, features: Plane, motion: Numbers
+) -> Cause:
     """The cause that the kernel with the highest share of its threshold gives."""
     group = GROUPS[shares.index(max(shares))]
     if group == DIRECTION:
         return direction_cause(view, features, motion)
     excess = features[group]
     region = _box(excess >= min(excess.max() / 2, _CLEARLY_FAST))
-    return Cause(view, "speed" if group == SPEED else "scuffle", region)
+    return Cause(view, "scuffle" if max(shares) > fastest else "speed", region)
 
 
 def direction_cause(view: str, features: Plane, motion: Numbers) -> Cause:

@@ -39,6 +39,12 @@ def test_bodies_that_set_off_and_later_halt_are_none(model):
     assert events(model, fused(a=with_block(walkers(20, 1), 10, 3, WALK, **BODIES))) == []
 
 
+def test_runners_who_turn_back_and_halt_are_named_by_their_speed(model):
+    cells = with_block(walkers(20, 1), 10, 2, 12 * WALK, **BODIES)
+    [event] = events(model, fused(a=with_block(cells, 12, 0.1, -WALK, **BODIES)))
+    assert event.causes[0].reason == "speed"
+
+
 def test_something_small_that_flutters_is_none(model):
     assert events(model, fused(a=to_and_fro(walkers(20, 1), rows=(4, 5), columns=(5, 6)))) == []
 
