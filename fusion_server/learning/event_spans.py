@@ -75,8 +75,13 @@ class EventSpan:
 
     @property
     def is_urgent(self) -> bool:
-        """Someone may be hurt. No part of such an event is learned unaided, by any detector."""
+        """Someone may be hurt. No detector learns it unaided, unless it is a new crowd."""
         return self.reason in REASONS and REASONS[self.reason].rank >= URGENT_RANK
+
+    @property
+    def may_be_a_crowd(self) -> bool:
+        """To a model that knows no crowd, one looks like a scuffle, but never like someone down."""
+        return self.reason in _MODEL_REASONS and REASONS[self.reason].rank == URGENT_RANK
 
     @property
     def spends_budget(self) -> bool:

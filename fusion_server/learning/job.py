@@ -116,15 +116,17 @@ def run_job(job: TrainingJob) -> TrainingResult:
 def _train_and_check(job: TrainingJob) -> TrainingResult:
     if not job.recipes:
         raise TooLittleFootageError("no view has footage")
+    seen = [s for s in job.live_reader.between(0.0, job.live_until_s).segments if not s.eventful]
     found = RegressionSet(
         _load(job.live_path),
         job.live_reader,
         job.events,
         near_s=job.normal_after_s,
         is_young=job.is_young,
+        busy=busier_from(seen),
     )
     chunks = found.unmarked_chunks() if job.may_learn_events else []
-    lasting, early = _ordinary_chunks(job, found, chunks)
+    lasting, early = _ordinary_chunks(job, found, chunks, seen)
     new = [*lasting, *early]
     # Asking the live model first spares most of these jobs their training.
     due = new
@@ -146,12 +148,11 @@ def _train_and_check(job: TrainingJob) -> TrainingResult:
 
 
 def _ordinary_chunks(
-    job: TrainingJob, found: RegressionSet, chunks: Sequence[ScoredSpan]
+    job: TrainingJob, found: RegressionSet, chunks: Sequence[ScoredSpan], seen: Sequence[Segment]
 ) -> tuple[list[ScoredSpan], list[ScoredSpan]]:
     """Those that have lasted, and those that are learned early, on trial."""
     brief = Spans(job.brief)
     chunks = [chunk for chunk in chunks if not brief.touches(*chunk.span)]
-    seen = [s for s in job.live_reader.between(0.0, job.live_until_s).segments if not s.eventful]
     busy = busier_from(seen)
     lasting = sustained(chunks, job.normal_after_s, busy)
     lasting += [c for c in _tail_of_a_crowd(job, found, chunks, seen) if c not in lasting]
@@ -178,7 +179,7 @@ def _learned_before(job: TrainingJob, found: RegressionSet) -> set[Span]:
     return {
         span
         for event in job.events
-        if event.mark not in RIGHTLY_RAISED and not event.is_urgent
+        if event.mark not in RIGHTLY_RAISED and (event.may_be_a_crowd or not event.is_urgent)
         for span in spans_of(event)
         if before.touches(span[0] + _INSTANT_S, span[0] + _INSTANT_S)
         and not ((chunk := found.scored.get(span)) and chunk.raises and chunk.peak >= _OBJECTION)

@@ -4,6 +4,7 @@ The record keeps their footage, and each training replays it to the live model a
 """
 
 import bisect
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -44,6 +45,7 @@ class RegressionSet:
     """The recorded events, as the live model scores them.
 
     `is_young` says that the model has not seen a whole day, so that much is still new to it.
+    `busy` comes from `busier_from`.
     """
 
     def __init__(
@@ -54,9 +56,10 @@ class RegressionSet:
         *,
         near_s: float,
         is_young: bool,
+        busy: float = math.inf,
     ) -> None:
         self._live, self._reader, self._events = live, reader, events
-        self._near_s, self._is_young = near_s, is_young
+        self._near_s, self._is_young, self._busy = near_s, is_young, busy
         self._in_events = Spans(event.span(CONTEXT_S + SLACK_S) for event in events)
         self._outside: dict[int, list[ScoredSpan]] = {}
         self.scored = {
@@ -72,8 +75,8 @@ class RegressionSet:
 
     def unmarked_chunks(self) -> list[ScoredSpan]:
         """Those that raise. One whose footage was thinned out is taken to be like the nearest."""
-        events = [event for event in self._events if not (event.mark or event.is_urgent)]
-        spans = [span for event in events for span in spans_of(event)]
+        events = {span: e for e in self._events if not e.mark for span in spans_of(e)}
+        spans = list(events)
         known = sorted(span for span in spans if span in self.scored)
         chunks = []
         for span in spans if known else ():
@@ -81,7 +84,11 @@ class RegressionSet:
             nearest = min(known[max(place - 1, 0) : place + 1], key=lambda s: abs(s[0] - span[0]))
             if abs(nearest[0] - span[0]) <= self._near_s and self.scored[nearest].raises:
                 chunks.append(replace(self.scored[nearest], span=span))
-        return chunks
+        return [chunk for chunk in chunks if not self._is_urgent(events[chunk.span], chunk)]
+
+    def _is_urgent(self, event: EventSpan, chunk: ScoredSpan) -> bool:
+        is_new_crowd = event.may_be_a_crowd and (self._is_young or chunk.activity >= self._busy)
+        return event.is_urgent and not is_new_crowd
 
     def is_tail(self, chunk: ScoredSpan) -> bool:
         """Whether footage outside events comes close to it: far more easily, if at that time."""
@@ -123,7 +130,9 @@ class RegressionSet:
             if not lost:
                 continue
             # An incident inside a long event is not found by raising on the rest of that event.
-            incident = [c for c in chunks if event.mark or event.is_urgent or not is_excused(c)]
+            incident = [
+                c for c in chunks if event.mark or self._is_urgent(event, c) or not is_excused(c)
+            ]
             if incident and all(chunk in lost for chunk in incident):
                 missed_s.append(event.start_s)
             elif lost == chunks:

@@ -35,7 +35,7 @@ class ScoredSpan:
     activity: float
     """The mean share of the picture that moves."""
     is_movement: bool
-    """Most of what is abnormal in it moves, and has no urgent reason."""
+    """Most of what is abnormal in it moves, and is not someone who is down."""
 
 
 def rescore(model: Model, reader: SegmentReader, span: Span) -> ScoredSpan | None:
@@ -56,7 +56,7 @@ def rescore(model: Model, reader: SegmentReader, span: Span) -> ScoredSpan | Non
     peak = max(each.score for each in scores)
     causes = {each.causes[0] for each in scores if each.causes and each.score >= _NEAR_PEAK * peak}
     is_movement = Counter(
-        rank_of(each.causes) < URGENT_RANK and _moves(scored.frame, each.causes[0])
+        rank_of(each.causes) <= URGENT_RANK and _moves(scored.frame, each.causes[0])
         for scored, each in zip(inside, scores, strict=True)
         if each.causes and each.score >= THRESHOLD
     )

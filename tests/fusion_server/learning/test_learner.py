@@ -159,12 +159,12 @@ def test_a_high_sensitivity_does_not_lower_the_next_thresholds(tmp_path):
     def peak(level):
         scene, square = at_level(tmp_path / str(level), level, retrain_every_s=60)
         for _ in range(6):
-            raised(scene, square, partial(square.frames, described("jogger", 1, 3.0), 0.39))
+            raised(scene, square, partial(square.frames, described("jogger", 1, 3.0), 0.405))
         assert bool(scene.events) == bool(level)
         scene.configure(config())
         return raised(scene, square, square.bolt).peak
 
-    assert peak(5) == pytest.approx(peak(0), rel=0.01)
+    assert peak(5) == pytest.approx(peak(0))
 
 
 def test_an_incident_in_closed_hours_joins_the_regression_set(tmp_path):
