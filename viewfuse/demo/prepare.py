@@ -307,7 +307,7 @@ REPLAY_S = 30
 _TRAINING_S = 45
 _SCRIPTS = {
     "Calm/Time_12-00": (_TRAINING_S, 1, ()),
-    "Bolting/Time_12-30": (REPLAY_S, 2, BOLTS_S),
+    "Bolting/Time_12-30": (REPLAY_S, 4, BOLTS_S),
 }
 
 
