@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import zmq
 
+from common.features.descriptor import slot_of
 from common.features.recipe import Recipe
 from common.link.messages import PING_INTERVAL_S, DescriptorMessage, EvidenceRequest, Ping, decode
 from tests.support.processes import eventually
@@ -33,7 +34,8 @@ class LoadSender:
         config = site.read_config()
         port = config.servers["main"].link_port
         self._descriptors, self._fps, self._watched = descriptors, fps, watched
-        self._fingerprint = (recipe or Recipe()).fingerprint
+        recipe = recipe or Recipe()
+        self._fingerprint, self._rate_hz = recipe.fingerprint, recipe.max_rate_hz
         self._scenes = [
             {view: open_link(site, f"{name}/{view}", port=port) for view in scene.cameras}
             for name, scene in config.scenes.items()
@@ -47,8 +49,12 @@ class LoadSender:
         count, fps = len(self._scenes), self._fps
         for turn in range(seconds * fps * count):
             frame, number = divmod(turn, count)
-            time.sleep(max(0, began_s + turn / count / fps - time.time()))
+            due_s = began_s + turn / count / fps
+            time.sleep(max(0, due_s - time.time()))
             now_s = time.time()
+            if fps == self._rate_hz:
+                # A frame that slipped into the next one's slot would have that one dropped.
+                now_s = min(now_s, max(due_s, (slot_of(due_s, fps) + 0.95) / fps))
             pings = (frame + number) % round(fps * PING_INTERVAL_S) == 0
             for view, link in self._scenes[number].items():
                 recorded = self._descriptors[view]
