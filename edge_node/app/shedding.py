@@ -1,10 +1,10 @@
-"""Pausing an edge's dearest extractors while its host cannot keep up."""
+"""Pausing an edge's extractors while its host cannot keep up."""
 
 import logging
 import math
 import random
 from collections import Counter, deque
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class Workload:
 
 
 class LoadShedder:
-    """The policy that pauses extractors, dearest first, and resumes them in the reverse order.
+    """The policy that pauses extractors one by one, and resumes them in the reverse order.
 
     Only resuming shows whether there is room, so the wait doubles each time that there was none.
     """
@@ -48,19 +48,21 @@ class LoadShedder:
         self._resume_s = math.inf
         self._resumed_s = -math.inf
 
-    def add(self, now: Workload, optional: Collection[str]) -> None:
-        """Take the totals, about once a second. Only `optional` extractors are ever paused."""
+    def add(self, now: Workload, optional: Sequence[str]) -> None:
+        """Take the totals, about once a second. Only `optional` extractors pause, in its order."""
         self.paused = tuple(name for name in self.paused if name in optional)
         self._seconds.append(now)
         if self._is_overloaded():
-            if dearest := self._dearest(optional):
-                self._pause(dearest, now.time_s)
+            if name := self._next_to_pause(optional):
+                self._pause(name, now.time_s)
             # The edges of one host should not all resume together.
             self._resume_s = now.time_s + self._wait_s * random.uniform(1, 1.5)
         elif self.paused and now.time_s >= self._resume_s:
             log.info("the %s extractor runs again", self.paused[-1])
             self.paused, self._resumed_s = self.paused[:-1], now.time_s
             self._resume_s = now.time_s + _FIRST_WAIT_S
+            # Seconds in which it was paused would make it look cheap.
+            self._seconds.clear()
 
     def _is_overloaded(self) -> bool:
         first, last = self._seconds[0], self._seconds[-1]
@@ -68,13 +70,13 @@ class LoadShedder:
         lossy_s = len({second.skipped for second in self._seconds}) - 1
         return lossy_s >= _LEAST_LOSSY_S and skipped >= _LEAST_LOSS * (skipped + analysed)
 
-    def _dearest(self, optional: Collection[str]) -> str | None:
+    def _next_to_pause(self, optional: Sequence[str]) -> str | None:
         first, last = self._seconds[0], self._seconds[-1]
         costs_s = Counter(last.extractors_cpu_s)
         costs_s.subtract(first.extractors_cpu_s)
         least_s = _LEAST_SAVING * (last.cpu_s - first.cpu_s)
         worthwhile = (n for n in optional if n not in self.paused and costs_s[n] > least_s)
-        return max(worthwhile, key=costs_s.__getitem__, default=None)
+        return next(worthwhile, None)
 
     def _pause(self, name: str, now_s: float) -> None:
         log.warning("the %s extractor is paused, because this host is overloaded", name)

@@ -1,6 +1,7 @@
 """Which recipe each camera is given, and which views a model can score under it."""
 
 import logging
+import math
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
@@ -54,8 +55,9 @@ def known_views(model: Model, recipes: Mapping[str, Recipe]) -> frozenset[str]:
 
 
 def optional_extractors(detectors: Collection[DetectorName]) -> tuple[str, ...]:
-    """All but those of the first of a view's detectors, which an overloaded edge keeps."""
-    kept = next((entry.extractors for name, entry in DETECTORS.items() if name in detectors), ())
+    """What an overloaded edge may pause, in order, and still serve one of a view's detectors."""
+    needs = [DETECTORS[name].extractors for name in detectors]
+    kept = max(needs, key=lambda own: min(map(EXTRACTORS.index, own), default=math.inf), default=())
     return tuple(name for name in EXTRACTORS if name not in kept)
 
 

@@ -29,18 +29,18 @@ def run(cores, seconds, optional=tuple(COSTS), costs=COSTS):
     return paused
 
 
-def test_the_dearest_is_paused_first_and_resumed_last():
+def test_what_finds_falls_is_paused_last_and_resumed_first():
     paused = run(lambda second: 0.05 if second < 20 else 1, 120)
 
-    assert paused[8] == ("appearance",)
-    assert paused[19] == ("appearance", "trajectories")
+    assert paused[8] == ("trajectories",)
+    assert paused[19] == ("trajectories", "appearance")
     assert list(dict.fromkeys(paused[20:])) == [paused[19], paused[8], ()]
 
 
 def test_no_more_is_paused_than_makes_room_and_retries_grow_rare():
-    paused = run(lambda second: 0.09, 1800)
+    paused = run(lambda second: 0.115, 1800)
 
-    assert set(paused) == {(), ("appearance",)}
+    assert set(paused) == {(), ("trajectories",)}
     assert 0 < paused[900:].count(()) < 0.02 * 900
 
 
@@ -53,7 +53,7 @@ def test_a_view_keeps_one_detector():
     assert optional_extractors(["appearance", "crowd"]) == ("trajectories", "appearance")
     assert not any(run(lambda second: 0.09, 30, optional=()))
     paused = run(lambda second: 0.02, 30, optional_extractors(["appearance", "behaviour"]))
-    assert paused[-1] == ("appearance",)
+    assert paused[-1] == ("trajectories",)
 
 
 def test_a_paused_extractor_gives_no_tables_until_it_is_resumed():
