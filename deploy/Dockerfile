@@ -11,12 +11,18 @@ RUN cd /source \
     && python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' >requirements.txt \
     && python -m pip install --quiet --only-binary :all: -c constraints.txt -r requirements.txt
 
+# With "required", a build that cannot download the appearance detector's weights fails.
+ARG WEIGHTS=optional
+
 # A new volume takes the owner of the folder that it is mounted on.
 COPY . /source
 RUN python -m pip install --quiet --no-deps /source \
     && NUMBA_CACHE_DIR=/opt/kernels python -m viewfuse.deployment.kernels \
     && mkdir -p /opt/weights \
-    && { HF_HOME=/tmp/hub viewfuse weights || echo "This image cannot run the appearance detector."; } \
+    && { HF_HOME=/tmp/hub viewfuse weights || { \
+        echo "Without the weights, this image cannot run the appearance detector."; \
+        echo "Build it where huggingface.co can be reached, or accept that with WEIGHTS=optional."; \
+        [ "$WEIGHTS" = optional ]; }; } \
     && rm -rf /tmp/hub /opt/weights/.cache \
     && chmod -R a+rX /opt/kernels /opt/weights \
     && useradd --uid 10001 --no-create-home --no-log-init viewfuse \

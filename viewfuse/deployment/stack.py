@@ -45,7 +45,15 @@ class ServiceStack:
 
     @property
     def build(self) -> Service:
-        return dict(self._demo["prepare"]["build"], context="./deploy/image")
+        demo = self._demo["prepare"]["build"]
+        args = demo["args"] | {"WEIGHTS": f"${{WEIGHTS:-{self.weights}}}"}
+        return dict(demo, context="./deploy/image", args=args)
+
+    @property
+    def weights(self) -> str:
+        """Whether the image's build may go on without the appearance detector's weights."""
+        needed = any("appearance" in scene.detectors for scene in self.config.scenes.values())
+        return "required" if needed else "optional"
 
     @property
     def scrape_targets(self) -> dict[str, str]:

@@ -85,6 +85,18 @@ def test_an_edge_container_mounts_only_its_own_key_and_password(site):
     assert edge["networks"].keys().isdisjoint(services(site)["alertmanager"]["networks"])
 
 
+def test_the_image_must_hold_the_weights_only_if_a_scene_needs_them(site):
+    def weights():
+        write_containers(site, Deployment())
+        (build,) = (each["build"] for each in services(site).values() if "build" in each)
+        return build["args"]["WEIGHTS"]
+
+    assert weights() == "required"
+    with editing(site.config_path) as document:
+        document["scenes"]["plaza"]["detectors"] = ["crowd"]
+    assert weights() == "optional"
+
+
 def test_ports_are_published_on_loopback_until_the_config_says_otherwise(site):
     with editing(site.config_path) as document:
         entry(document, "servers", "main")["link_bind"] = "0.0.0.0"
