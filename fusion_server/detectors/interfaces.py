@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -14,6 +14,8 @@ from fusion_server.domain.frames import FrameScore, FusedFrame
 from fusion_server.domain.reports import TrainingSummary
 
 MIN_TRAINING_S = 10.0
+
+View = TypeVar("View")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,15 @@ class Scorer(Protocol):
         ...
 
 
+@runtime_checkable
+class TrackingScorer(Protocol):
+    """A scorer that follows things for longer than the few seconds with which a new one starts."""
+
+    def take_over(self, previous: Any) -> None:
+        """Go on following what the scorer of this detector's previous model did."""
+        ...
+
+
 class Model(Protocol):
     """What a detector learned about a scene."""
 
@@ -68,6 +79,23 @@ class Model(Protocol):
     def parts(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         """All but the recipes and the summary, as JSON values and as arrays."""
         ...
+
+
+@dataclass(frozen=True, slots=True)
+class PerViewModel(Generic[View]):
+    """The base of a `Model` that learns each view on its own."""
+
+    recipes: Mapping[str, Recipe]
+    summary: TrainingSummary
+    views: Mapping[str, View]
+    """A view of which training saw too little has no entry, and is not scored."""
+
+    def __repr__(self: Model) -> str:
+        return model_repr(self)
+
+    @property
+    def scored_views(self) -> frozenset[str]:
+        return frozenset(self.views)
 
 
 def model_repr(model: Model) -> str:

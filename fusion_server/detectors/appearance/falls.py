@@ -100,6 +100,12 @@ class FallTracker:
         self._tracks: list[_Track] = []
         self._falls: list[Fall] = []
 
+    def use_places(self, usual_places: Sequence[Box]) -> None:
+        """Someone who lies in one of the new places is no longer down."""
+        self._usual_places = usual_places
+        for fall in self._falls:
+            fall.is_usual |= fall.confirmed and self._is_usual(fall)
+
     def cut(self) -> None:
         """Pictures are missing, so a figure cannot be followed into the next one."""
         self._tracks = []
@@ -176,8 +182,11 @@ class FallTracker:
         if not stayed or seen < _LEAST_AREA / 3 * fall.standing_area:
             return 0 <= now_s - fall.since_s < _COLLAPSE_S
         fall.confirmed, fall.seen_s = True, now_s
-        fall.is_usual = any(fall.box.overlap(place) >= SAME_PLACE for place in self._usual_places)
+        fall.is_usual = self._is_usual(fall)
         return True
+
+    def _is_usual(self, fall: Fall) -> bool:
+        return any(fall.box.overlap(place) >= SAME_PLACE for place in self._usual_places)
 
 
 def _is_fragment(figure: Figure, report: AppearanceReport) -> bool:

@@ -15,7 +15,7 @@ from fusion_server.detectors.appearance.falls import Fall, FallTracker
 from fusion_server.detectors.appearance.left_things import LeftThingTracker
 from fusion_server.detectors.appearance.novelty import BANK_SIZE, NoveltyMeter, is_small
 from fusion_server.detectors.appearance.reports import AppearanceReport, Box, Floats, report_of
-from fusion_server.detectors.interfaces import model_repr
+from fusion_server.detectors.interfaces import PerViewModel
 from fusion_server.domain.events import RELEASE
 from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 from fusion_server.domain.reports import TrainingSummary
@@ -47,25 +47,12 @@ class ViewModel:
     lying_places: tuple[Box, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class AppearanceModel:
+class AppearanceModel(PerViewModel[ViewModel]):
     """The appearance detector's model of a scene."""
-
-    recipes: Mapping[str, Recipe]
-    summary: TrainingSummary
-    views: Mapping[str, ViewModel]
-    """A view that training did not see has no entry."""
-
-    def __repr__(self) -> str:
-        return model_repr(self)
 
     @property
     def detector(self) -> DetectorName:
         return "appearance"
-
-    @property
-    def scored_views(self) -> frozenset[str]:
-        return frozenset(self.views)
 
     def scorer(self) -> "AppearanceScorer":
         return AppearanceScorer(self.views)
@@ -125,6 +112,10 @@ class AppearanceScorer:
     def score(self, frames: Sequence[FusedFrame]) -> list[FrameScore | None]:
         return [self._score(frame) for frame in frames]
 
+    def take_over(self, previous: "AppearanceScorer") -> None:
+        for view in self._views.keys() & previous._views.keys():
+            self._views[view].take_over(previous._views[view])
+
     def _score(self, frame: FusedFrame) -> FrameScore | None:
         found = {
             view: scored
@@ -148,6 +139,12 @@ class _ViewScorer:
         self._left = LeftThingTracker()
         self._reported_s = -np.inf
         self._latest: tuple[float, Cause | None] = (0.0, None)
+
+    def take_over(self, previous: "_ViewScorer") -> None:
+        """Who is down and what was left do not change with the model, but usual places may."""
+        self._falls, self._left = previous._falls, previous._left
+        self._falls.use_places(self._model.lying_places)
+        self._reported_s, self._latest = previous._reported_s, previous._latest
 
     def add(self, descriptor: Descriptor) -> tuple[float, Cause | None] | None:
         """Between reports, the latest score stands."""

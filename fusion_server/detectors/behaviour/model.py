@@ -1,7 +1,6 @@
 """A trained behaviour detector, and its form on disk."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from fusion_server.detectors.behaviour.vocabulary import (
     features_of,
     table_of,
 )
-from fusion_server.detectors.interfaces import model_repr
+from fusion_server.detectors.interfaces import PerViewModel
 from fusion_server.domain.reports import TrainingSummary
 
 VERSION = 1
@@ -28,25 +27,12 @@ _MAX_ATOMS = 512
 _SMALLEST, _LARGEST = 1e-9, 1e9
 
 
-@dataclass(frozen=True, slots=True)
-class BehaviourModel:
+class BehaviourModel(PerViewModel[ViewModel]):
     """A trained behaviour detector, with a model for each view."""
-
-    recipes: Mapping[str, Recipe]
-    summary: TrainingSummary
-    views: Mapping[str, ViewModel]
-    """A view in which training saw too little has no entry, and is not scored."""
-
-    def __repr__(self) -> str:
-        return model_repr(self)
 
     @property
     def detector(self) -> DetectorName:
         return "behaviour"
-
-    @property
-    def scored_views(self) -> frozenset[str]:
-        return frozenset(self.views)
 
     def scorer(self) -> BehaviourScorer:
         return BehaviourScorer(self.views)

@@ -12,6 +12,7 @@ from fusion_server.detectors.appearance.novelty import BANK_SIZE, PatchBank, dis
 from fusion_server.detectors.interfaces import TooLittleFootageError, TrainingTake
 from fusion_server.detectors.training import train_model
 from fusion_server.domain.frames import FusedFrame
+from fusion_server.scoring.pipeline import ScoringPipeline
 from tests.support.grid_scene import events, scores
 
 HZ = layout.LOOKS_HZ
@@ -109,6 +110,24 @@ def test_the_event_outlasts_a_helper_and_the_body_joining_the_background(model):
     script += lasting(400, {})
     (event,) = events(model, take(script + changing(1, (0.5, 0.8), STANDING) + lasting(9, {})))
     assert event.end_s == pytest.approx(len(script) / HZ, abs=2)
+
+
+def after_a_swap(script, old, new):
+    """The event that is open at the end, if the models are swapped 5 s before it."""
+    pipeline, frames = ScoringPipeline([old]), take(script)
+    pipeline.add(frames[: -5 * HZ])
+    pipeline.use([new])
+    pipeline.add(frames[-5 * HZ :])
+    return pipeline.tracker.active
+
+
+@pytest.mark.parametrize("script", [going_down(stay_s=40), leaving(40, bag())], ids=["down", "bag"])
+def test_a_new_model_forgets_nobody_who_is_down_and_no_bag(model, script):
+    assert after_a_swap(script, model, trained(lasting(12, {}))).raised_s < 15
+
+
+def test_a_new_model_that_knows_the_place_ends_the_event(model):
+    assert not after_a_swap(going_down(stay_s=40), model, trained(lasting(12, figure(LYING))))
 
 
 @pytest.mark.parametrize("posture", NOT_DOWN)
