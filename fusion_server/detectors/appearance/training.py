@@ -10,7 +10,7 @@ from common.config.training import TrainingSettings
 from common.features import appearance as layout
 from common.features.recipe import Recipe
 from common.text import counted
-from fusion_server.detectors.appearance.falls import MOVING_SHARE, SAME_PLACE, is_lying
+from fusion_server.detectors.appearance.falls import MOVING_SHARE, SAME_PLACE, FallTracker, is_lying
 from fusion_server.detectors.appearance.left_things import LEAST_WAIT_S, LeftThingTracker
 from fusion_server.detectors.appearance.model import FOLDS, MAX_PLACES, AppearanceModel, ViewModel
 from fusion_server.detectors.appearance.novelty import (
@@ -57,19 +57,28 @@ class _ViewSurvey:
     patches: int = 0
     small_people: int = 0
     places: list[_LyingPlace] = field(default_factory=list)
+    falls: FallTracker = field(default_factory=FallTracker)
 
     @property
     def seconds(self) -> float:
         return self.reports * _STEP_S
 
-    def add(self, take: TrainingTake, report: AppearanceReport) -> None:
+    def add(self, take: TrainingTake, report: AppearanceReport, is_first: bool) -> None:
+        """No fall raises in a lying place, so a patch of sun or a branch must not make one."""
+        if is_first:
+            self.falls = FallTracker()
+        down = [fall.box for fall in self.falls.add(report) if fall.confirmed]
         self.reports += 1
         self.moving_reports += bool(len(report.patches))
         self.patches += len(report.patches)
         for figure in report.figures:
             if figure.moving > MOVING_SHARE:
                 self.small_people += figure.person > layout.SURELY_PERSON and is_small(figure.box)
-            elif is_lying(figure):
+            elif is_lying(figure) and (
+                figure.person > layout.SURELY_PERSON
+                or take.confirmed_normal
+                or any(map(figure.box.shared_area, down))
+            ):
                 self._add_lying(figure.box, take.confirmed_normal)
 
     def _add_lying(self, box: Box, confirmed: bool) -> None:
@@ -96,8 +105,8 @@ def train(
 ) -> AppearanceModel:
     surveys = {view: _ViewSurvey() for view in recipes}
     for view, survey in surveys.items():
-        for take, report, _ in _reports(takes, view):
-            survey.add(take, report)
+        for take, report, is_first in _reports(takes, view):
+            survey.add(take, report, is_first)
     longest = max(surveys.values(), key=lambda survey: survey.reports)
     # Any view may raise an event, for a look or for a left thing, so these share the budget.
     budget = settings.false_events_per_day / len(recipes) / 2

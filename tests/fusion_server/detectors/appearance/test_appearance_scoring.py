@@ -22,11 +22,11 @@ STANDING, LYING = (0.3, 1), (1, 0.25)
 NOT_DOWN = {"sitting": (0.45, 0.7), "bending": (0.6, 0.6), "squatting": (0.45, 0.5)}
 
 
-def figure(shape, x=0.5, size=0.3, moving=0.0, feet=0.8, lying=0.4):
+def figure(shape, x=0.5, size=0.3, moving=0.0, feet=0.8, lying=0.4, person=0.9):
     """Unless `lying` is given, its look says nothing of its posture."""
     width, height = np.multiply(shape, size)
     box = [x - width / 2, feet - height, x + width / 2, feet]
-    return {layout.FIGURES: [[*box, 0.9, 0.6, moving, lying]]}
+    return {layout.FIGURES: [[*box, person, 0.6, moving, lying]]}
 
 
 def lasting(seconds, tables):
@@ -187,6 +187,13 @@ def test_lying_is_normal_only_where_training_saw_it():
     assert not events(model, take(going_down(x=0.22)))
     assert events(model, take(going_down(x=0.7)))
     assert not events(trained(WALKERS, confirmed=[going_down()]), take(going_down()))
+
+
+def test_a_patch_of_sun_makes_no_lying_place_but_a_far_figure_that_lies_down_does():
+    far = {"size": 0.05, "person": 0.2}
+    fall = going_down(stay_s=9, **far)
+    assert events(trained(WALKERS, lasting(9, figure(LYING, **far))), take(fall))
+    assert not events(trained(WALKERS, fall), take(fall))
 
 
 def test_turning_over_in_a_usual_place_is_no_fall():
