@@ -8,18 +8,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from common.features.descriptor import Descriptor
-from common.registry import ACTIVITY, CLOSED, URGENT_RANK
+from common.registry import ACTIVITY
 from common.settings import DetectorName
 from fusion_server.detectors.activity.model import ActivityModel
 from fusion_server.detectors.activity.scorer import HoursScorer
 from fusion_server.detectors.calibration import budget_gain
-from fusion_server.detectors.interfaces import Model, Scorer
-from fusion_server.domain.events import RELEASE, Event, EventTracker, rank_of
+from fusion_server.detectors.interfaces import Model, Scorer, TrackingScorer
+from fusion_server.domain.events import RELEASE, Event, EventTracker
 from fusion_server.domain.frames import Cause, FrameScore, FusedFrame
 
 _WARM_UP_FRAMES = 45
-_LONGEST_HANDOVER_S = 600.0
-"""A replaced scorer follows its urgent event to the end, or for this long."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,17 +58,13 @@ class ScoringPipeline:
         self.tracker = EventTracker()
         self._models: list[tuple[Model, frozenset[str] | None]] = []
         self._scorers: dict[DetectorName, Scorer] = {}
-        self._handover_s: dict[DetectorName, float] = {}
         self._recent: deque[FusedFrame] = deque(maxlen=_WARM_UP_FRAMES)
         self.use(models)
 
     def use(
         self, models: Iterable[Model], views: Mapping[DetectorName, frozenset[str]] | None = None
     ) -> None:
-        """Swap the models, each held to some of its `views`. An open event stays open.
-
-        A new scorer has not seen anyone fall, so a scorer stays for as long as it can.
-        """
+        """Swap the models, each held to some of its `views`. An open event stays open."""
         before = {model.detector: (model, own) for model, own in self._models}
         self._models = []
         for model in models:
@@ -80,17 +74,17 @@ class ScoringPipeline:
                 self._models.append((model, views[model.detector] if views else None))
                 budget = model.summary.budget_per_day or self.budget_per_day
                 self._budget_gains[model.detector] = budget_gain(budget, model.summary.seconds)
-        kept, event = set(), self.tracker.active
+        previous, self._scorers = self._scorers, {}
         for model, own in self._models:
+            scorer = previous.get(model.detector)
             was, its_views = before.get(model.detector, (None, None))
-            if its_views != own:
-                continue
-            if was is model:
-                kept.add(model.detector)
-            elif event and model.detector in event.detectors and _is_urgent(event):
-                kept.add(model.detector)
-                self._handover_s.setdefault(model.detector, event.end_s + _LONGEST_HANDOVER_S)
-        self._renew({*before, *(model.detector for model, _ in self._models)} - kept)
+            if scorer and was is model and its_views == own:
+                self._scorers[model.detector] = scorer
+            elif self._recent:
+                # Scorers smooth over time; a new one is shown the last seconds, so there is no gap.
+                self._score(model, [_only(frame, own) for frame in self._recent])
+                if scorer and isinstance(new := self._scorers.get(model.detector), TrackingScorer):
+                    new.take_over(scorer)
 
     def warm(self, frames: Sequence[FusedFrame]) -> None:
         """Show the scorers frames that raise nothing."""
@@ -113,22 +107,10 @@ class ScoringPipeline:
                 self.hours.note_event()
             results.append(ScoredFrame(frame, frame_scores, tuple(events), gain))
         self._recent.extend(frames)
-        if self._handover_s:
-            now_s = event.end_s if (event := self.tracker.active) else math.inf
-            self._renew({name for name, by_s in self._handover_s.items() if by_s <= now_s})
         return results
 
     def finish(self) -> list[Event]:
         return self.tracker.finish()
-
-    def _renew(self, detectors: set[DetectorName]) -> None:
-        """Scorers smooth over time; a new one is shown the last seconds, so there is no gap."""
-        for detector in detectors:
-            self._scorers.pop(detector, None)
-            self._handover_s.pop(detector, None)
-        for model, views in self._models:
-            if model.detector in detectors and self._recent:
-                self._score(model, [_only(frame, views) for frame in self._recent])
 
     def _with_hours(
         self, frame: FusedFrame, own: tuple[FrameScore, ...]
@@ -184,10 +166,6 @@ def warm_up(model: Model) -> None:
         for view, recipe in model.recipes.items()
     }
     model.scorer().score([FusedFrame(0.0, views)])
-
-
-def _is_urgent(event: Event) -> bool:
-    return any(rank_of([cause]) >= URGENT_RANK for cause in event.causes if cause.reason != CLOSED)
 
 
 def _scaled(own: FrameScore, gain: float) -> FrameScore:

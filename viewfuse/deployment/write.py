@@ -182,7 +182,8 @@ def _write_containers(site: Site, deployment: Deployment) -> tuple[bool, list[st
         _write_mounted(stack, context, [stack.servers[stack.server_of(c)] for c in stack.edges])
         document = swarm.stack_document(stack, shared)
         steps = [
-            f"docker build -t {image} -f {_DOCKERFILE} deploy/image  # on each node",
+            f"docker build -t {image} --build-arg WEIGHTS={stack.weights} -f {_DOCKERFILE} "
+            "deploy/image  # on each node",
             *(f"docker node update --label-add {x}=true NODE" for x in swarm.node_labels(stack)),
             f"docker stack deploy --prune --resolve-image never -c {path.name} {swarm.STACK}",
             "docker swarm update --dispatcher-heartbeat 2s  # to notice a lost node sooner",
