@@ -219,17 +219,13 @@ def _peaks(pooled: Plane, out: Plane) -> NDArray[np.int64]:
     rows, columns = pooled.shape[1:]
     places = np.zeros((CELLS, 2), np.int64)
     out[:] = 0
-    fastest = np.zeros(CELLS, np.float32)
-    cells = np.empty(columns, np.int64)
-    for x in range(columns):
-        cells[x] = x * GRID_COLUMNS // columns
     for y in range(rows):
-        first = y * GRID_ROWS // rows * GRID_COLUMNS
         for x in range(columns):
             if pooled[2, y, x] > 0.01:
-                share, cell = max(pooled[2, y, x], np.float32(_LEAST_SHARE)), first + cells[x]
+                share = max(pooled[2, y, x], _LEAST_SHARE)
                 u, v = pooled[0, y, x] / share, pooled[1, y, x] / share
-                if u * u + v * v > fastest[cell]:
-                    out[cell], out[CELLS + cell], fastest[cell] = u, v, u * u + v * v
+                cell = y * GRID_ROWS // rows * GRID_COLUMNS + x * GRID_COLUMNS // columns
+                if u * u + v * v > out[cell] ** 2 + out[CELLS + cell] ** 2:
+                    out[cell], out[CELLS + cell] = u, v
                     places[cell, 0], places[cell, 1] = 2 * y + 1, 2 * x + 1
     return places
