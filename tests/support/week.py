@@ -138,13 +138,17 @@ class Square:
         """One person jogs across the front of the square."""
         return self.frames(described("jogger", self.views, 3.0))
 
-    def frames(self, rows, speed=1.0):
+    def frames(self, rows, speed=1.0, cut=True):
         rows = rows.copy()
         rows[..., PEAKS] *= speed
-        for row in rows:
+        # People jump from one clip to the next, which would pass for a scuffle if it were no cut.
+        for number, row in enumerate(rows):
             self.now_s = time_s = round(self.now_s * self.fps + 1) / self.fps
             views = zip(VIEWS, row, strict=False)
-            descriptors = {view: Descriptor(time_s, motion) for view, motion in views}
+            descriptors = {
+                view: Descriptor(time_s, motion, after_cut=cut and not number)
+                for view, motion in views
+            }
             yield FusedFrame(time_s, descriptors, _EPOCH + timedelta(seconds=time_s))
 
 

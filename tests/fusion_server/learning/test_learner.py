@@ -145,7 +145,7 @@ def at_level(folder, level, **learning):
 
 def test_what_a_low_sensitivity_hides_is_not_learned(tmp_path):
     scene, square = at_level(tmp_path, -5, retrain_every_s=100)
-    jogger = partial(square.frames, described("jogger", 1, 3.0), 0.6)
+    jogger = partial(square.frames, described("jogger", 1, 3.0), 0.6, cut=False)
     for _ in range(12):
         raised(scene, square, jogger)
     assert scene.version > 1
@@ -159,7 +159,9 @@ def test_a_high_sensitivity_does_not_lower_the_next_thresholds(tmp_path):
     def peak(level):
         scene, square = at_level(tmp_path / str(level), level, retrain_every_s=60)
         for _ in range(6):
-            raised(scene, square, partial(square.frames, described("jogger", 1, 3.0), 0.405))
+            raised(
+                scene, square, partial(square.frames, described("jogger", 1, 3.0), 0.405, cut=False)
+            )
         assert bool(scene.events) == bool(level)
         scene.configure(config())
         return raised(scene, square, square.bolt).peak
