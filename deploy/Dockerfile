@@ -21,7 +21,7 @@ RUN python -m pip install --quiet --no-deps /source \
     && mkdir -p /opt/weights \
     && { HF_HOME=/tmp/hub viewfuse weights || { \
         echo "Without the weights, this image cannot run the appearance detector."; \
-        echo "Build it where huggingface.co can be reached, or accept that with WEIGHTS=optional."; \
+        echo "Build it where the model hub can be reached, or accept that with WEIGHTS=optional."; \
         [ "$WEIGHTS" = optional ]; }; } \
     && rm -rf /tmp/hub /opt/weights/.cache \
     && chmod -R a+rX /opt/kernels /opt/weights \

@@ -329,10 +329,11 @@ class StorageConfig(Settings):
     """Events and the audit trail are deleted at this age, but for events that are kept."""
 
     evidence_days: float = Field(30.0, gt=0, le=36_500)
-    """Pictures and clips are deleted at this age, but for those of events that are kept."""
+    """Pictures and clips are deleted at this age, unless their event is kept or marked real."""
 
     max_gb: float = Field(10.0, ge=0.001, le=1_000_000)
-    """The most that one server's events, pictures and clips take. The oldest clips go first."""
+    """The most that one server's events, pictures and clips take.
+    Those of moments and false events go first."""
 
     @property
     def max_bytes(self) -> int:

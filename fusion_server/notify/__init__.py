@@ -1,1 +1,1 @@
-"""Notifying other systems: signed webhooks and MQTT, from a durable outbox."""
+"""Notifying other systems: signed webhooks, MQTT and Apprise, from a durable outbox."""

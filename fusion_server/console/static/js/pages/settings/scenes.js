@@ -58,6 +58,6 @@ function storageView({ used_bytes, limit_bytes }) {
   return [
     h("p", `Events, pictures and clips take ${format.bytes(used_bytes)} of ${format.bytes(limit_bytes)}.`),
     h("progress", { value: used_bytes, max: limit_bytes, "aria-label": "Storage used" }),
-    h("small", "The oldest clips go first, and kept events stay. The limits are under ", h("code", "storage"), " in viewfuse.yml."),
+    h("small", "Files of moments and false events go first, and kept events stay. The limits are under ", h("code", "storage"), " in viewfuse.yml."),
   ];
 }
