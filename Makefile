@@ -7,7 +7,7 @@ JOBS ?= 3
 .PHONY: help demo quick test home-assistant lint bench env constraints
 
 help: ## List these commands
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-15s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-15s %s\n", $$1, $$2}' Makefile
 
 demo: env ## Run the whole system on a generated crowd (FOOTAGE=DIR for PETS or a data set)
 	$(BIN)/viewfuse demo $(if $(FOOTAGE),--footage "$(FOOTAGE)")

@@ -184,7 +184,7 @@ tests:
         exp_alerts:
           - exp_labels: {service: viewfuse, severity: critical, scene: plaza}
             exp_annotations:
-              summary: plaza has lost a model, or one of its detectors fails. `viewfuse status` says which, and what to do.
+              summary: plaza has lost a model, or one of its detectors fails, is paused or cannot run. `viewfuse status` says which, and what to do.
 
   - name: a heartbeat that keeps failing is an alert
     interval: 15s

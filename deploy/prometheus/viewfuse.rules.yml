@@ -106,8 +106,8 @@ groups:
         labels: {service: viewfuse, severity: critical}
         annotations:
           summary: >-
-            {{ $labels.scene }} has lost a model, or one of its detectors fails. `viewfuse status`
-            says which, and what to do.
+            {{ $labels.scene }} has lost a model, or one of its detectors fails, is paused or
+            cannot run. `viewfuse status` says which, and what to do.
 
       - alert: ViewfuseServerDown
         expr: up{job="viewfuse"} == 0 or absent(up{job="viewfuse"})
