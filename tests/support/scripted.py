@@ -153,6 +153,7 @@ class ScriptedEdge:
 
     def _run(self):
         sent = pinged_s = 0
+        scripted = None
         while not self._stop.is_set():
             now_s = time.time()
             fingerprint = self.recipe.fingerprint if self.recipe else b""
@@ -161,7 +162,9 @@ class ScriptedEdge:
                 self._link.send(Ping(sent_s=now_s, recipe=fingerprint, condition=self.condition))
             tick = int(now_s * FPS)
             if tick > sent and self.recipe and self.condition == "ok":
-                descriptor = next(self._script, None) or next(self._calm)
+                before, scripted = scripted, next(self._script, None)
+                # Unless it is marked as a cut, a jump from a full run to a walk looks like a blow.
+                descriptor = scripted or replace(next(self._calm), after_cut=before is not None)
                 self._link.send(
                     DescriptorMessage(fingerprint, replace(descriptor, time_s=tick / FPS))
                 )

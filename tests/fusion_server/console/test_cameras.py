@@ -72,6 +72,18 @@ def test_a_camera_is_found_and_added_and_a_watched_scene_is_renamed(server, brok
         page.get_by_role("button", name="Save").click()
         expect(page.locator("dialog")).to_have_count(0)
 
+    def retained():
+        return {topic: text for topic, text in dict(messages).items() if text}
+
+    def states():
+        return {topic: text for topic, text in retained().items() if not topic.endswith("/config")}
+
+    def entities():
+        return {t: json.loads(text) for t, text in retained().items() if t.endswith("/config")}
+
+    def ids():
+        return {t: (c["unique_id"], c["device"]["identifiers"]) for t, c in entities().items()}
+
     with (
         broker.subscription() as messages,
         ScriptedEdge(site, "yard/north", answer=made_up_evidence),
@@ -80,6 +92,8 @@ def test_a_camera_is_found_and_added_and_a_watched_scene_is_renamed(server, brok
         tab(browser) as page,
     ):
         server.wait_for("yard", "watching")
+        eventually(lambda: any("cameras_north" in topic for topic in ids()), "the last entity")
+        ids_before = ids()
         admin.put("/scenes/yard/armed", json={"armed": False}).raise_for_status()
         page.goto(page_link("/settings/cameras"))
         page.get_by_role("button", name="Add a camera").click()
@@ -110,13 +124,15 @@ def test_a_camera_is_found_and_added_and_a_watched_scene_is_renamed(server, brok
         assert [event["scene"] for event in admin.get("/events").json()["events"]] == ["garden"]
         assert not admin.get("/scenes/garden").json()["quiet"]["armed"]
 
-        def retained():
-            return {topic: text for topic, text in dict(messages).items() if text}
-
-        eventually(lambda: not any("yard" in topic for topic in retained()), "old topics are gone")
-        assert retained()["viewfuse/scenes/garden/armed"] == "OFF"
-        configs = [json.loads(text) for topic, text in retained().items() if "/config" in topic]
-        assert {config["device"]["name"] for config in configs} == {"Back Yard"}
+        eventually(lambda: not any("yard" in topic for topic in states()), "old topics are gone")
+        assert states()["viewfuse/scenes/garden/armed"] == "OFF"
+        # Home Assistant keeps its device and entities, which now read the new topics.
+        eventually(lambda: ids() == ids_before, "the same entities, and no others")
+        for config in entities().values():
+            assert config["device"]["name"] == "Back Yard"
+            topics = {text for key, text in config.items() if key.endswith("_topic")}
+            topics.remove("viewfuse/servers/main/availability")
+            assert {topic.split("/")[2] for topic in topics} == {"garden"}
 
         page.goto(page_link("/wall"))
         expect(page.locator(".wall-tile")).to_contain_text(["Back Yard"])

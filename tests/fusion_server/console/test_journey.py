@@ -32,6 +32,12 @@ def test_log_in_see_the_event_mark_it_false_retrain_and_roll_back(tmp_path):
         eventually(live_version, "the server answers", 120)
         with chromium() as browser, tab(browser) as page:
             page.goto(link[0])
+
+            def viewed_live():
+                trail = page.request.get(f"{link[1]}/api/v1/audit").json()
+                return {e["detail"] for e in trail if e["action"] == "viewed live pictures"}
+
+            eventually(lambda: len(viewed_live()) == 3, "the first page shows every camera")
             alarm = page.locator(".alarm.event")
             alarm.get_by_role("link", name="demo: Unusually fast movement").click()
             expect(page.get_by_text("moved much faster than is usual")).to_be_visible()
@@ -66,7 +72,14 @@ def test_log_in_see_the_event_mark_it_false_retrain_and_roll_back(tmp_path):
             ).to_have_text("Live")
             eventually(lambda: live_version() == 1, "version 1 scores again")
             trail = page.request.get(f"{link[1]}/api/v1/audit").json()
-    assert [(entry["who"], entry["action"]) for entry in trail[::-1]] == [
+    # The browser asks for the views at once, so their entries come in any order.
+    viewings = [entry for entry in trail if entry["action"].startswith("viewed")]
+    assert sorted((e["action"], e["detail"], e["event"], e["who"]) for e in viewings) == [
+        (action, f"camera-{number}", viewed, "admin")
+        for action, viewed in (("viewed a clip", event["id"]), ("viewed live pictures", ""))
+        for number in (1, 2, 3)
+    ]
+    assert [(e["who"], e["action"]) for e in trail[::-1] if e not in viewings] == [
         ("admin", action)
         for action in (
             "logged in",

@@ -187,6 +187,16 @@ def test_a_mask_is_drawn_and_dragged_by_pointer(visit, server):
     assert sum(mask, ()) == pytest.approx([0.1, 0.1, 0.5, 0.1, 0.7, 0.6], abs=0.01)
 
 
+@pytest.fixture
+def armed_afterwards(server):
+    """A schedule that stayed would disarm the shared scene at some hours of the week."""
+    yield
+    with with_token(server.site, "admin") as api:
+        api.delete("/scenes/plaza/schedule").raise_for_status()
+        api.delete("/scenes/plaza/snooze").raise_for_status()
+
+
+@pytest.mark.usefixtures("armed_afterwards")
 def test_a_schedule_is_set_and_an_operator_can_snooze_but_not_change_it(visit, server):
     with visit("/scenes/plaza/schedule", timezone_id="Europe/Berlin") as page:
         page.get_by_role("button", name="Add a period").click()

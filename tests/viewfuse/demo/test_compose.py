@@ -46,6 +46,7 @@ def test_the_generated_crowd_raises_alerts_and_a_second_up_reuses_its_model(stac
         assert set(used.split()) == set(built.split()) != set()
 
     stack("stop", "edge-2")
+    stopped_s = time.time()
     eventually(lambda: scene(stack)["state"] == "degraded", "the scene notices")
     frames = metric(port, "viewfuse_fused_frames_total")
 
@@ -56,6 +57,14 @@ def test_the_generated_crowd_raises_alerts_and_a_second_up_reuses_its_model(stac
     eventually(lambda: stopped_camera_is_down() == [("camera-2", "no_edge")], "camera down", 90)
     assert metric(port, "viewfuse_fused_frames_total") > frames + 50
     assert metric(port, "viewfuse_score") is not None
+
+    def firing():
+        return {int(each["labels"]["raised"]) for each in stack.alerts("ViewfuseAbnormalEvent")}
+
+    # The two remaining views see the next bolt, which is an alert of its own.
+    first_s = int(alert["labels"]["raised"])
+    eventually(lambda: max(firing(), default=0) > stopped_s, "the next bolt alerts", 2 * REPLAY_S)
+    eventually(lambda: first_s not in firing(), "the first alert resolves", 15)
 
     time.sleep(max(0, watching_s + REPLAY_S - time.time()))
     config = stack("exec", "-T", "fusion", "cat", "/demo/site/viewfuse.yml")
