@@ -70,7 +70,9 @@ class Describer:
         grey = self.picture = resizer.shrink(frame.luma)
         change = analyser.show(grey)
         self._seen_s = frame.time_s
-        step_s = frame.time_s - self._reference_s
+        # A clock time is exact to only 0.2 µs. That is enough to change which of a cell's patches
+        # is the fastest, so a camera would give other numbers than its recording.
+        step_s = round(frame.time_s - self._reference_s, 5)
         repeat = not unrelated and change < self._repeat_below
         self.is_still = repeat
         if repeat and step_s <= MAX_SKIP_S:

@@ -42,6 +42,9 @@ _LIVELY = 0.995
 _NOTICEABLE = 0.025
 _MARGIN = 0.06
 """Added to it, since footage of steady walkers does not show how people stop and turn."""
+_ENOUGH_LIVELY_S = 10.0
+_PRESUMED_LIVELY = 0.2
+"""A view with less such footage leans on the liveliest view, or on this typical quantile."""
 _CELL_SHARE = 0.68
 """A scuffle covers about nine cells, so each needs only this share of the most abrupt one's."""
 _ALLOWANCE = 1.25
@@ -121,13 +124,16 @@ class AbruptnessEstimator:
         self._scales = np.exp(about.mean(axis=(3, 4))).reshape(-1, CELLS) * (1 + sway)
         batches = _abruptness(footage, log_speeds)
         self._highest = np.concatenate([(each / self._scales).max(axis=2) for each in batches])
-        self._weights = footage.weights
+        self._weights, self._seconds = footage.weights, footage.steps_s * footage.weights
 
     def usual(self, rows: Flags | slice) -> Plane:
         lively, weights = np.zeros((len(self._scales), 1)), self._weights[rows]
         for view, highest in enumerate(self._highest[rows].T):
             if (moves := highest > _NOTICEABLE).any():
                 lively[view] = weighted_quantile(highest[moves], _LIVELY, weights[moves])
+        seconds = self._seconds[rows] @ (self._highest[rows] > _NOTICEABLE)
+        doubt = np.maximum(1 - seconds / _ENOUGH_LIVELY_S, 0)[:, None]
+        lively += doubt * (max(lively.max(), _PRESUMED_LIVELY) - lively)
         return np.asarray(self._scales * _CELL_SHARE * (lively + _MARGIN), np.float32)
 
 

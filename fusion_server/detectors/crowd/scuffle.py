@@ -21,6 +21,8 @@ _MEMORY_S = 0.3
 """Starts and stops are averaged over about this long."""
 _KEPT = 7
 _KEPT_EVERY_S = _LAG_S / (_KEPT - 2)
+_SAME_S = 1e-4
+"""Times this close are equal. Many frame rates meet the spans above exactly, but for rounding."""
 _STILL = 1e-6
 
 # The grid is flat, with a border of zeros, so that the loops over it vectorise.
@@ -85,7 +87,7 @@ def _abruptness(
                 continue
             step_s = now_s - last_s[view]
             # A slower camera's descriptor comes again in the next fused frames.
-            if abs(step_s) > 1e-4:
+            if abs(step_s) > _SAME_S:
                 last_s[view] = now_s
                 fresh = after_cut[n, view] or not 0 < step_s <= GAP_S
                 rate = 1.0 if fresh else -math.expm1(-step_s / _MEMORY_S)
@@ -97,11 +99,11 @@ def _abruptness(
                     kept_s[view], now[:] = ABSENT_S, 0
                 then, then_s = now, ABSENT_S
                 for place in range(_KEPT):
-                    if then_s < kept_s[view, place] <= now_s - _LAG_S:
+                    if then_s < kept_s[view, place] <= now_s - _LAG_S + _SAME_S:
                         then, then_s = kept[view, place], kept_s[view, place]
                 _add_surplus(now[0], then[1], rate, scratch, starts)
                 _add_surplus(then[0], now[1], rate, scratch, stops)
-                if usable and now_s - kept_s[view].max() >= _KEPT_EVERY_S:
+                if usable and now_s - kept_s[view].max() >= _KEPT_EVERY_S - _SAME_S:
                     oldest = kept_s[view].argmin()
                     kept_s[view, oldest] = now_s
                     target, source = kept[view, oldest].ravel(), now.ravel()

@@ -67,7 +67,10 @@ def test_a_tree_in_the_wind_is_no_mover_and_a_car_is(model, tmp_path):
         closed = f"{{periods: daily, zones: {{gate: [{zone}]}}}}"
         site = tmp_path / "viewfuse.yml"
         site.write_text(f"scenes:\n  road:\n    cameras: {{gate: a.mp4}}\n    closed: {closed}\n")
-        assert ("closed" in reasons(model, road, site=site)) == expected
+        (scan,) = viewfuse.scan(model, road, fps=FPS, start=NIGHT, site=site)
+        # The model is of another place, so it raises on this one too, and may name the event.
+        causes = [cause for event in scan.events for cause in event.causes]
+        assert any(cause.reason == "closed" for cause in causes) == expected
 
 
 def test_light_noise_and_rain_are_no_movers(model, campus):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -75,3 +77,22 @@ def test_the_features_do_not_depend_on_the_batches():
     assert whole.max() > WALK / 10
     singly = [piecewise.of(batch[n : n + 1]) for n in range(len(whole))]
     assert np.array_equal(np.concatenate(singly), whole)
+
+
+@pytest.mark.parametrize("fps", [12, 20, 24])
+def test_the_features_do_not_depend_on_the_clock(fps):
+    batch = FrameBatch.of(fused(a=to_and_fro(walkers(15, 1), **BODIES)), ["a"])
+    envelope = np.full((1, CELLS, DIRECTIONS), np.log(WALK), np.float32)
+    times_s = np.arange(len(batch.times_s))[:, None] / fps
+    recorded, live = (
+        AbruptnessFilter(envelope).of(replace(batch, captured_s=start_s + times_s))
+        for start_s in (0, 1.8e9)
+    )
+    assert live == pytest.approx(recorded, abs=float(recorded.max()) / 1000)
+
+
+def test_a_view_that_has_seen_nobody_still_finds_a_scuffle_and_takes_no_walker_for_one():
+    model = trained(fused(a=walkers(120, 0), b=0 * walkers(120, 0)), views="ab")
+    assert events(model, fused(a=walkers(60, 2), b=walkers(60, 3))) == []
+    [event] = events(model, fused(a=walkers(20, 2), b=to_and_fro(walkers(20, 1), **BODIES)))
+    assert (event.causes[0].view, event.causes[0].reason) == ("b", "scuffle")
