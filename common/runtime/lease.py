@@ -45,6 +45,11 @@ def confirm_lease() -> None:
             raise
 
 
+def is_claimed(folder: Path) -> bool:
+    """Whether a server has taken a lease on `folder` and not released it. It may be dead."""
+    return any(path.name != _RELEASED for path in (folder / LEASE_FOLDER).glob("*"))
+
+
 class Lease:
     """A claim on `folder`. From its making, this process is killed if it cannot renew it."""
 

@@ -1,6 +1,7 @@
 """Taking a server's state over from an earlier server, which may be on a machine that is lost."""
 
 import contextlib
+import fcntl
 import importlib
 import shutil
 import threading
@@ -8,14 +9,34 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from common.config.folder import Site, load_config
+from common.errors import InputError
 from common.runtime.files import replacing
-from common.runtime.lease import Lease
+from common.runtime.lease import Lease, is_claimed
+
+
+def runs_here(site: Site, server: str) -> bool:
+    """Whether the server is running on this site folder's state."""
+    try:
+        with (site.server_state(server) / "lock").open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
 
 
 @contextlib.contextmanager
 def taking_over(site: Site, server: str | None, stop: threading.Event) -> Iterator[None]:
     """Inside the block, this process and its children alone can write the server's state."""
-    folder = site.server_state(load_config(site).config.server_name(server))
+    server = load_config(site).config.server_name(server)
+    folder = site.server_state(server)
+    # No lease would end that server, and it would go on storing events in a deleted file.
+    if not is_claimed(folder) and runs_here(site, server):
+        raise InputError(
+            f'Server "{server}" of {site.folder} is running without --take-over, so it cannot be '
+            "taken over. Stop it first."
+        )
     site.state.mkdir(mode=0o700, exist_ok=True)
     lease = Lease(folder)
     # This takes seconds, which are spent waiting anyway.

@@ -13,6 +13,7 @@ from common.errors import InputError
 from common.link.sockets import public_key_path
 from common.runtime.files import PARTIAL_SUFFIX
 from common.runtime.lease import LEASE_FOLDER
+from fusion_server.app.takeover import runs_here
 from viewfuse.deployment.stack import (
     EDGES,
     MONITORING,
@@ -26,7 +27,6 @@ from viewfuse.deployment.stack import (
     listeners,
     literal,
 )
-from viewfuse.site.status import runs_here
 
 STACK = "viewfuse"
 

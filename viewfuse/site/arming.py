@@ -10,12 +10,13 @@ from zoneinfo import ZoneInfo
 
 from common.config.folder import Site, load_config
 from common.errors import InputError
+from fusion_server.app.takeover import runs_here
 from fusion_server.store.database import Database
 from fusion_server.store.flags import Flags
 from fusion_server.store.overrides import Overrides, quiet_state
 from fusion_server.store.records import QuietState
 from viewfuse.site.access import shell_user
-from viewfuse.site.status import fetch_status, runs_here
+from viewfuse.site.status import fetch_status
 
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d[ T]+)?(\d\d?)[:.](\d\d)(:\d\d)?\s*(Z|[+-]\d\d:?\d\d)?", re.I)
 

@@ -1,13 +1,11 @@
 """Asking a running fusion server for its status."""
 
-import fcntl
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
-from common.config.folder import Site
 from common.config.site import SceneConfig, ServerConfig, endpoint
 from common.text import counted
 from fusion_server.domain.status import ADVICE, CameraStatus, DropReason, SceneStatus, ServerStatus
@@ -40,18 +38,6 @@ def fetch_status(server: ServerConfig, *, local: bool = False) -> ServerStatus |
         return _STATUS.validate_json(answer.content)
     except (httpx.HTTPError, ValidationError):
         return None
-
-
-def runs_here(site: Site, server: str) -> bool:
-    """Whether the server is running on this site folder's state."""
-    try:
-        with (site.server_state(server) / "lock").open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False
 
 
 def describe_server(status: ServerStatus) -> str:

@@ -1,15 +1,19 @@
+import fcntl
 import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, closing
 
 import pytest
 
-from common.errors import StorageError
+from common.errors import InputError, StorageError
 from common.runtime.files import replace_text
+from fusion_server.app import takeover
 from fusion_server.app.takeover import detach_databases
 from fusion_server.store.database import Database
+from tests.support.scripted import make_site
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the timer is Linux's")
 
@@ -54,6 +58,25 @@ def test_only_an_orderly_stop_spares_the_next_server_its_wait(start):
     start("claimed", "holding").communicate()
     start("released", "holding", length_s=600).kill()
     start("claimed", length_s=600)
+
+
+@pytest.mark.parametrize("earlier", ["", "released", "lost-machine"])
+def test_only_a_server_that_has_a_lease_is_taken_over(tmp_path, monkeypatch, earlier):
+    def claim(_folder):  # A real lease would kill the tests' process.
+        raise InputError("claimed")
+
+    monkeypatch.setattr(takeover, "Lease", claim)
+    site = make_site(tmp_path / "site", {})
+    folder = site.server_state("main")
+    replace_text(folder / "lock", "")
+    if earlier:
+        replace_text(folder / ".lease" / earlier, "")
+    with (folder / "lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        outcome = "claimed" if earlier == "lost-machine" else "Stop it first"
+        taking_over = takeover.taking_over(site, None, threading.Event())
+        with pytest.raises(InputError, match=outcome), taking_over:
+            pass
 
 
 def add_run(connection, number):
