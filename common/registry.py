@@ -47,7 +47,7 @@ class DetectorEntry:
 
 
 EXTRACTORS: tuple[str, ...] = ("trajectories", "appearance")
-"""An overloaded edge pauses them in this order, so that it finds falls for longest."""
+"""An overloaded edge pauses the first that makes room, so that it finds falls for longest."""
 
 _SPEED = ReasonText("Unusually fast movement", "something moved much faster than is usual there")
 

@@ -38,6 +38,7 @@ class Workload:
 class LoadShedder:
     """The policy that pauses extractors one by one, and resumes them in the reverse order.
 
+    It pauses the first of the optional extractors that would make room, or else the dearest.
     Only resuming shows whether there is room, so the wait doubles each time that there was none.
     """
 
@@ -49,7 +50,7 @@ class LoadShedder:
         self._resumed_s = -math.inf
 
     def add(self, now: Workload, optional: Sequence[str]) -> None:
-        """Take the totals, about once a second. Only `optional` extractors pause, in its order."""
+        """Take the totals, about once a second. Only `optional` extractors are ever paused."""
         self.paused = tuple(name for name in self.paused if name in optional)
         self._seconds.append(now)
         if self._is_overloaded():
@@ -65,18 +66,26 @@ class LoadShedder:
             self._seconds.clear()
 
     def _is_overloaded(self) -> bool:
-        first, last = self._seconds[0], self._seconds[-1]
-        skipped, analysed = last.skipped - first.skipped, last.analysed - first.analysed
         lossy_s = len({second.skipped for second in self._seconds}) - 1
-        return lossy_s >= _LEAST_LOSSY_S and skipped >= _LEAST_LOSS * (skipped + analysed)
+        return lossy_s >= _LEAST_LOSSY_S and self._loss() >= _LEAST_LOSS
+
+    def _loss(self) -> float:
+        """The share of the window's pictures that was skipped."""
+        first, last = self._seconds[0], self._seconds[-1]
+        skipped = last.skipped - first.skipped
+        return skipped / (skipped + last.analysed - first.analysed)
 
     def _next_to_pause(self, optional: Sequence[str]) -> str | None:
         first, last = self._seconds[0], self._seconds[-1]
         costs_s = Counter(last.extractors_cpu_s)
         costs_s.subtract(first.extractors_cpu_s)
-        least_s = _LEAST_SAVING * (last.cpu_s - first.cpu_s)
-        worthwhile = (n for n in optional if n not in self.paused and costs_s[n] > least_s)
-        return next(worthwhile, None)
+        total_s = last.cpu_s - first.cpu_s
+        least_s = _LEAST_SAVING * total_s
+        worthwhile = [n for n in optional if n not in self.paused and costs_s[n] > least_s]
+        # A smaller saving would leave the edge overloaded.
+        needed_s = total_s * (self._loss() - _LEAST_LOSS) / (1 - _LEAST_LOSS)
+        dearest = max(worthwhile, key=costs_s.__getitem__, default=None)
+        return next((name for name in worthwhile if costs_s[name] > needed_s), dearest)
 
     def _pause(self, name: str, now_s: float) -> None:
         log.warning("the %s extractor is paused, because this host is overloaded", name)

@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import pytest
 
 from common.features.recipe import Recipe
 from edge_node.app.shedding import LoadShedder, Workload
@@ -29,18 +30,21 @@ def run(cores, seconds, optional=tuple(COSTS), costs=COSTS):
     return paused
 
 
-def test_what_finds_falls_is_paused_last_and_resumed_first():
+def test_under_heavy_overload_the_dearest_is_paused_first_and_resumed_last():
     paused = run(lambda second: 0.05 if second < 20 else 1, 120)
 
-    assert paused[8] == ("trajectories",)
-    assert paused[19] == ("trajectories", "appearance")
+    assert paused[8] == ("appearance",)
+    assert paused[19] == ("appearance", "trajectories")
     assert list(dict.fromkeys(paused[20:])) == [paused[19], paused[8], ()]
 
 
-def test_no_more_is_paused_than_makes_room_and_retries_grow_rare():
-    paused = run(lambda second: 0.115, 1800)
+@pytest.mark.parametrize(
+    ("cores", "enough"), [(0.115, "trajectories"), (0.104, "trajectories"), (0.09, "appearance")]
+)
+def test_no_more_is_paused_than_makes_room_and_retries_grow_rare(cores, enough):
+    paused = run(lambda second: cores, 1800)
 
-    assert set(paused) == {(), ("trajectories",)}
+    assert set(paused) == {(), (enough,)}
     assert 0 < paused[900:].count(()) < 0.02 * 900
 
 
