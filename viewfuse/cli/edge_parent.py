@@ -42,6 +42,11 @@ def preload(detectors: Sequence[str]) -> None:
             getattr(module, "preload", lambda: None)()
         except UnavailableError:
             del settings[name]  # Each edge reports this, and tries again by itself.
+            print(
+                f"warning: the edges cannot share the {name} detector's weights, so each will "
+                "hold its own. Run `viewfuse weights`, and then restart `viewfuse up`.",
+                file=sys.stderr,
+            )
     warm_up(Recipe().with_extractors(settings))
     gc.collect()
     # A collection writes to every object that it visits, which would copy the shared pages.

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import socket
 import subprocess
@@ -175,6 +176,10 @@ class Supervisor:
                 self._spawn_when_ready(role)
             elif (status := child.process.poll()) is None:
                 self._kill_if_hung(role)
+            elif role[0] == _PARENT and status > 0 and not (child.has_spoken or child.restart_s):
+                # It would fail again, each time after seconds of loading that the edges need.
+                child.restart_s = math.inf
+                log.warning("%s cannot start, so each edge takes more memory", _PARENT)
             elif child.restart_s is None:
                 backoff = self._backoffs.setdefault(role, Backoff(1.0, _LONGEST_PAUSE_S))
                 if time.monotonic() - child.started_s > _STABLE_S:

@@ -85,6 +85,23 @@ def test_a_process_that_keeps_failing_is_tried_every_few_seconds(supervise):
     assert pauses_s == [1, 2, 4, 8, 8, 8]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="edges are forked on Linux only")
+def test_a_parent_that_cannot_load_is_not_tried_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(supervisor, "COMMAND", ("sh", "-c", "exec sleep 600"))
+    monkeypatch.setattr(supervisor, "PARENT_COMMAND", ("false",))
+    monkeypatch.setattr(supervisor, "Backoff", lambda *_: SimpleNamespace(fail=lambda: 0.0))
+    site = make_site(tmp_path / "site", {"s": "ab"}, trained=False)
+    [role] = supervisor._parent_roles(site.read_config())
+    with Supervisor(site) as up:
+        up.poll()
+        parent = up._children[role]
+        parent.process.wait(60)
+        for _ in range(3):
+            up.poll()
+        assert up._children[role] is parent
+        assert up._children["edge", "s/b"].process.poll() is None
+
+
 @pytest.mark.live
 @pytest.mark.skipif(sys.platform != "linux", reason="edges are forked on Linux only")
 def test_edges_share_their_parents_memory_and_do_not_depend_on_it(tmp_path, monkeypatch):
