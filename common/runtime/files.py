@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,8 +56,11 @@ def replace_text(path: Path, text: str, *, private: bool = False) -> None:
 
 def remove_partial_files(folder: Path) -> None:
     """Clear what a killed writer left under `folder`. Call it before anything writes there."""
-    for partial in folder.rglob(f".*{PARTIAL_SUFFIX}"):
-        partial.unlink(missing_ok=True)
+    for partial in list(folder.rglob(f".*{PARTIAL_SUFFIX}")):
+        if partial.is_dir():
+            shutil.rmtree(partial)
+        else:
+            partial.unlink(missing_ok=True)
 
 
 class FileWatcher:

@@ -73,11 +73,13 @@ class ServerContainer:
 
     def back_up(self, file: IO[bytes]) -> list[str]:
         """Write a backup of what the container sees to `file`. Returns its warnings."""
+        # In its own folder, the next server deletes what a lost machine leaves of the backup.
+        folders = SITE_THERE.folder, SITE_THERE.server_state(self._server)
         script = (
-            'f="$0/state/.backup-$$.partial"; trap \'rm -f "$f"\' EXIT; '
+            'f="$1/.backup-$$.partial"; trap \'rm -f "$f"\' EXIT; '
             'viewfuse backup "$0" "$f" --replace >/dev/null && cat "$f"'
         )
-        said = self._run(["sh", "-c", script, str(SITE_THERE.folder)], b"", file).stderr
+        said = self._run(["sh", "-c", script, *map(str, folders)], b"", file).stderr
         return [line.removeprefix("warning: ") for line in said.decode().splitlines()]
 
     def _run(

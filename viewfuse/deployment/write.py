@@ -122,8 +122,9 @@ def write_containers(site: Site, deployment: Deployment) -> list[str]:
         and _state_place(before) != _state_place(deployment)
     ):
         lines.append(
-            f"warning: what the servers stored stays in {_state_place(before)}. To take it along, "
-            "make a backup while the earlier stack runs, restore it, and deploy that folder."
+            f"warning: what the servers stored stays in {_state_place(before)}. Unless this folder "
+            "was just restored, take that along: make a backup while the earlier stack runs, "
+            "restore it, and deploy that folder."
         )
     lines += notes
     lines.append(f"Set where alerts go in {site.folder / 'alertmanager' / 'alertmanager.yml'}.")

@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 from common.config.file import editing, entry
 from common.config.folder import Site
 from common.config.site import ServerConfig
-from common.runtime.files import replace_text
+from common.runtime.files import remove_partial_files, replace_text
 from fusion_server.console.access.logins import LoginStore
 from tests.support.plaza import run_here
 from viewfuse.deployment import remote
@@ -149,7 +149,19 @@ def test_commands_and_a_backup_reach_the_server_on_another_node(site, swarm, tmp
     assert [path.name for path in restored.scene_state("plaza").iterdir()] == ["model"]
     assert LoginStore(restored, "main").user("desk")
     assert restored.server_key.exists()
-    assert not [*restored.state.rglob(".lease"), *swarm.there.state.glob(".*")]
+    assert not [*restored.state.rglob(".lease"), *swarm.there.state.rglob("*.partial")]
+
+
+def test_the_next_server_deletes_what_a_killed_backup_left(site, swarm, tmp_path, capsys):
+    (swarm.folder / "viewfuse").write_text(
+        '#!/bin/sh\nscratch=$(dirname "$3")/.scratch.partial\n'
+        'mkdir -p "$scratch"; touch "$3" "$scratch/snapshot"; kill -9 $PPID'
+    )
+    (swarm.folder / "viewfuse").chmod(0o755)
+    assert "it stopped" in run_here(capsys, "backup", site.folder, tmp_path / "site.zip").stderr
+    assert len(list(swarm.there.state.rglob("*.partial"))) == 2
+    remove_partial_files(swarm.there.server_state("main"))
+    assert not list(swarm.there.state.rglob("*.partial"))
 
 
 def test_no_command_claims_to_have_reached_a_server_that_it_has_not(site, swarm, tmp_path, capsys):
