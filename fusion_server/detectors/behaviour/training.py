@@ -250,7 +250,7 @@ def _blocks_and_margin(
         return blocks, 1.0
     # In a nearly empty view, the usual acceleration is that of noise, which any walker exceeds.
     is_empty = sample.moving_seconds < _LEAST_MOVING_BESIDE_CROWD_S
-    left_out = layout.MOVER_CUES if is_empty else ("speed",)
+    left_out = layout.MOVER_CUES if is_empty else ("speed", "interaction")
     return {cue: blocks[cue] for cue in CUES if cue not in left_out}, _MARGIN_BESIDE_CROWD
 
 

@@ -4,6 +4,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+import viewfuse
 from common.config.training import TrainingSettings
 from common.errors import InputError
 from common.features import trajectories as layout
@@ -12,7 +13,7 @@ from fusion_server.detectors.behaviour.model import restore
 from fusion_server.detectors.behaviour.training import train
 from fusion_server.detectors.interfaces import TooLittleFootageError, TrainingTake
 from fusion_server.domain.frames import FusedFrame
-from fusion_server.models.model_file import load_model, save_model, with_recipes
+from fusion_server.models.model_file import load_model, members, save_model, with_recipes
 from fusion_server.scoring.align import fuse
 from fusion_server.scoring.pipeline import ScoringPipeline
 from tests.support.boxes import RECIPE, described, fighters, runner, stander, track, walkers
@@ -262,3 +263,11 @@ def test_each_damaged_array_is_refused(damage):
     for name, array in arrays.items():
         with pytest.raises(ValueError, match="wrong type, shape or range"):
             restore(model().recipes, model().summary, meta, arrays | {name: damage(array)})
+
+
+def test_beside_the_crowd_detector_cars_before_a_shaking_camera_stay_far_from_an_event(footage):
+    road = footage / "cdnet-traffic"
+    model = viewfuse.train(road / "train/first.mp4", detector=["crowd", "behaviour"])
+    (behaviour,) = (part for part in members(model) if part.detector == "behaviour")
+    (scan,) = viewfuse.scan(behaviour, road / "test/rest.mp4")
+    assert scan.scores.max() < 0.5
