@@ -128,7 +128,9 @@ class CaptureLoop:
             self._count_missed(slot_of(frame.time_s, recipe.max_rate_hz), frame.after_cut)
             self._shed_load(pipeline.describer.extractors)
             self._log_health(result.condition)
-            self._note_lag(self._clock.now_s() - frame.time_s)
+            self.source.is_still = pipeline.describer.is_still
+            if not self.source.is_still:
+                self._note_lag(self._clock.now_s() - frame.time_s)
             self._missed["unsteady"] += result.held_back and self.condition == "ok"
             if descriptor := result.descriptor:
                 private = self.footage is None or not self._uplink.pictures

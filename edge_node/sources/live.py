@@ -28,6 +28,9 @@ class ClipSource(Protocol):
 class LiveSource(Protocol):
     """A camera that delivers frames in real time."""
 
+    is_still: bool
+    """The reader sets this while nothing moves. The source may then deliver frames in batches."""
+
     @property
     def condition(self) -> Condition:
         """Whether pictures arrive. `ImageHealth` checks what they show."""

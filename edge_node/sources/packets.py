@@ -126,6 +126,9 @@ class PacketQueue:
     def __len__(self) -> int:
         return len(self._packets)
 
+    def allow_backlog(self, until_s: float) -> None:
+        self.catch_up_until_s = max(self.catch_up_until_s, until_s)
+
     def put(self, packet: Packet) -> None:
         with self._changed:
             waited_s = packet.received_s - self._packets[0].received_s if self._packets else 0.0

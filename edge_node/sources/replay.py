@@ -73,6 +73,8 @@ def take_seconds(views: Sequence[Sequence[Recording]]) -> list[int]:
 class ReplaySource:
     """A `LiveSource` that plays recordings in step with the server's clock."""
 
+    is_still = False
+
     def __init__(self, feed: ReplayFeed, base: Path, clock: ServerClock) -> None:
         config, other_views = feed.replay, feed.other_views
         self.takes = open_takes(feed.source, base, config.fps)

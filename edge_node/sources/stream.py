@@ -30,12 +30,18 @@ _START_S = 15.0
 _STALE_S = 0.25
 _CATCH_UP_S = 3.0
 _CLOCK_STEP_S = 0.05
+_BATCH_S = 0.16
+"""Still frames are gathered for this long, since waking costs more than analysing one.
+
+It is shorter than the time for which the server waits for a view.
+"""
 
 
 class StreamSource:
     """A `LiveSource` that decodes a camera's stream. `receive` needs a thread of its own."""
 
     playing = ""
+    is_still = False
 
     def __init__(
         self,
@@ -81,6 +87,9 @@ class StreamSource:
     def frames(self, wants: Callable[[float], bool], width_px: int) -> Iterator[Frame | None]:
         self._started_s = min(self._started_s, self._clock.monotonic())
         while not self._closed.is_set():
+            if self.is_still and not self._queue:
+                self._closed.wait(_BATCH_S)
+                self._queue.allow_backlog(self._clock.monotonic() + _STALE_S)
             packet = self._queue.take(1.0)
             if frames := packet and self._frames_of(packet, wants):
                 yield from frames
@@ -157,8 +166,7 @@ class StreamSource:
         time_s, cut = self._smoother.place(packet.stamp_s, arrival_s)
         # Frames that were held up come in a burst, which gets as long again to be analysed.
         if (late_s := arrival_s - time_s) <= LATEST_S:
-            until_s = max(self._queue.catch_up_until_s, arrival_s + min(late_s, _CATCH_UP_S))
-            self._queue.catch_up_until_s = until_s
+            self._queue.allow_backlog(arrival_s + min(late_s, _CATCH_UP_S))
         stepped = self._lead.follow(self._clock.lead_s, time_s, _CLOCK_STEP_S)
         packet.time_s = time_s + self._lead.value_s - self._delay_s
         self._cut |= cut or stepped

@@ -103,3 +103,22 @@ def test_a_burst_of_late_frames_is_analysed_in_full(tmp_path, stall_s):
         [1000 + number / 10 for number in range(len(packets))]
     )
     assert not any(frame.after_cut for frame in analysed[1:])
+
+
+def test_a_still_camera_wakes_for_batches_and_loses_no_frame(tmp_path):
+    packets = packets_of(write_video(tmp_path / "a.mp4", crowd(6), 30))
+    now_s, waiting, wakes = 0.0, list(packets), 0
+    stream, deliver = stream_of(lambda: now_s)
+
+    def sleep(seconds):
+        nonlocal now_s, wakes
+        now_s, wakes = now_s + seconds + 0.15, wakes + 1  # A busy host wakes it late.
+        while waiting and waiting[0].received_s <= now_s:
+            deliver(waiting.pop(0))
+
+    stream.is_still = True
+    with mock.patch.object(stream._closed, "wait", sleep):
+        analysed = list(itertools.islice(stream.frames(lambda _: True, 320), len(packets)))
+    assert [frame.index for frame in analysed] == list(range(len(packets)))
+    assert stream.skipped == 0
+    assert wakes < len(packets) / 4
