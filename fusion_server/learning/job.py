@@ -144,7 +144,8 @@ def _train_and_check(job: TrainingJob) -> TrainingResult:
     losses = found.losses(model, job.reader, taught)
     save_model(model, job.out_path)
     notes = _notes(job, learned, losses)
-    return TrainingResult(True, notes, losses, tuple(c.span for c in new), _trial_of(early))
+    trial = _trial_of(early, busier_from(seen))
+    return TrainingResult(True, notes, losses, tuple(c.span for c in new), trial)
 
 
 def _ordinary_chunks(
@@ -186,11 +187,12 @@ def _learned_before(job: TrainingJob, found: RegressionSet) -> set[Span]:
     }
 
 
-def _trial_of(early: Sequence[ScoredSpan]) -> CrowdTrial | None:
+def _trial_of(early: Sequence[ScoredSpan], busy: float) -> CrowdTrial | None:
     if not early:
         return None
     start_s, end_s = min(c.span[0] for c in early), max(c.span[1] for c in early)
-    activity = statistics.median(chunk.activity for chunk in early)
+    # The crowd that was there before must not pass for this one.
+    activity = max(statistics.median(chunk.activity for chunk in early), busy)
     return CrowdTrial(start_s, activity, end_s, busy_s=end_s - start_s)
 
 

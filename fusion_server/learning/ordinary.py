@@ -26,7 +26,7 @@ threshold that nothing reaches.
 FULL = 0.5
 """The share of a stretch that its events must fill."""
 _FULL_IF_BUSIER, _FULL_IF_STRONG = 0.2, 0.8
-_STRONG = 2.5
+_MILD, _STRONG = 1.5, 2.5
 _LONGER_IF_STRONG = 3.0
 _CROWDED, _BUSIER = 1.5, 3.0
 WIDE_TAIL, _YOUNG_TAIL = 2.0, 3.5
@@ -97,8 +97,12 @@ def sustained(chunks: Sequence[ScoredSpan], normal_after_s: float, busy: float) 
 
 
 def first_crowd(chunks: Sequence[ScoredSpan], busy: float) -> list[ScoredSpan]:
-    """The chunks that may be learned on trial by a model that has not seen a whole day."""
-    busier = [chunk for chunk in chunks if chunk.activity >= busy]
+    """The chunks that may be learned on trial by a model that has not seen a whole day.
+
+    A crowd that mostly scores low need not be as large.
+    """
+    crowded = busy / _BUSIER * _CROWDED
+    busier = [c for c in chunks if c.activity >= (crowded if c.median < _MILD else busy)]
     return [c for c in busier if _fills(c, busier, EARLY_S, FULL)]
 
 

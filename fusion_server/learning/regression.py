@@ -116,7 +116,8 @@ class RegressionSet:
 
         def is_excused(chunk: ScoredSpan) -> bool:
             return (
-                any(self._is_part_of(chunk, other) for other in learned)
+                chunk in learned
+                or any(self._is_part_of(chunk, other) for other in learned)
                 or any(_repeats(chunk, other) for other in false)
                 or self.is_tail(chunk)
             )

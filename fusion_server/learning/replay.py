@@ -55,10 +55,12 @@ def rescore(model: Model, reader: SegmentReader, span: Span) -> ScoredSpan | Non
     scores = [scored.frame_scores[0] for scored in inside]
     peak = max(each.score for each in scores)
     causes = {each.causes[0] for each in scores if each.causes and each.score >= _NEAR_PEAK * peak}
+    # The end of a long event may stay under the threshold.
+    least = min(THRESHOLD, _NEAR_PEAK * peak)
     is_movement = Counter(
         rank_of(each.causes) <= URGENT_RANK and _moves(scored.frame, each.causes[0])
         for scored, each in zip(inside, scores, strict=True)
-        if each.causes and each.score >= THRESHOLD
+        if each.causes and each.score >= least
     )
     return ScoredSpan(
         span=span,

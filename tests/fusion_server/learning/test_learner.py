@@ -18,7 +18,7 @@ from fusion_server.learning.event_spans import Spans
 from fusion_server.learning.job import TrainingResult, run_job
 from fusion_server.learning.learner import SETTLING_S, rename_view
 from fusion_server.learning.regression import by_priority
-from fusion_server.learning.replay import verdict
+from fusion_server.learning.replay import rescore, verdict
 from fusion_server.models.model_file import load_model
 from fusion_server.models.store import ModelStore, renamed
 from fusion_server.scoring.align import fuse
@@ -236,6 +236,20 @@ def test_a_first_crowd_that_does_not_last_is_unlearned(tmp_path):
     assert not scene.scene.pipeline.tracker.active
     scene.play(square.footage(260, empty=1))
     assert scene.play(square.footage(20, rush=1)) + scene.play(square.footage(5, empty=1))
+
+
+def test_movement_that_stays_under_the_threshold_is_movement_too(tmp_path):
+    # Else the calm end of a long event keeps a model that has learned a rush hour from going live.
+    scene, square = watching(tmp_path)
+    bolt = raised(scene, square, square.bolt)
+    scene.flush()
+    live = scene.scene.models["crowd"].model
+    scene.learner.request("ada", scene.now_s)
+    reader = scene.learner.begin(scene.learner.wanted(scene.now_s), scene.now_s).reader
+    lenient = replace(live, thresholds=1.2 * bolt.peak * live.thresholds)
+    found = rescore(lenient, reader, (bolt.start_s, bolt.end_s))
+    assert 0.5 < found.peak < 1
+    assert found.is_movement
 
 
 def test_a_false_mark_silences_its_pattern_alone_and_can_be_undone(tmp_path):

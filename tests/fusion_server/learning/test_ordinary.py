@@ -1,5 +1,7 @@
 """Which unmarked events are ordinary life, and which count against the budget."""
 
+from dataclasses import replace
+
 import pytest
 
 from fusion_server.domain.frames import Cause
@@ -58,6 +60,12 @@ def test_a_stampede_amid_the_first_crowd_stays_an_incident():
     morning = lasting(300, peak=3.0, crowd=True) + lasting(310, 310, peak=3.0, crowd=True)
     both = morning + chunks(302, peak=9.0, crowd=True)
     assert sustained(both, 600, BUSY) == first_crowd(both, BUSY) == morning
+
+
+@pytest.mark.parametrize(("median", "is_learned"), [(1.1, True), (2.4, False)])
+def test_a_crowd_of_twice_the_size_is_learned_early_only_if_it_is_mild(median, is_learned):
+    crowd = [replace(each, activity=BUSY * 2 / 3) for each in lasting(90, peak=2.9, median=median)]
+    assert first_crowd(crowd, BUSY) == (crowd if is_learned else [])
 
 
 def test_daily_drills_crowd_no_other_kind_out_of_the_regression_set():
