@@ -40,8 +40,8 @@ from fusion_server.scoring.scene import Scene
 
 log = logging.getLogger(__name__)
 
-TURN_DESCRIPTORS = 1500
-"""The most that one turn scores: about a fifth of a second's work."""
+TURN_DESCRIPTORS = 4000
+"""The most that one turn scores, in about a second. With fewer, a mere scrape costs frames."""
 _GATHER_S = 0.004
 """Messages gather for this long between turns: each costs far less in a batch than alone."""
 _SWEEP_S = 0.02
