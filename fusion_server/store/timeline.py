@@ -1,7 +1,7 @@
 """A period of some scenes in equal buckets: scores, activity, events, and when nobody watched."""
 
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from fusion_server.store.score_series import Columns, ScoreSeries, bucket_s, written_until_s
 
-Values = Sequence[float | None]
+Values = list[float | None]
+"""Not `Sequence`, which pydantic writes out item by item, in Python."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +20,7 @@ class SceneStrip:
     name: str
     scores: Values
     watched: Values
-    events: Sequence[int]
+    events: list[int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +42,9 @@ class Timeline:
     complete: Values
     snoozed: Values
     disarmed: Values
-    events: Sequence[int]
-    near_misses: Sequence[int]
-    scenes: Sequence[SceneStrip]
+    events: list[int]
+    near_misses: list[int]
+    scenes: list[SceneStrip]
     """Empty for a single scene."""
 
 
