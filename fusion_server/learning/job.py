@@ -117,16 +117,17 @@ def _train_and_check(job: TrainingJob) -> TrainingResult:
     if not job.recipes:
         raise TooLittleFootageError("no view has footage")
     seen = [s for s in job.live_reader.between(0.0, job.live_until_s).segments if not s.eventful]
+    busy = busier_from(seen)
     found = RegressionSet(
         _load(job.live_path),
         job.live_reader,
         job.events,
         near_s=job.normal_after_s,
         is_young=job.is_young,
-        busy=busier_from(seen),
+        busy=busy,
     )
     chunks = found.unmarked_chunks() if job.may_learn_events else []
-    lasting, early = _ordinary_chunks(job, found, chunks, seen)
+    lasting, early = _ordinary_chunks(job, found, chunks, seen, busy)
     new = [*lasting, *early]
     # Asking the live model first spares most of these jobs their training.
     due = new
@@ -144,17 +145,20 @@ def _train_and_check(job: TrainingJob) -> TrainingResult:
     losses = found.losses(model, job.reader, taught)
     save_model(model, job.out_path)
     notes = _notes(job, learned, losses)
-    trial = _trial_of(early, busier_from(seen))
+    trial = _trial_of(early, busy)
     return TrainingResult(True, notes, losses, tuple(c.span for c in new), trial)
 
 
 def _ordinary_chunks(
-    job: TrainingJob, found: RegressionSet, chunks: Sequence[ScoredSpan], seen: Sequence[Segment]
+    job: TrainingJob,
+    found: RegressionSet,
+    chunks: Sequence[ScoredSpan],
+    seen: Sequence[Segment],
+    busy: float,
 ) -> tuple[list[ScoredSpan], list[ScoredSpan]]:
     """Those that have lasted, and those that are learned early, on trial."""
     brief = Spans(job.brief)
     chunks = [chunk for chunk in chunks if not brief.touches(*chunk.span)]
-    busy = busier_from(seen)
     lasting = sustained(chunks, job.normal_after_s, busy)
     lasting += [c for c in _tail_of_a_crowd(job, found, chunks, seen) if c not in lasting]
     early = first_crowd(chunks, busy) if job.is_young else []
